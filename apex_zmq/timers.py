@@ -1,0 +1,33 @@
+"""Small clocks for the roles' loops."""
+
+import time
+
+
+class Every:
+    """Calling it gives True at most once in each period."""
+
+    def __init__(self, seconds: float, *, wait_first: bool = False) -> None:
+        self._seconds = seconds
+        self._due = time.monotonic() + (seconds if wait_first else 0)
+
+    def __call__(self) -> bool:
+        now = time.monotonic()
+        if now < self._due:
+            return False
+        self._due = now + self._seconds
+        return True
+
+
+class Backoff:
+    """Pauses for a poll: short while the answer may come soon, and cheap once it has not."""
+
+    def __init__(self, longest_seconds: float) -> None:
+        self._longest = longest_seconds
+        self._seconds = 0.0
+
+    def next_seconds(self) -> float:
+        self._seconds = min(self._seconds * 1.5 + 0.001, self._longest)
+        return self._seconds
+
+    def reset(self) -> None:
+        self._seconds = 0.0
