@@ -1,0 +1,46 @@
+"""Frame compression.
+
+A compressed frame is a run of independent LZ4 blocks with no header. So any sequence of frames,
+cut from any chunks, is again the body of one LZ4 stream, and a whole batch is decompressed by a
+single call that releases the GIL once.
+"""
+
+import math
+from typing import Any
+
+import lz4.frame
+import numpy as np
+
+from apex_zmq.experience.layout import Column
+
+_FORMAT: dict[str, Any] = {"block_size": lz4.frame.BLOCKSIZE_MAX64KB, "block_linked": False}
+_HEADER = lz4.frame.compress_begin(lz4.frame.create_compression_context(), **_FORMAT)
+_END = bytes(4)
+
+
+def compress(frames: np.ndarray) -> np.ndarray:
+    """[E, ...] frames -> [E] bytes objects."""
+    blocks = np.empty(len(frames), object)
+    blocks[:] = [
+        lz4.frame.compress(frame, store_size=False, **_FORMAT)[len(_HEADER) : -len(_END)]
+        for frame in np.ascontiguousarray(frames)
+    ]
+    return blocks
+
+
+def decompress(data: bytes, count: tuple[int, ...], frame: Column) -> np.ndarray:
+    """Joined frames -> [*count, *frame.shape]. Never expands past that size."""
+    shape = (*count, *frame.shape)
+    size = math.prod(shape) * np.dtype(frame.dtype).itemsize
+    try:
+        raw, _, ended = lz4.frame.decompress_chunk(
+            lz4.frame.create_decompression_context(),
+            b"".join((_HEADER, data, _END)),
+            max_length=size,
+            return_bytearray=True,
+        )
+    except RuntimeError as error:
+        raise ValueError(f"damaged frames: {error}") from None
+    if len(raw) != size or not ended:
+        raise ValueError(f"frames do not expand to their declared {size} bytes")
+    return np.frombuffer(raw, frame.dtype).reshape(shape)

@@ -1,0 +1,47 @@
+"""What a run's rows hold, and which rows come with an item."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from apex_zmq.experience.rows import is_step
+
+
+@dataclass(frozen=True)
+class Window:
+    """The rows around an item. A window may span an episode's end; the flags cut it there."""
+
+    before: int  # for the frame stack
+    trained: int  # from the item's own row on
+    after: int  # for the return
+    stride: int = 1  # rows from one item to the next
+
+    @property
+    def size(self) -> int:
+        return self.before + self.trained + self.after
+
+    def items_in(self, rows: int) -> int:
+        """Whole windows in so many rows of one environment."""
+        return max(0, (rows - self.size) // self.stride + 1)
+
+    def rows_for(self, items: int) -> int:
+        return self.size + (items - 1) * self.stride
+
+    def item_steps(self, flags: np.ndarray) -> np.ndarray:
+        """[E, T] flags -> [E, K] steps that each item adds. A position with none is no item."""
+        items = self.items_in(flags.shape[1])
+        own_rows = flags[:, self.before : self.before + items * self.stride]
+        return is_step(own_rows).reshape(len(flags), items, self.stride).sum(axis=2)
+
+
+class Column(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...] = ()  # of one row
+
+
+@dataclass(frozen=True)
+class Layout:
+    window: Window
+    columns: dict[str, Column]  # stored as they are
+    frame: Column | None  # the observation, where it is stored compressed instead

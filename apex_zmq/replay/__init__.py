@@ -1,0 +1,1 @@
+"""The prioritized table and its flow control. NumPy only; frames stay compressed."""

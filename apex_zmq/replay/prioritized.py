@@ -1,0 +1,105 @@
+"""Prioritized experience replay (Schaul et al., 2016), proportional variant."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from apex_zmq.config.schema import ReplaySettings
+from apex_zmq.experience.chunks import Chunk
+from apex_zmq.experience.layout import Layout
+from apex_zmq.experience.sample import Sample
+from apex_zmq.replay.ring import Ring
+from apex_zmq.replay.sum_tree import SumTree
+
+PRIORITY_FLOOR = 1e-6
+
+
+@dataclass
+class _Held:
+    """What is left of one chunk."""
+
+    keys: np.ndarray  # [N] of its items, oldest first
+    steps: np.ndarray  # [N] that each item adds
+    end: int  # the key after its last row
+
+
+class PrioritizedTable:
+    """Holds the newest `capacity` steps. A row is an item while its weight in the tree is not 0."""
+
+    def __init__(self, settings: ReplaySettings, layout: Layout, rng: np.random.Generator) -> None:
+        self._settings = settings
+        self._window = layout.window
+        self._rng = rng
+        self._ring = Ring(layout, settings.capacity * 5 // 4)
+        self._tree = SumTree(self._ring.size)
+        self._held: deque[_Held] = deque()
+        self.size = 0  # steps
+        self.priorities_refused = 0
+        self.steps_refused = 0
+
+    def insert(self, chunk: Chunk) -> int:
+        """Returns the steps taken in."""
+        steps = self._window.item_steps(chunk.columns["flags"])
+        is_item = steps > 0
+        is_item[is_item] = self._acceptable(chunk.priorities[is_item])
+        taken = int(steps[is_item].sum())
+        self.steps_refused += int(steps.sum()) - taken
+        if not taken:
+            return 0
+        self._make_room(chunk.columns["flags"].size)
+        rows = self._ring.append(chunk)
+        keys = rows[:, self._window.before :: self._window.stride][:, : steps.shape[1]][is_item]
+        self._set(keys, chunk.priorities[is_item])
+        self._held.append(_Held(keys, steps[is_item].astype(np.uint16), self._ring.head))
+        self.size += taken
+        self._evict()
+        return taken
+
+    def sample(self, count: int) -> Sample:
+        """One draw from each of `count` equal parts of the total weight. Needs `size` above 0."""
+        targets = (np.arange(count) + self._rng.random(count)) * (self._tree.total / count)
+        slots = self._tree.find(targets)
+        drawn = self._tree.get(slots)
+        weights = (drawn.min() / drawn) ** self._settings.beta
+        keys = self._ring.keys(slots)
+        return Sample(keys, weights.astype(np.float32), *self._ring.windows(keys))
+
+    def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        """Keys that are gone are ignored."""
+        held = (keys >= self._ring.tail) & (keys < self._ring.head)
+        held &= self._tree.get(self._ring.slots(keys)) > 0
+        held &= self._acceptable(priorities)
+        self._set(keys[held], priorities[held])
+
+    def _acceptable(self, priorities: np.ndarray) -> np.ndarray:
+        acceptable = np.isfinite(priorities) & (priorities >= 0)
+        self.priorities_refused += int((~acceptable).sum())
+        return acceptable
+
+    def _set(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        floored = np.maximum(priorities.astype(np.float64), PRIORITY_FLOOR)
+        self._tree.set(self._ring.slots(keys), floored**self._settings.alpha)
+
+    def _evict(self) -> None:
+        """Items go one by one, oldest first; a chunk's rows go with its last item."""
+        while self.size > self._settings.capacity:
+            oldest = self._held[0]
+            excess = self.size - self._settings.capacity
+            count = int(np.searchsorted(oldest.steps.cumsum(), excess)) + 1
+            self._tree.set(self._ring.slots(oldest.keys[:count]), 0.0)
+            self.size -= int(oldest.steps[:count].sum())
+            oldest.keys, oldest.steps = oldest.keys[count:], oldest.steps[count:]
+            if not len(oldest.keys):
+                self._ring.drop_until(self._held.popleft().end)
+
+    def _make_room(self, rows: int) -> None:
+        """Short chunks and short episodes need more rows for a step than the first guess."""
+        needed = self._ring.head - self._ring.tail + rows
+        if needed <= self._ring.size:
+            return
+        keys = np.arange(self._ring.tail, self._ring.head)
+        weights = self._tree.get(self._ring.slots(keys))
+        self._ring.grow(needed * 5 // 4)
+        self._tree = SumTree(self._ring.size)
+        self._tree.set(self._ring.slots(keys), weights)

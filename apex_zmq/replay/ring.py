@@ -1,0 +1,81 @@
+"""The rows of the stored chunks, in flat arrays, so that a batch of windows is one gather."""
+
+import secrets
+
+import numpy as np
+
+from apex_zmq.experience.chunks import Chunk
+from apex_zmq.experience.layout import Column, Layout
+from apex_zmq.experience.rows import Columns
+
+# Where a row's compressed frame lies: in which chunk's bytes, and from where to where.
+_FRAME_INDEX = {"bytes": Column("object"), "start": Column("uint32"), "end": Column("uint32")}
+
+
+class Ring:
+    """Rows have keys that only grow, and `tail <= key < head` are held.
+
+    Keys start at a random 62-bit number, so those of an earlier replay name nothing here.
+    """
+
+    def __init__(self, layout: Layout, slots: int) -> None:
+        self._window = layout.window
+        self._origin = self.tail = self.head = secrets.randbits(62)
+        self.size = slots
+        self._columns = _allocate(layout.columns, slots)
+        self._frames = _allocate(_FRAME_INDEX if layout.frame else {}, slots)
+
+    def slots(self, keys: np.ndarray) -> np.ndarray:
+        return (keys - self._origin) % self.size
+
+    def keys(self, slots: np.ndarray) -> np.ndarray:
+        return self.tail + (slots - (self.tail - self._origin)) % self.size
+
+    def append(self, chunk: Chunk) -> np.ndarray:
+        """Stores the rows, for which there must be room, and returns their keys as [E, T]."""
+        envs, length = chunk.columns["flags"].shape
+        keys = np.arange(self.head, self.head + envs * length)
+        slots = self.slots(keys)
+        for name, column in self._columns.items():
+            column[slots] = chunk.columns[name].reshape(len(keys), *column.shape[1:])
+        if self._frames and chunk.frame_sizes is not None:
+            ends = np.cumsum(chunk.frame_sizes)
+            self._frames["bytes"][slots] = np.array([chunk.frames], object)
+            self._frames["start"][slots] = ends - chunk.frame_sizes.ravel()
+            self._frames["end"][slots] = ends
+        self.head += len(keys)
+        return keys.reshape(envs, length)
+
+    def drop_until(self, key: int) -> None:
+        if self._frames:
+            self._frames["bytes"][self.slots(np.arange(self.tail, key))] = None
+        self.tail = key
+
+    def windows(self, keys: np.ndarray) -> tuple[Columns, bytes]:
+        """The columns as [B, window.size, ...], and the windows' compressed frames."""
+        slots = self.slots(keys[:, None] + (np.arange(self._window.size) - self._window.before))
+        columns = {name: column.take(slots, axis=0) for name, column in self._columns.items()}
+        if not self._frames:
+            return columns, b""
+        spans = zip(
+            self._frames["bytes"][slots[:, 0]].tolist(),
+            self._frames["start"][slots[:, 0]].tolist(),
+            self._frames["end"][slots[:, -1]].tolist(),
+            strict=True,
+        )
+        return columns, b"".join([data[start:end] for data, start, end in spans])
+
+    def grow(self, slots: int) -> None:
+        """Keys stay as they are; their slots change."""
+        keys = np.arange(self.tail, self.head)
+        old = self.slots(keys)
+        self.size = slots
+        new = self.slots(keys)
+        for arrays in (self._columns, self._frames):
+            for name, array in arrays.items():
+                arrays[name] = np.zeros((slots, *array.shape[1:]), array.dtype)
+                arrays[name][new] = array[old]
+
+
+def _allocate(columns: dict[str, Column], slots: int) -> Columns:
+    return {name: np.zeros((slots, *shape), dtype) for name, (dtype, shape) in columns.items()}
