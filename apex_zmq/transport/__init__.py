@@ -1,0 +1,1 @@
+"""Messages, sockets and the store. Time-outs and reconnects live here. Nothing imports torch."""

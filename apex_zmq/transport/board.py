@@ -1,0 +1,95 @@
+"""The store as roles use it: typed notices, and no exception when the store is away."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import unquote
+
+from apex_zmq.transport.codec import MessageError, decode, encode
+from apex_zmq.transport.file_store import FileStore
+from apex_zmq.transport.notices import LIVE_SECONDS, Notice, Status
+from apex_zmq.transport.redis_store import RedisStore
+from apex_zmq.transport.store import Store, StoreError
+
+log = logging.getLogger(__name__)
+
+N = TypeVar("N", bound=Notice)
+T = TypeVar("T")
+
+_RETRY_SECONDS = 0.25
+_TROUBLE_SECONDS = 4.0  # longer than a call's time-out, so that a hung store is trouble throughout
+
+
+class Board:
+    """While the store fails, reads find nothing, writes are lost, and `trouble` says why.
+
+    Threads may share one board.
+    """
+
+    def __init__(self, url: str, run: str) -> None:
+        self.store: Store = (
+            FileStore(Path(unquote(url.removeprefix("file://"))), run)
+            if url.startswith("file://")
+            else RedisStore(url, run)
+        )
+        self.run = run
+        self._failed_at = -math.inf
+        self._failure = ""
+        self._complaints: set[str] = set()
+
+    @property
+    def trouble(self) -> str:
+        recent = time.monotonic() - self._failed_at < _TROUBLE_SECONDS
+        return f"{self.store.name} ({self._failure})" if recent else ""
+
+    def post(self, notice: Notice, topic: object = "") -> bool:
+        """Returns whether it was written. `topic` keeps apart notices of one kind."""
+        key, data = f"{notice.key}:{topic}", encode(notice)
+        return self._call(lambda: (self.store.put(key, data, notice.ttl_seconds),)) is not None
+
+    def read(self, kind: type[N], topic: object = "", *, run_id: str | None = None) -> N | None:
+        """With `run_id`, a notice of another run is none."""
+        notice = self._decode(kind, self._call(lambda: self.store.get(f"{kind.key}:{topic}")))
+        return notice if notice and run_id in (None, notice.run_id) else None
+
+    def remove(self, kind: type[Notice], topic: object = "") -> None:
+        self._call(lambda: self.store.delete(f"{kind.key}:{topic}"))
+
+    def post_status(self, status: Status) -> None:
+        data = encode(status)
+        self._call(lambda: self.store.enlist(Status.key, status.id, data, status.ttl_seconds))
+
+    def statuses(self) -> list[Status]:
+        values = self._call(lambda: self.store.members(Status.key)) or []
+        return [status for value in values if (status := self._decode(Status, value))]
+
+    def claim(self, role: str, owner: str) -> bool | None:
+        """Takes or renews the lease on a role that a run has once. None: the store is away."""
+        return self._call(lambda: self.store.claim(f"lease:{role}", owner.encode(), LIVE_SECONDS))
+
+    def release(self, role: str, owner: str) -> None:
+        if self.claim(role, owner):
+            self._call(lambda: self.store.delete(f"lease:{role}"))
+
+    def _call(self, function: Callable[[], T]) -> T | None:
+        if time.monotonic() - self._failed_at < _RETRY_SECONDS:
+            return None
+        try:
+            return function()
+        except StoreError as error:
+            self._failure, self._failed_at = str(error), time.monotonic()
+            return None
+
+    def _decode(self, kind: type[N], data: bytes | None) -> N | None:
+        if data is None:
+            return None
+        try:
+            return decode(kind, data)
+        except MessageError as error:
+            if kind.key not in self._complaints:
+                self._complaints.add(kind.key)
+                log.warning("ignoring a key in %s: %s", self.store.name, error)
+            return None

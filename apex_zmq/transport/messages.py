@@ -1,0 +1,71 @@
+"""What goes over the ZeroMQ sockets."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from apex_zmq.experience.chunks import Chunk
+from apex_zmq.experience.sample import Sample
+from apex_zmq.transport.codec import Message
+
+RECENT_EPISODES = 100  # that `episode_return` is the mean of
+
+
+class Progress(Message):
+    """One actor's totals in this run. Totals, so that a lost or repeated copy does no harm."""
+
+    index: int  # its number in the run
+    host: str
+    pid: int
+    env_steps: int
+    steps_dropped: int
+    episodes: int
+    returns: list[float]  # of its latest episodes, oldest first
+    version: int  # updates behind the parameters with which it began its latest chunk
+
+
+class ReplayCounts(Message):
+    replay_id: str
+    size: int  # steps held
+    steps_inserted: int
+    steps_refused: int
+    priorities_refused: int
+    messages_refused: int
+
+
+class Delivery(Message):
+    """Actor to replay, over PUSH."""
+
+    run_id: str
+    sequence: int  # from 1
+    chunk: Chunk
+    progress: Progress
+
+
+class PriorityUpdate(Message):
+    keys: np.ndarray  # [B] int64
+    priorities: np.ndarray  # [B] float32
+
+    @model_validator(mode="after")
+    def _pairs(self) -> Self:
+        keys, priorities = self.keys, self.priorities
+        if keys.dtype != np.int64 or keys.ndim != 1 or priorities.shape != keys.shape:
+            raise ValueError("expected one priority for each int64 key")
+        return self
+
+
+class Request(Message):
+    """Learner to replay, over REQ: new priorities, and a call for the next batch."""
+
+    run_id: str
+    updates: list[PriorityUpdate] = []
+
+
+class Reply(Message):
+    """Comes at once: a REP socket that holds a request hears no other."""
+
+    sample: Sample | None = None
+    waiting_for: str = ""  # why there is no sample
+    progress: list[Progress] = []  # of the actors heard since the last reply
+    counts: ReplayCounts | None = None

@@ -1,0 +1,130 @@
+"""What roles leave for each other in the store. Writers repeat them, so a flush loses nothing."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from apex_zmq.experience.layout import Layout
+from apex_zmq.transport.codec import Message
+from apex_zmq.transport.messages import Progress, ReplayCounts
+
+# A role that has not written for this long is taken to be gone.
+LIVE_SECONDS = 5.0
+# How often roles write their status and look for news.
+TICK_SECONDS = 0.2
+# How long the end of a run waits for the actors' last steps.
+FAREWELL_SECONDS = 1.5
+
+
+class Notice(Message):
+    key: ClassVar[str]
+    ttl_seconds: ClassVar[float] = LIVE_SECONDS
+
+    run_id: str  # new at each start of a learner; empty from a role that has joined none
+
+
+class Announcement(Notice):
+    """From the learner: all that a role needs to join."""
+
+    key = "run"
+
+    config: dict[str, Any]
+    spaces: dict[str, Any]
+    layout: Layout
+
+
+class Beat(Notice):
+    """From the learner, after the parameters that it names."""
+
+    key = "beat"
+
+    version: int
+    env_steps: int
+
+
+class Parameters(Notice):
+    key = "parameters"
+    ttl_seconds = 60.0
+
+    version: int  # updates behind these weights
+    weights: dict[str, np.ndarray]
+
+
+class Seat(Message):
+    index: int  # never given twice in a run; seeds derive from it
+    first_env: int  # its place among the environments of all living actors
+    total_envs: int
+
+
+class Roster(Notice):
+    """From the learner: a seat for each living actor, by its role id."""
+
+    key = "roster"
+
+    seats: dict[str, Seat]
+
+
+class ReplayAddress(Notice):
+    key = "replay"
+
+    replay_id: str
+    for_actors: str
+    for_learner: str
+
+
+class Receipt(Notice):
+    """From the replay, for one actor, which stays within a few chunks of `released`."""
+
+    key = "receipt"
+
+    replay_id: str
+    received: int
+    released: int  # lags `received` while the actors are ahead of the learner
+    refusal: str = ""
+
+
+class Evaluation(Notice):
+    """From an evaluator, with the very weights that it scored. The learner takes it away."""
+
+    key = "evaluation"
+    ttl_seconds = 60.0
+
+    returns: list[float]
+    parameters: Parameters
+
+
+class Status(Notice):
+    key = "status"
+
+    id: str
+    role: str
+    host: str
+    pid: int
+    waiting_for: str  # empty while it works
+    seconds: float
+    waited_seconds: float
+    cpu_seconds: float
+    left: bool = False  # its last word
+    envs: int = 0  # an actor's, once it wants a seat
+    progress: Progress | None = None  # an actor's
+    counts: ReplayCounts | None = None  # the replay's
+
+
+class Report(Notice):
+    """From the learner: the latest line of metrics, or the summary."""
+
+    key = "report"
+    ttl_seconds = 7 * 24 * 3600.0
+
+    fields: dict[str, Any]
+
+
+class Stop(Notice):
+    """Binds the roles that joined this run, and those that it names. So an old one is harmless."""
+
+    key = "stop"
+    ttl_seconds = 24 * 3600.0
+
+    reason: str
+    failed: bool = False
+    role_ids: list[str] = []
