@@ -1,0 +1,23 @@
+"""The algorithms, by the name that a config gives them."""
+
+from typing import Any
+
+from apex_zmq.algorithms.apex import Apex
+from apex_zmq.algorithms.base import Algorithm
+from apex_zmq.config.schema import Config
+from apex_zmq.config.validate import nearest
+from apex_zmq.envs.spaces import Spaces
+from apex_zmq.errors import ConfigError
+
+ALGORITHMS: dict[str, type[Algorithm[Any, Any]]] = {"apex": Apex}
+
+
+def find(name: str) -> type[Algorithm[Any, Any]]:
+    if name not in ALGORITHMS:
+        suggestion = nearest(name, [*ALGORITHMS])
+        raise ConfigError(f"algorithm.name: unknown algorithm {name}; did you mean {suggestion}?")
+    return ALGORITHMS[name]
+
+
+def build(config: Config, spaces: Spaces) -> Algorithm[Any, Any]:
+    return find(config.algorithm.name)(config, spaces)

@@ -1,0 +1,80 @@
+"""Atari with the standard preprocessing, on ale-py's vector environment.
+
+Up to 30 no-ops and FIRE at each reset; four frames a step, of which the last two are max-pooled;
+84x84 grey; at most 108,000 frames a game.
+"""
+
+from typing import Any
+
+import ale_py
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+
+from apex_zmq.config.schema import EnvSettings
+from apex_zmq.errors import ConfigError
+
+# What ale-py would do here either falsifies scores or is done later in the pipeline.
+_FIXED: dict[str, tuple[Any, str]] = {
+    "reward_clipping": (False, "use algorithm.clip_rewards"),
+    "episodic_life": (False, "use env.life_loss_terminal"),
+    "life_loss_info": (False, "use env.life_loss_terminal"),
+    "stack_num": (1, "use env.frame_stack"),
+    "autoreset_mode": ("NextStep", "rows need next-step autoreset"),
+    "batch_size": (0, "an actor steps all its environments together"),
+}
+
+
+def is_atari(spec: EnvSpec) -> bool:
+    return spec.entry_point == "ale_py.env:AtariEnv"
+
+
+def make_vector(spec: EnvSpec, settings: EnvSettings, count: int) -> VectorEnv[Any, Any, Any]:
+    for key in settings.kwargs.keys() & _FIXED.keys():
+        raise ConfigError(f"env.kwargs.{key}: cannot be set; {_FIXED[key][1]}")
+    kwargs: dict[str, Any] = {
+        "num_threads": 1,
+        "repeat_action_probability": 0.25 if settings.sticky_actions else 0.0,
+        **settings.kwargs,
+        **{key: value for key, (value, _) in _FIXED.items()},
+    }
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    return _Unstacked(ale_py.AtariVectorEnv(spec.kwargs["game"], count, **kwargs))
+
+
+class _Unstacked(gym.vector.VectorObservationWrapper):  # type: ignore[type-arg]
+    """Drops the axis of ale-py's frame stack, which has length 1."""
+
+    def __init__(self, env: ale_py.AtariVectorEnv) -> None:
+        super().__init__(env)
+        frame = gym.spaces.Box(0, 255, env.single_observation_space.shape[1:], np.uint8)
+        self.single_observation_space = frame
+        self.observation_space = gym.vector.utils.batch_space(frame, env.num_envs)
+
+    def observations(self, observations: np.ndarray) -> np.ndarray:
+        return observations[:, 0]
+
+
+class SingleGame(gym.Env[np.ndarray, int]):
+    """One game as a plain environment, whose frames are exactly those of training."""
+
+    def __init__(self, spec: EnvSpec, settings: EnvSettings) -> None:
+        self._game = make_vector(spec, settings, 1)
+        self.observation_space = self._game.single_observation_space
+        self.action_space = self._game.single_action_space
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        frames, info = self._game.reset(seed=int(self.np_random.integers(2**31)))
+        return frames[0].copy(), {"lives": int(info["lives"][0])}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        frames, reward, terminated, truncated, info = self._game.step(np.array([action], np.int64))
+        lives = {"lives": int(info["lives"][0])}
+        return frames[0].copy(), float(reward[0]), bool(terminated[0]), bool(truncated[0]), lives
+
+    def close(self) -> None:
+        self._game.close()

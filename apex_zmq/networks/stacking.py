@@ -1,0 +1,40 @@
+"""Frame stacks, for actors and the learner alike.
+
+A stack joins the latest observations, oldest first, along the last axis. Where an episode is
+younger than the stack, its first observation stands in for the missing ones.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from apex_zmq.experience.rows import FIRST, Step
+
+
+def join(history: Tensor) -> Tensor:
+    """[B, stack, ..., C] -> [B, ..., stack * C]."""
+    return history[:, 0] if history.shape[1] == 1 else torch.cat(history.unbind(1), dim=-1)
+
+
+def extend_history(history: np.ndarray | None, step: Step, stack: int) -> np.ndarray:
+    """An actor's [E, stack, ...] history, one step later. `history` itself is left as it was."""
+    newest = step.observation[:, None]
+    if history is None or stack == 1:
+        return newest.repeat(stack, axis=1)
+    history = np.concatenate([history[:, 1:], newest], axis=1)
+    first = (step.flags & FIRST) != 0
+    history[first] = newest[first]
+    return history
+
+
+def stack_at(observation: Tensor, flags: Tensor, rows: Tensor, stack: int) -> Tensor:
+    """The stack at one row of each window. observation: [B, T, ...]; flags: [B, T]; rows: [B]."""
+    batch, length = flags.shape
+    positions = torch.arange(length, device=flags.device)
+    picked = rows[:, None]
+    if stack > 1:
+        episode_start = (positions * ((flags & FIRST) != 0)).cummax(dim=1).values.gather(1, picked)
+        picked = torch.maximum(picked + positions[:stack] - (stack - 1), episode_start)
+    picked = picked + length * torch.arange(batch, device=flags.device)[:, None]
+    history = observation.flatten(0, 1).index_select(0, picked.flatten())
+    return join(history.unflatten(0, (batch, stack)))

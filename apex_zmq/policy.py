@@ -1,0 +1,67 @@
+"""Acting with a network: for several environments in the roles, and for one in users' code."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from apex_zmq import algorithms
+from apex_zmq.algorithms.base import Decision, Exploration
+from apex_zmq.checkpoint import Checkpoint
+from apex_zmq.experience.rows import Step
+from apex_zmq.networks.stacking import extend_history, join
+from apex_zmq.networks.weights import Weights, load_weights
+from apex_zmq.resolve import Plan
+
+
+class Agent:
+    """An algorithm's network on the CPU, and what it remembers of each environment's episode."""
+
+    def __init__(self, plan: Plan) -> None:
+        with torch.random.fork_rng(devices=[]):
+            self.algorithm = algorithms.build(*plan)
+        self._stack = plan.config.env.frame_stack
+        self._history: np.ndarray | None = None
+
+    def load(self, weights: Weights) -> None:
+        load_weights(self.algorithm.network, weights)
+
+    def forget(self) -> None:
+        self._history = None
+
+    def decide(
+        self, step: Step, exploration: Exploration | None = None, *, remember: bool = True
+    ) -> Decision:
+        history = extend_history(self._history, step, self._stack)
+        if remember:
+            self._history = history
+        with torch.inference_mode():
+            return self.algorithm.act(join(torch.from_numpy(history)), exploration)
+
+
+class Policy:
+    """A trained, greedy policy for one environment. `apex_zmq.load_policy` makes it."""
+
+    def __init__(self, path: Path) -> None:
+        checkpoint = Checkpoint.load(path)
+        self._spaces = checkpoint.spaces
+        self._agent = Agent(Plan(checkpoint.config, checkpoint.spaces))
+        self._agent.load(checkpoint.arrays["network"])
+
+    def reset(self) -> None:
+        """Call at each episode's start."""
+        self._agent.forget()
+
+    def act(self, observation: Any, reward: float = 0.0) -> Any:
+        """The action, as the environment takes it. `reward` came with the observation."""
+        decision = self._agent.decide(self._step(observation, reward))
+        return self._spaces.action.decode(decision.action).item()
+
+    def value(self, observation: Any, reward: float = 0.0) -> float:
+        """The estimated discounted return. The frame stack stays as it was."""
+        return float(self._agent.decide(self._step(observation, reward), remember=False).value[0])
+
+    def _step(self, observation: Any, reward: float) -> Step:
+        encoded = self._spaces.observation.encode([observation])
+        return Step(encoded, np.array([reward], np.float64), np.zeros(1, np.uint8))
