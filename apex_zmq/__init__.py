@@ -1,0 +1,58 @@
+"""Distributed reinforcement learning over ZeroMQ and Redis.
+
+The names here are the whole Python API. Every other module is internal.
+"""
+
+# Imports wait until a function is called, so that the replay never loads torch.
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from apex_zmq.errors import ConfigError, RunError
+
+if TYPE_CHECKING:
+    import gymnasium
+
+    from apex_zmq.policy import Policy
+
+__all__ = ["ConfigError", "RunError", "load_policy", "make_env", "train"]
+__version__ = "0.1.0"
+
+
+def train(
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    run_dir: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    serial: bool = False,
+) -> dict[str, Any]:
+    """Trains on this machine until a stop condition or Ctrl-C, and returns the summary.
+
+    `config` is a path, a shipped name such as "apex/cartpole", or a mapping. Keys of `overrides`
+    may be dotted. Raises ConfigError before anything starts, or RunError if a role fails.
+    """
+    started = time.monotonic()
+    from apex_zmq.launch import train as launch
+
+    return launch.train(config, run_dir, overrides, serial=serial, started=started)
+
+
+def load_policy(run_dir: str | os.PathLike[str], checkpoint: str = "best") -> Policy:
+    """The "best" or the "last" policy of a run, or the one in a checkpoint file."""
+    from apex_zmq.policy import Policy
+    from apex_zmq.run_dir import RunDirectory
+
+    path = Path(run_dir).expanduser()
+    return Policy(path if path.is_file() else RunDirectory(path).find_checkpoint(checkpoint))
+
+
+def make_env(run_dir: str | os.PathLike[str]) -> gymnasium.Env[Any, Any]:
+    """One environment as the run's policy expects it, Atari preprocessing included."""
+    from apex_zmq.envs.make import make_single
+    from apex_zmq.run_dir import RunDirectory
+
+    return make_single(RunDirectory(run_dir).read_config().env)

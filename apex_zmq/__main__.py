@@ -1,0 +1,3 @@
+from apex_zmq.cli import main
+
+main()

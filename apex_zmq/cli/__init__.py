@@ -1,0 +1,50 @@
+"""The `apex-zmq` command. Each subcommand imports what it needs only when it runs."""
+
+import os
+import sys
+import time
+from typing import Any
+
+import click
+
+from apex_zmq import __version__
+from apex_zmq.cli import inspection, roles, training
+from apex_zmq.errors import ConfigError, RunError
+from apex_zmq.reports.logs import log_to_stderr
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (ConfigError, RunError) as error:
+            click.echo(f"error: {error}", err=True)
+            sys.exit(2 if isinstance(error, ConfigError) else 1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+@click.pass_context
+def commands(context: click.Context) -> None:
+    """Distributed reinforcement learning over ZeroMQ and Redis."""
+    context.obj = time.monotonic()  # the command's start
+    log_to_stderr(context.invoked_subcommand or "")
+
+
+for _command in (
+    training.train,
+    training.learner,
+    roles.replay,
+    roles.actor,
+    roles.evaluator,
+    inspection.status,
+    inspection.stop,
+    inspection.evaluate,
+):
+    commands.add_command(_command)
+
+
+def main() -> None:
+    # Before NumPy loads: its pool would start a thread for each core in every role.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    commands(prog_name="apex-zmq")

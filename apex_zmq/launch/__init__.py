@@ -1,0 +1,1 @@
+"""Running a whole run: in one process, or in several on one machine."""

@@ -1,0 +1,107 @@
+"""The whole run in one process. Nothing here depends on the clock, so a seed repeats exactly."""
+
+from contextlib import ExitStack, closing
+
+from apex_zmq.envs.vector import Environments
+from apex_zmq.experience.chunks import Chunk
+from apex_zmq.parts.actor import Actor
+from apex_zmq.parts.evaluator import Evaluator
+from apex_zmq.parts.learner import Learner
+from apex_zmq.parts.replay import Replay
+from apex_zmq.resolve import Plan
+from apex_zmq.roles.interrupt import Interrupt
+from apex_zmq.run_dir import RunDirectory
+from apex_zmq.threads import torch_threads
+from apex_zmq.transport.messages import PriorityUpdate
+from apex_zmq.transport.notices import Seat
+
+
+def train_serially(plan: Plan, run_dir: RunDirectory, started: float, interrupt: Interrupt) -> None:
+    config = plan.config
+    count, envs = config.actors.count, config.actors.envs
+    with ExitStack() as stack:
+        stack.enter_context(torch_threads(config.learner.threads or 1))
+        learner = Learner(plan, run_dir, started)
+        stack.enter_context(learner.recording())
+        evaluator = Evaluator(plan, lambda: not interrupt.requested)
+        stack.callback(evaluator.close)
+        actors = [
+            Actor(
+                plan,
+                stack.enter_context(closing(Environments(config.env, envs))),
+                Seat(index=index, first_env=index * envs, total_envs=count * envs),
+            )
+            for index in range(count)
+        ]
+        _Serial(plan, learner, actors, evaluator, interrupt).run()
+
+
+class _Serial:
+    def __init__(
+        self,
+        plan: Plan,
+        learner: Learner,
+        actors: list[Actor],
+        evaluator: Evaluator,
+        interrupt: Interrupt,
+    ) -> None:
+        self._config = plan.config
+        self._learner = learner
+        self._actors = actors
+        self._evaluator = evaluator
+        self._interrupt = interrupt
+        self._replay = Replay(plan.config, learner.layout)
+        self._updates: list[PriorityUpdate] = []
+        self._evaluation_due_steps = 0
+
+    def run(self) -> None:
+        turn = 0
+        while self._going():
+            self._act(self._actors[turn % len(self._actors)])
+            self._learn()
+            self._evaluate()
+            turn += 1
+        for actor in self._actors:
+            if actor.env_steps:
+                self._insert(actor, actor.finish())
+
+    def _going(self) -> bool:
+        if self._interrupt.requested:
+            self._learner.stop("interrupted")
+        self._learner.keep_house()
+        return not self._learner.stop_reason
+
+    def _act(self, actor: Actor) -> None:
+        ledger, limit = self._learner.ledger, self._config.stop.env_steps
+        actor.load(self._learner.snapshot().parameters(""))
+        actor.run_env_steps = ledger.env_steps
+        others = ledger.env_steps - actor.env_steps
+        while not actor.chunk_is_full and self._going():
+            actor.step()
+            if limit is not None and others + actor.env_steps >= limit:
+                break
+        self._insert(actor, actor.cut())
+
+    def _insert(self, actor: Actor, chunk: Chunk | None) -> None:
+        if chunk:
+            self._replay.insert(chunk, actor.progress())
+        self._learner.ledger.hear_actor(actor.progress())
+        self._learner.ledger.hear_replay(self._replay.counts)
+
+    def _learn(self) -> None:
+        """Spends the credit that the last chunk earned. Without a ratio, that is one update."""
+        learner = self._learner
+        while self._going():
+            sample = self._replay.answer(self._updates).sample
+            self._updates = [learner.train(learner.feeder.load(sample)).message()] if sample else []
+            if not sample or self._config.replay.samples_per_step is None:
+                return
+
+    def _evaluate(self) -> None:
+        ledger = self._learner.ledger
+        if ledger.updates and ledger.env_steps >= self._evaluation_due_steps and self._going():
+            self._evaluation_due_steps = ledger.env_steps + self._config.evaluation.every_steps
+            parameters = self._learner.snapshot().parameters("")
+            returns = self._evaluator.evaluate(parameters.weights)
+            if not self._interrupt.requested:
+                self._learner.record_evaluation(returns, parameters)

@@ -1,0 +1,56 @@
+"""Plays greedy episodes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from apex_zmq.envs.vector import Environments
+from apex_zmq.experience.rows import is_step
+from apex_zmq.networks.weights import Weights
+from apex_zmq.policy import Agent
+from apex_zmq.resolve import Plan
+from apex_zmq.seeds import Stream, env_seed
+
+
+class Evaluator:
+    def __init__(self, plan: Plan, go_on: Callable[[], bool] = lambda: True) -> None:
+        """Play is cut short, and its returns are worthless, once `go_on` is false."""
+        self._config = plan.config
+        self._go_on = go_on
+        self._agent = Agent(plan)
+        episodes = plan.config.evaluation.episodes
+        rounds = -(-episodes // max(plan.config.actors.envs, 5))
+        self._envs = Environments(plan.config.env, -(-episodes // rounds))
+        self._rounds_played = 0
+
+    def evaluate(self, weights: Weights) -> list[float]:
+        settings, target = self._config.evaluation, self._config.stop.eval_return
+        returns = self.play(weights, settings.episodes)
+        if target is not None and returns and np.mean(returns) >= target:
+            returns += self.play(weights, settings.confirm_episodes)
+        return returns
+
+    def play(self, weights: Weights, episodes: int) -> list[float]:
+        self._agent.load(weights)
+        returns: list[float] = []
+        while len(returns) < episodes and self._go_on():
+            returns += self._play_round(min(self._envs.count, episodes - len(returns)))
+        return returns
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _play_round(self, episodes: int) -> list[float]:
+        """One episode from each environment: the first to finish would be the shortest."""
+        self._rounds_played += 1
+        count = self._envs.count
+        seed = env_seed(self._config.seed, Stream.EVALUATION, self._rounds_played, count)
+        step = self._envs.reset(seed)
+        scores, playing = np.zeros(count), np.arange(count) < episodes
+        for _ in range(self._config.evaluation.max_steps):
+            step = self._envs.step(self._agent.decide(step).action)
+            scores += step.reward * playing
+            playing &= is_step(step.flags)
+            if not playing.any() or not self._go_on():
+                break
+        return [float(score) for score in scores[:episodes]]

@@ -1,0 +1,151 @@
+"""Trains the network, and keeps the run's record: counters, checkpoints, metrics and its end."""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from apex_zmq import algorithms
+from apex_zmq.algorithms.trainer import Trainer, pick_device
+from apex_zmq.checkpoint import Checkpoint
+from apex_zmq.errors import DivergedError
+from apex_zmq.networks.weights import Weights, all_finite, snapshot, to_arrays
+from apex_zmq.parts.feeder import Feeder, Loaded, Priorities
+from apex_zmq.reports.ledger import Ledger
+from apex_zmq.reports.metrics import MetricsWriter
+from apex_zmq.resolve import Plan
+from apex_zmq.run_dir import RunDirectory
+from apex_zmq.seeds import Stream, generator
+from apex_zmq.timers import Every
+from apex_zmq.transport.notices import Parameters
+
+log = logging.getLogger(__name__)
+
+
+class Snapshot(NamedTuple):
+    version: int
+    tensors: dict[str, Tensor]  # a copy, on the learner's device
+    loss_sum: Tensor
+
+    def parameters(self, run_id: str) -> Parameters:
+        """May wait for the GPU. Raises DivergedError sooner than hand out NaN."""
+        weights = to_arrays(self.tensors)
+        _check_finite(self.version, float(self.loss_sum), weights)
+        return Parameters(run_id=run_id, version=self.version, weights=weights)
+
+
+class Learner:
+    """Belongs to one thread, apart from `feeder.load`."""
+
+    def __init__(self, plan: Plan, run_dir: RunDirectory, started: float) -> None:
+        """`started` is the command's start, by `time.monotonic`."""
+        config = self._config = plan.config
+        self._spaces = plan.spaces
+        self._run_dir = run_dir
+        with torch.random.fork_rng(devices=[]):
+            seed = generator(config.seed, Stream.NETWORK).integers(2**63)
+            torch.default_generator.manual_seed(int(seed))
+            algorithm = algorithms.build(*plan)
+        self.layout = algorithm.layout
+        self.trainer = Trainer(algorithm, pick_device(config.learner.device))
+        self.feeder = Feeder(self.trainer)
+        self.ledger = Ledger(started)
+        self.report: dict[str, Any] = {}  # the latest line of metrics, and at the end the summary
+        self.stop_reason = ""
+        self._metrics = MetricsWriter(run_dir)
+        self._metrics_due = Every(config.learner.metrics_seconds)
+        self._checkpoint_due = Every(config.checkpoint.every_seconds, wait_first=True)
+        self._look_for_stop = Every(0.25)
+        self._best = -math.inf
+
+    def train(self, loaded: Loaded) -> Priorities:
+        priorities = self.feeder.train(loaded)
+        self.ledger.count_update(len(loaded.keys) * self.layout.window.trained)
+        return priorities
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.trainer.updates, snapshot(self.trainer.network), self.trainer.loss_sum)
+
+    def record_evaluation(self, returns: list[float], parameters: Parameters) -> None:
+        mean = self.ledger.eval_return = float(np.mean(returns))
+        log.info("evaluation after %d updates: %.2f", parameters.version, mean)
+        if mean >= self._best:
+            self._best = mean
+            counters = {"updates": parameters.version, "eval_return": mean}
+            self._save("best", counters, {"network": parameters.weights})
+        target = self._config.stop.eval_return
+        if target is not None and mean >= target:
+            self.stop("eval_return")
+
+    def stop(self, reason: str) -> None:
+        self.stop_reason = self.stop_reason or reason
+
+    def keep_house(self) -> None:
+        """Checks the limits, and writes what is due. Call it after each update and each wait."""
+        stop, ledger = self._config.stop, self.ledger
+        for reason, value, limit in (
+            ("env_steps", ledger.env_steps, stop.env_steps),
+            ("updates", ledger.updates, stop.updates),
+            ("seconds", ledger.wall_seconds, stop.seconds),
+        ):
+            if limit is not None and value >= limit:
+                self.stop(reason)
+        if self._look_for_stop() and self._run_dir.stop_request.exists():
+            self.stop("stopped")
+        if self._metrics_due():
+            _check_finite(self.trainer.updates, float(self.trainer.loss_sum), {})
+            self._write_metrics()
+        if self._checkpoint_due():
+            self._save_last()
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """However the body ends, a sound last checkpoint and the summary are left behind."""
+        try:
+            self._save_last()
+            try:
+                yield
+            except DivergedError:
+                raise
+            except BaseException:
+                self._save_last()
+                raise
+            self._save_last()
+        except BaseException as error:
+            self.stop_reason = "diverged" if isinstance(error, DivergedError) else "error"
+            raise
+        finally:
+            self._write_metrics()
+            self._metrics.close()
+            self.report = {**self.report, "stop_reason": self.stop_reason}
+            self._run_dir.write_summary(self.report)
+            self._run_dir.stop_request.unlink(missing_ok=True)
+
+    def _write_metrics(self) -> None:
+        self.report = self.ledger.report(self.trainer.take_statistics())
+        self._metrics.write(self.report)
+
+    def _save_last(self) -> None:
+        state = self.trainer.state()
+        for arrays in state.values():
+            _check_finite(self.trainer.updates, float(self.trainer.loss_sum), arrays)
+        self._save("last", self.ledger.counters(), state)
+
+    def _save(self, which: str, counters: dict[str, Any], arrays: dict[str, Weights]) -> None:
+        checkpoint = Checkpoint(self._config, self._spaces, counters, arrays)
+        checkpoint.save(self._run_dir.checkpoint(which))
+
+
+def _check_finite(updates: int, loss: float, arrays: Weights) -> None:
+    if math.isfinite(loss) and all_finite(arrays):
+        return
+    raise DivergedError(
+        f"the {'weights' if math.isfinite(loss) else 'loss'} became NaN or infinite by update "
+        f"{updates}. Nothing since was published or saved. Lower algorithm.learning_rate, or "
+        "scale the rewards and observations."
+    )

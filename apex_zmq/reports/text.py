@@ -1,0 +1,51 @@
+"""Reports as text for a terminal."""
+
+from typing import Any
+
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+_TOTALS = ["env_steps", "updates", "samples_trained", "steps_dropped", "episodes", "episode_return", "eval_return", "wall_seconds", "replay_size", "loss", "mean_q", "steps_per_second", "updates_per_second", "policy_lag"]
+_TABLES = {
+    "actors": ("name", "host", "pid", "env_steps", "episode_return", "policy_lag"),
+    "roles": ("name", "host", "pid", "work_share", "waiting_for"),
+}
+
+
+def number(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "-" if value is None else str(value)
+
+
+def one_line(report: dict[str, Any]) -> str:
+    return (
+        f"{report['env_steps']:,} steps ({report['steps_per_second']:,.0f}/s), "
+        f"return {number(report['episode_return'])}, eval {number(report['eval_return'])}"
+    )
+
+
+def ending(summary: dict[str, Any]) -> str:
+    return (
+        f"ended by {summary['stop_reason']} after {summary['wall_seconds']:.0f} s: "
+        f"{summary['env_steps']:,} steps, {summary['updates']:,} updates, "
+        f"return {number(summary['episode_return'])}, eval {number(summary['eval_return'])}"
+    )
+
+
+def status_view(status: dict[str, Any]) -> Group:
+    totals = Table.grid(padding=(0, 2))
+    for name in ("state", "stop_reason", *_TOTALS):
+        if name in status:
+            totals.add_row(name, Text(number(status[name])))
+    tables = [totals]
+    for group, columns in _TABLES.items():
+        if status.get(group):
+            tables.append(Table(*columns, box=None, pad_edge=False, title=" "))
+            for member in status[group]:
+                cells = (str(member[c]) if c == "pid" else number(member[c]) for c in columns)
+                tables[-1].add_row(*map(Text, cells))
+    return Group(*tables)

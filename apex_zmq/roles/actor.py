@@ -1,0 +1,83 @@
+"""The actor program: steps environments, PUSHes chunks, and takes new parameters."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import closing
+
+from apex_zmq.envs.vector import Environments
+from apex_zmq.parts.actor import Actor
+from apex_zmq.resolve import Plan
+from apex_zmq.roles.follower import Follower
+from apex_zmq.roles.interrupt import Interrupt
+from apex_zmq.roles.joining import expect_spaces, plan_for
+from apex_zmq.roles.outbox import Outbox
+from apex_zmq.roles.poller import Poller
+from apex_zmq.threads import torch_threads
+from apex_zmq.timers import Backoff
+from apex_zmq.transport.board import Board
+
+
+def run_actor(
+    board: Board, interrupt: Interrupt, own: Plan | None, allowed_imports: Collection[str]
+) -> None:
+    with Follower(board, "actor", interrupt) as follower, torch_threads(1):
+        for run in follower.runs():
+            plan = plan_for(run, own, allowed_imports)
+            settings = plan.config.actors
+            follower.details = {"envs": settings.envs}
+            poller = Poller(board, run.run_id, follower.activity.id, settings.poll_seconds)
+            with closing(poller), closing(Environments(plan.config.env, settings.envs)) as envs:
+                expect_spaces(envs.spaces, plan.spaces)
+                while follower.following and not (poller.seat and poller.parameters):
+                    poller.thread.check()
+                    follower.pause("the learner's parameters", 0.01)
+                if poller.seat and poller.parameters:
+                    actor = Actor(plan, envs, poller.seat)
+                    outbox = Outbox(board, run.run_id, poller.seat.index, run.layout.window)
+                    with closing(outbox):
+                        _act(actor, outbox, poller, follower, settings.chunk_seconds)
+
+
+def _act(actor: Actor, outbox: Outbox, poller: Poller, follower: Follower, seconds: float) -> None:
+    def report() -> None:
+        follower.details = {**follower.details, "progress": actor.progress(outbox.steps_dropped)}
+
+    def send() -> str:
+        return outbox.send(chunk, actor.progress(outbox.steps_dropped)) if chunk else ""
+
+    chunk = None
+    report()
+    while _wait_out(outbox.obstacle, follower):
+        deadline = time.monotonic() + seconds
+        while not actor.chunk_is_full and follower.following:
+            _refresh(actor, poller)
+            actor.step()
+            if time.monotonic() > deadline:
+                break
+        chunk = actor.cut()
+        report()
+        if _wait_out(send, follower):
+            chunk = None
+    for last in (chunk, actor.finish()):
+        if last:
+            outbox.send_last(last, actor.progress(outbox.steps_dropped))
+    report()
+
+
+def _refresh(actor: Actor, poller: Poller) -> None:
+    poller.thread.check()
+    actor.seat = poller.seat or actor.seat
+    actor.run_env_steps = poller.run_env_steps
+    if poller.parameters:
+        actor.load(poller.parameters)
+
+
+def _wait_out(obstacle: Callable[[], str], follower: Follower) -> bool:
+    """Polls until there is no obstacle. False if the run ended first."""
+    backoff = Backoff(0.05)
+    while follower.following:
+        if not (reason := obstacle()):
+            follower.activity.work()
+            return True
+        follower.pause(reason, backoff.next_seconds())
+    return False

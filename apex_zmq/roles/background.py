@@ -1,0 +1,29 @@
+"""Threads whose failures reach the main loop, and which never hold up an exit."""
+
+import threading
+from collections.abc import Callable
+
+_JOIN_SECONDS = 1.0
+
+
+class Background:
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function = function
+        self._error: Exception | None = None
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def check(self) -> None:
+        """Raises what the function raised."""
+        if self._error is not None:
+            raise self._error
+
+    def join(self) -> None:
+        """Gives up on a thread that is stuck on the network."""
+        self._thread.join(_JOIN_SECONDS)
+
+    def _run(self) -> None:
+        try:
+            self._function()
+        except Exception as error:
+            self._error = error

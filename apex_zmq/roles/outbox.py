@@ -1,0 +1,98 @@
+"""An actor's way to the replay.
+
+PUSH is one-way, and the kernel's buffers hold far more than its high-water mark. So the replay's
+receipts, which come back through the store, are what holds an actor back.
+"""
+
+import time
+
+from apex_zmq.errors import RunError
+from apex_zmq.experience.chunks import Chunk
+from apex_zmq.experience.layout import Window
+from apex_zmq.transport.board import Board
+from apex_zmq.transport.codec import encode
+from apex_zmq.transport.messages import Delivery, Progress
+from apex_zmq.transport.notices import LIVE_SECONDS, Receipt, ReplayAddress
+from apex_zmq.transport.sockets import Pusher
+
+MOST_UNRELEASED = 2
+_SEND_SECONDS = 0.2
+_LOST_SECONDS = 2 * LIVE_SECONDS  # a dead or paused replay's address expires before this
+
+
+class Outbox:
+    def __init__(self, board: Board, run_id: str, index: int, window: Window) -> None:
+        self.steps_dropped = 0
+        self._board = board
+        self._run_id = run_id
+        self._index = index
+        self._window = window
+        self._replay: ReplayAddress | None = None
+        self._pusher: Pusher | None = None
+        self._sent = self._released = 0
+        self._unreceived: dict[int, int] = {}  # steps, by sequence number
+        self._heard_at = time.monotonic()
+
+    def obstacle(self) -> str:
+        """What the actor must wait for before it fills another chunk; empty if nothing."""
+        if self._pusher and self._sent - self._released < MOST_UNRELEASED:
+            return ""
+        acknowledged = self._read_receipt()
+        if self._pusher and self._sent - self._released < MOST_UNRELEASED:
+            return ""
+        if acknowledged and not self._unreceived:
+            return "the learner (replay.samples_per_step)"
+        self._find_replay()
+        return "the replay"
+
+    def send(self, chunk: Chunk, progress: Progress) -> str:
+        """Returns what to wait for before the next try; empty once the chunk has gone."""
+        sequence = self._sent + 1
+        delivery = Delivery(run_id=self._run_id, sequence=sequence, chunk=chunk, progress=progress)
+        if self._pusher is None or not self._pusher.send(encode(delivery), _SEND_SECONDS):
+            self._find_replay()
+            return f"the replay at {self._replay.for_actors}" if self._replay else "the replay"
+        self._sent, self._heard_at = sequence, time.monotonic()
+        self._unreceived[sequence] = self._steps_in(chunk)
+        return ""
+
+    def send_last(self, chunk: Chunk, progress: Progress) -> None:
+        """One try, and a moment for it to arrive, since closing discards what is queued."""
+        if self.send(chunk, progress):
+            self.steps_dropped += self._steps_in(chunk)
+        deadline = time.monotonic() + 0.5
+        while self._unreceived and not self._board.trouble and time.monotonic() < deadline:
+            time.sleep(0.01)
+            self._read_receipt()
+
+    def close(self) -> None:
+        if self._pusher:
+            self._pusher.close()
+
+    def _steps_in(self, chunk: Chunk) -> int:
+        return int(self._window.item_steps(chunk.columns["flags"]).sum())
+
+    def _read_receipt(self) -> bool:
+        """Returns whether the replay to which we send has a current one for us."""
+        receipt = self._board.read(Receipt, self._index, run_id=self._run_id)
+        if receipt is None or self._replay is None or receipt.replay_id != self._replay.replay_id:
+            return False
+        if receipt.refusal:
+            raise RunError(f"the replay refuses this actor: {receipt.refusal}")
+        self._released = max(self._released, receipt.released)
+        for sequence in [s for s in self._unreceived if s <= receipt.received]:
+            del self._unreceived[sequence]
+            self._heard_at = time.monotonic()
+        return True
+
+    def _find_replay(self) -> None:
+        """Connects afresh if the replay is a new one, or lives and yet has missed our chunks."""
+        replay = self._board.read(ReplayAddress, run_id=self._run_id)
+        if replay is None:
+            self._heard_at = time.monotonic()
+        elif replay != self._replay or time.monotonic() - self._heard_at > _LOST_SECONDS:
+            self.close()
+            self._replay, self._pusher = replay, Pusher(replay.for_actors)
+            self.steps_dropped += sum(self._unreceived.values())
+            self._unreceived, self._released = {}, self._sent
+            self._heard_at = time.monotonic()

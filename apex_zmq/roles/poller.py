@@ -1,0 +1,39 @@
+"""Keeps an actor's parameters and seat fresh, so that stepping never waits for the network."""
+
+import threading
+
+from apex_zmq.roles.background import Background
+from apex_zmq.timers import Every
+from apex_zmq.transport.board import Board
+from apex_zmq.transport.notices import Beat, Parameters, Roster, Seat
+
+
+class Poller:
+    def __init__(self, board: Board, run_id: str, role_id: str, poll_seconds: float) -> None:
+        self.parameters: Parameters | None = None
+        self.seat: Seat | None = None
+        self.run_env_steps = 0
+        self._board = board
+        self._run_id = run_id
+        self._role_id = role_id
+        self._poll_seconds = poll_seconds
+        self._closing = threading.Event()
+        self.thread = Background(self._poll)
+
+    def close(self) -> None:
+        self._closing.set()
+
+    def _poll(self) -> None:
+        roster_due = Every(1.0)
+        while not self._closing.is_set():
+            if beat := self._board.read(Beat, run_id=self._run_id):
+                self.run_env_steps = beat.env_steps
+                if self.parameters is None or self.parameters.version < beat.version:
+                    fetched = self._board.read(Parameters, run_id=self._run_id)
+                    self.parameters = fetched or self.parameters
+            if (self.seat is None or roster_due()) and (
+                roster := self._board.read(Roster, run_id=self._run_id)
+            ):
+                self.seat = roster.seats.get(self._role_id, self.seat)
+            starting = self.seat is None or self.parameters is None
+            self._closing.wait(0.05 if starting else self._poll_seconds)

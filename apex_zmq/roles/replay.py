@@ -1,0 +1,73 @@
+"""The replay program: takes chunks over PULL, and serves batches over REP. It needs no torch."""
+
+import logging
+import time
+from contextlib import closing
+
+from apex_zmq.config.schema import ReplaySettings
+from apex_zmq.config.validate import parse_config
+from apex_zmq.parts.replay import Replay
+from apex_zmq.roles.follower import Follower
+from apex_zmq.roles.interrupt import Interrupt
+from apex_zmq.roles.lease import Lease
+from apex_zmq.roles.replay_desk import ReplayDesk
+from apex_zmq.timers import Every
+from apex_zmq.transport.addresses import Listening
+from apex_zmq.transport.board import Board
+from apex_zmq.transport.notices import FAREWELL_SECONDS, ReplayAddress
+from apex_zmq.transport.sockets import ReplaySockets
+
+log = logging.getLogger(__name__)
+
+
+def run_replay(
+    board: Board, interrupt: Interrupt, listening: Listening, own: ReplaySettings | None
+) -> None:
+    sockets = ReplaySockets(listening.interface(), listening.actor_port, listening.learner_port)
+    with closing(sockets), Follower(board, "replay", interrupt) as follower:
+        lease = Lease(board, "replay", follower.activity)
+        if not lease.acquire(lambda: follower.ending):
+            return
+        follower.lease = lease
+        for run in follower.runs():
+            config = parse_config(run.config)
+            replay = Replay(config.model_copy(update={"replay": own or config.replay}), run.layout)
+            host = listening.advertised_host(board.store)
+            address = ReplayAddress(
+                run_id=run.run_id,
+                replay_id=replay.id,
+                for_actors=f"tcp://{host}:{sockets.actor_port}",
+                for_learner=f"tcp://{host}:{sockets.learner_port}",
+            )
+            log.info(
+                "actors send to %s; the learner asks %s", address.for_actors, address.for_learner
+            )
+            _serve(ReplayDesk(replay, board, address), sockets, follower)
+
+
+def _serve(desk: ReplayDesk, sockets: ReplaySockets, follower: Follower) -> None:
+    def turn() -> None:
+        follower.wait("actors or the learner")
+        delivery, request = sockets.receive(0.05)
+        if delivery is not None or request is not None:
+            follower.activity.work()
+        if delivery is not None:
+            desk.take(delivery)
+        if request is not None:
+            sockets.reply(desk.answer(request))
+        desk.post_receipts()
+
+    notices_due = Every(1.0)
+    while follower.following:
+        if notices_due():
+            desk.repeat_notices()
+            follower.details = {"counts": desk.replay.counts}
+        turn()
+    deadline = time.monotonic() + FAREWELL_SECONDS
+    while follower.stop and time.monotonic() < deadline and _actors_remain(follower.board):
+        turn()  # for their last steps
+    follower.details = {"counts": desk.replay.counts}
+
+
+def _actors_remain(board: Board) -> bool:
+    return any(status.progress and not status.left for status in board.statuses())

@@ -1,0 +1,20 @@
+"""Gives each actor a number for its seeds, and a stretch of the exploration ladder."""
+
+from apex_zmq.transport.notices import Seat, Status
+
+
+class Seating:
+    def __init__(self) -> None:
+        self._indices: dict[str, int] = {}  # of every actor ever seen, so none is given twice
+
+    def assign(self, statuses: list[Status]) -> dict[str, Seat]:
+        """The ladder is spread over the environments of the actors that are alive."""
+        living = {status.id: status.envs for status in statuses if status.envs and not status.left}
+        for role_id in living:
+            self._indices.setdefault(role_id, len(self._indices))
+        seats, first_env, total_envs = {}, 0, sum(living.values())
+        for role_id in sorted(living, key=self._indices.__getitem__):
+            index = self._indices[role_id]
+            seats[role_id] = Seat(index=index, first_env=first_env, total_envs=total_envs)
+            first_env += living[role_id]
+        return seats
