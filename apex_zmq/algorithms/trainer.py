@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.algorithms.base import Algorithm, Batch, Settings
+from apex_zmq.algorithms.optimizers import Optimizer, take_gradients
 from apex_zmq.errors import ConfigError
 from apex_zmq.networks.weights import Weights, to_arrays
 
@@ -25,7 +26,7 @@ def pick_device(name: str) -> torch.device:
 
 
 class Trainer:
-    """One thread may call `prepare` while another calls the rest. `update` never waits for a GPU."""
+    """One thread may `prepare` while another calls the rest. `update` never waits for a GPU."""
 
     def __init__(self, algorithm: Algorithm[Any, Any], device: torch.device) -> None:
         self.algorithm = algorithm
@@ -38,8 +39,7 @@ class Trainer:
             and torch.cuda.is_bf16_supported(including_emulation=False)
         )
         self._settings: Settings = algorithm.settings
-        self._parameters = list(self.network.parameters())
-        self._optimizer = _make_optimizer(self._parameters, self._settings)
+        self._optimizer = Optimizer(self.network, self._settings)
         self._target = self._copy_network()
         self._sums: dict[str, Tensor] = {}
         self._summed = 0
@@ -52,11 +52,10 @@ class Trainer:
         """One optimizer step. Returns the batch's new priorities."""
         with self._precision():
             loss = self.algorithm.loss(prepared)
-        loss.total.backward()  # type: ignore[no-untyped-call]
-        if self._settings.max_grad_norm is not None:
-            nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm)
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        loss.total.backward()
+        self._optimizer.step(
+            take_gradients(self._optimizer.parameters), self._settings.learning_rate
+        )
         self.updates += 1
         if self.updates % self._settings.target_every_updates == 0:
             self._target = self._copy_network()  # a new object: `prepare` may be using the old
@@ -78,15 +77,10 @@ class Trainer:
 
     def state(self) -> dict[str, Weights]:
         """All that the next update depends on, but `updates`."""
-        moments = {
-            f"{name}.{kind}": value
-            for name, parameter in self.network.named_parameters()
-            for kind, value in self._optimizer.state.get(parameter, {}).items()
-        }
         return {
             "network": to_arrays(self.network.state_dict()),
             "target": to_arrays(self._target.state_dict()),
-            "optimizer": to_arrays(moments),
+            "optimizer": to_arrays(self._optimizer.state()),
         }
 
     def _copy_network(self) -> nn.Module:
@@ -94,11 +88,3 @@ class Trainer:
 
     def _precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision)
-
-
-def _make_optimizer(parameters: list[nn.Parameter], settings: Settings) -> torch.optim.Optimizer:
-    rate, epsilon = settings.learning_rate, settings.optimizer_epsilon
-    if settings.optimizer == "adam":
-        return torch.optim.Adam(parameters, rate, eps=epsilon, fused=True)
-    # Torch has no fused RMSProp.
-    return torch.optim.RMSprop(parameters, rate, 0.95, epsilon, centered=True, foreach=True)

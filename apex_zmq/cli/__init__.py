@@ -10,6 +10,7 @@ import click
 from apex_zmq import __version__
 from apex_zmq.cli import inspection, roles, training
 from apex_zmq.errors import ConfigError, RunError
+from apex_zmq.memory import keep_freed_memory
 from apex_zmq.reports.logs import log_to_stderr
 
 
@@ -29,6 +30,8 @@ def commands(context: click.Context) -> None:
     """Distributed reinforcement learning over ZeroMQ and Redis."""
     context.obj = time.monotonic()  # the command's start
     log_to_stderr(context.invoked_subcommand or "")
+    if context.invoked_subcommand != "replay":
+        keep_freed_memory()
 
 
 for _command in (

@@ -1,5 +1,6 @@
 """The commands that join a learner's run: `replay`, `actor` and `evaluator`."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 _GRACE_SECONDS = 4.0
 
 
-def _listening(flag: str, text: str, **settings: Any) -> Any:
+def _listening(flag: str, text: str, **settings: Any) -> Callable[[options.F], options.F]:
     variable = "APEX_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, envvar=variable, show_envvar=True, help=text, **settings)
 

@@ -43,12 +43,13 @@ def make_vector(spec: EnvSpec, settings: EnvSettings, count: int) -> VectorEnv[A
     return _Unstacked(ale_py.AtariVectorEnv(spec.kwargs["game"], count, **kwargs))
 
 
-class _Unstacked(gym.vector.VectorObservationWrapper):  # type: ignore[type-arg]
+class _Unstacked(gym.vector.VectorObservationWrapper):
     """Drops the axis of ale-py's frame stack, which has length 1."""
 
     def __init__(self, env: ale_py.AtariVectorEnv) -> None:
         super().__init__(env)
-        frame = gym.spaces.Box(0, 255, env.single_observation_space.shape[1:], np.uint8)
+        _, *shape = env.single_observation_space.shape or ()
+        frame = gym.spaces.Box(0, 255, shape, np.uint8)
         self.single_observation_space = frame
         self.observation_space = gym.vector.utils.batch_space(frame, env.num_envs)
 

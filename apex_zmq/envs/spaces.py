@@ -69,6 +69,7 @@ def _describe_box(box: gym.spaces.Box) -> ObservationSpace:
     shape = box.shape
     dtype = "uint8" if box.dtype in (np.uint8, np.bool_) else "float32"
     channels_first = len(shape) == 3 and shape[0] < shape[2]
+    stored: tuple[int, ...]
     if len(shape) == 2:
         stored = (*shape, 1)
     elif len(shape) == 3:

@@ -1,1 +1,1 @@
-"""The actor, replay, learner and evaluator without sockets. Roles and `--serial` both wire these."""
+"""The actor, replay, learner and evaluator without sockets. Roles and `--serial` wire these."""

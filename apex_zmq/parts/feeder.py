@@ -38,7 +38,7 @@ class Feeder:
         self._device = trainer.device
         self._layout = trainer.algorithm.layout
         on_gpu = trainer.device.type == "cuda"
-        self._copy_stream = torch.cuda.Stream(trainer.device) if on_gpu else None  # type: ignore[no-untyped-call]
+        self._copy_stream = torch.cuda.Stream(trainer.device) if on_gpu else None
 
     def load(self, sample: Sample) -> Loaded:
         arrays = {"weight": sample.weights, **sample.unpack(self._layout)}

@@ -17,7 +17,7 @@ _CURVES = {
 class MetricsWriter:
     def __init__(self, run_dir: RunDirectory) -> None:
         self._lines = run_dir.metrics.open("a", buffering=1, encoding="utf-8")
-        self._board: Any = SummaryWriter(run_dir.tensorboard, max_queue=10_000, flush_secs=5)  # type: ignore[no-untyped-call]
+        self._board: Any = SummaryWriter(run_dir.tensorboard, max_queue=10_000, flush_secs=5)
 
     def write(self, report: dict[str, Any]) -> None:
         self._lines.write(json.dumps(report, allow_nan=False) + "\n")

@@ -6,7 +6,22 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-_TOTALS = ["env_steps", "updates", "samples_trained", "steps_dropped", "episodes", "episode_return", "eval_return", "wall_seconds", "replay_size", "loss", "mean_q", "steps_per_second", "updates_per_second", "policy_lag"]
+_TOTALS = [
+    "env_steps",
+    "updates",
+    "samples_trained",
+    "steps_dropped",
+    "episodes",
+    "episode_return",
+    "eval_return",
+    "wall_seconds",
+    "replay_size",
+    "loss",
+    "mean_q",
+    "steps_per_second",
+    "updates_per_second",
+    "policy_lag",
+]
 _TABLES = {
     "actors": ("name", "host", "pid", "env_steps", "episode_return", "policy_lag"),
     "roles": ("name", "host", "pid", "work_share", "waiting_for"),

@@ -89,10 +89,8 @@ class _Training:
 
     def _loop(self, interrupt: Interrupt) -> None:
         learner, loader, published = self._learner, self._loader, 0
-        publish_due, store_due = (
-            Every(self._config.learner.publish_seconds),
-            Every(TICK_SECONDS / 2),
-        )
+        publish_due = Every(self._config.learner.publish_seconds)
+        store_due = Every(TICK_SECONDS / 2)
         log_due = Every(10.0, wait_first=True)
         while not learner.stop_reason:
             if not (loaded := loader.get(0)):

@@ -3,6 +3,7 @@
 import queue
 import threading
 from collections import deque
+from contextlib import suppress
 
 from apex_zmq.parts.feeder import Feeder, Loaded, Priorities
 from apex_zmq.roles.background import Background
@@ -63,7 +64,7 @@ class Loader:
                 self._requester.close()
 
     def _ask(self) -> bool:
-        """Returns whether a request is out. Priorities sent to a replay that dies are not missed."""
+        """Returns whether a request is out. Priorities for a replay that dies are not missed."""
         if self._requester is None:
             self._closing.wait(_WAIT_SECONDS)
             return False
@@ -86,10 +87,9 @@ class Loader:
 
     def _deliver(self, loaded: Loaded) -> None:
         while not self._closing.is_set():
-            try:
-                return self._ready.put(loaded, timeout=_WAIT_SECONDS)
-            except queue.Full:
-                continue
+            with suppress(queue.Full):
+                self._ready.put(loaded, timeout=_WAIT_SECONDS)
+                return
 
     def _find_replay(self) -> None:
         if not self._lookup_due():

@@ -47,8 +47,12 @@ class Board:
 
     def post(self, notice: Notice, topic: object = "") -> bool:
         """Returns whether it was written. `topic` keeps apart notices of one kind."""
-        key, data = f"{notice.key}:{topic}", encode(notice)
-        return self._call(lambda: (self.store.put(key, data, notice.ttl_seconds),)) is not None
+
+        def put() -> bool:
+            self.store.put(f"{notice.key}:{topic}", encode(notice), notice.ttl_seconds)
+            return True
+
+        return bool(self._call(put))
 
     def read(self, kind: type[N], topic: object = "", *, run_id: str | None = None) -> N | None:
         """With `run_id`, a notice of another run is none."""

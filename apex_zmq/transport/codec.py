@@ -1,4 +1,4 @@
-"""Typed messages to msgpack and back. Decoding builds numbers, text and arrays, and nothing else."""
+"""Typed messages to msgpack and back. Decoding builds only numbers, text and arrays."""
 
 from typing import Any, TypeVar
 
@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 PROTOCOL = 1
 
 _ARRAY = 1  # msgpack extension code
-_DTYPES = {np.dtype(code).str for code in ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]}
+_DTYPES = {np.dtype(code).str for code in "?" + np.typecodes["AllInteger"] + "efd"}
 
 
 class Message(BaseModel):

@@ -58,7 +58,7 @@ def _bind(socket: zmq.Socket[bytes], host: str, port: int, flag: str) -> int:
     except zmq.ZMQError as error:
         if error.errno == zmq.EADDRINUSE:
             raise ConfigError(f"{flag}: port {port} on {host} is already in use") from None
-        raise ConfigError(f"cannot listen on {host}:{port}: {zmq.strerror(error.errno)}") from None
+        raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
     return int(socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 
 
@@ -78,7 +78,7 @@ class Pusher:
 
 
 class Requester:
-    """The learner's REQ socket. A request that gets no reply is given up, so that another can go."""
+    """The learner's REQ socket. A request that gets no reply is given up, and another can go."""
 
     def __init__(self, address: str) -> None:
         self._socket = _open(zmq.REQ)

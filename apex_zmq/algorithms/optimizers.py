@@ -1,0 +1,84 @@
+"""Torch's optimizer kernels, called directly.
+
+The classes in `torch.optim` import the compiler, which adds a second or more to a run's start,
+and their bookkeeping costs a small network as much as the step itself.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.rmsprop import rmsprop
+
+from apex_zmq.algorithms.base import Settings
+
+_MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg", "grad_avg")}
+
+
+class Optimizer:
+    def __init__(self, network: nn.Module, settings: Settings) -> None:
+        self._settings = settings
+        self._names = [name for name, _ in network.named_parameters()]
+        self.parameters: list[Tensor] = list(network.parameters())
+        self._state = {
+            kind: [torch.zeros_like(parameter) for parameter in self.parameters]
+            for kind in _MOMENTS[settings.optimizer]
+        }
+        # The fused kernel counts steps on the device; the other one on the host.
+        device = self.parameters[0].device if settings.optimizer == "adam" else "cpu"
+        self._state["step"] = [torch.zeros((), device=device) for _ in self.parameters]
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], rate: float) -> None:
+        """One gradient for each of `parameters`, with its strides. They may be overwritten."""
+        settings, state, grads = self._settings, self._state, list(gradients)
+        if settings.max_grad_norm is not None:
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+            torch._foreach_mul_(grads, (settings.max_grad_norm / (norm + 1e-6)).clamp(max=1))
+        if settings.optimizer == "adam":
+            adam(
+                *(self.parameters, grads, state["exp_avg"], state["exp_avg_sq"], [], state["step"]),
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=rate,
+                weight_decay=0,
+                eps=settings.optimizer_epsilon,
+                maximize=False,
+            )
+        else:  # torch has no fused RMSProp
+            rmsprop(
+                *(
+                    self.parameters,
+                    grads,
+                    state["square_avg"],
+                    state["grad_avg"],
+                    [],
+                    state["step"],
+                ),
+                foreach=True,
+                lr=rate,
+                alpha=0.95,
+                eps=settings.optimizer_epsilon,
+                weight_decay=0,
+                momentum=0,
+                centered=True,
+            )
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{name}.{kind}": tensor
+            for kind, tensors in self._state.items()
+            for name, tensor in zip(self._names, tensors, strict=True)
+        }
+
+
+def take_gradients(parameters: Sequence[Tensor]) -> list[Tensor]:
+    """What `backward` left, which it lays out like the parameters. None is left behind."""
+    gradients = []
+    for parameter in parameters:
+        gradients.append(torch.zeros_like(parameter) if parameter.grad is None else parameter.grad)
+        parameter.grad = None
+    return gradients

@@ -1,0 +1,19 @@
+"""Keep freed memory in the process, for the roles that run a network."""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """Call it before any thread starts. It holds for the rest of the process's life.
+
+    By default glibc hands each large tensor back to the kernel, and the next batch faults the same
+    pages in again. On a virtual machine that can cost as much as the convolutions.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_ARENA_MAX, 1)  # other arenas return their memory whatever the threshold
