@@ -1,0 +1,28 @@
+#!/bin/bash
+# Starts the learner, the replay, the actors and the evaluator in the panes of a tmux session.
+# Usage: [APEX_REDIS=URL] [APEX_RUN=NAME] [ACTORS=N] [ALLOW_IMPORT=MODULE] scripts/tmux.sh CONFIG [LEARNER OPTIONS...]
+set -euo pipefail
+[ $# -ge 1 ] || { sed -n '3s/^# //p' "$0" >&2; exit 2; }
+bin=$(dirname "$(dirname "$(readlink -f "$0")")")/bin
+session=apex-$$
+
+# A tmux server that is already running has an environment of its own.
+variables=()
+for name in PATH PYTHONPATH ${!APEX_@}; do variables+=(-e "$name=${!name-}"); done
+
+pane() {
+    # Quoted once for bash, and with a last word that keeps tmux from reading a ';' as its own.
+    tmux split-window -t "$session" "${variables[@]}" bash -c "exec $(printf '%q ' "$@")#"
+    tmux select-layout -t "$session" tiled
+}
+
+first=$(tmux new-session -d -s "$session" -x 200 -y 50 -P -F '#{pane_id}' cat)
+tmux set-option -w -t "$session" remain-on-exit on
+pane "$bin/learner" "$@"
+pane "$bin/replay"
+pane "$bin/actor" --processes "${ACTORS:-1}" ${ALLOW_IMPORT:+--allow-import "$ALLOW_IMPORT"}
+pane "$bin/evaluator" ${ALLOW_IMPORT:+--allow-import "$ALLOW_IMPORT"}
+tmux kill-pane -t "$first" \; select-layout -t "$session" tiled
+
+if [ -t 0 ] && [ -z "${TMUX-}" ]; then exec tmux attach -t "$session"; fi
+echo "started the tmux session $session"

@@ -1,0 +1,118 @@
+import pytest
+
+from apex_zmq import ConfigError
+from apex_zmq.config.load import dump_config, load_config, parse_assignments, shipped_names
+from tests.pipeline import plan_of
+
+TEXT = """\
+# Größe
+env:
+  id: CartPole-v1
+algorithm:
+  learning_rate: 1e-4
+replay:
+  capacity: 100_000
+actors:
+  # envs: 4
+stop:
+  env_steps: 1e6
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_files_read_alike_however_they_were_saved(tmp_path, encoding, newline):
+    path = tmp_path / "my config.yaml"
+    path.write_text(TEXT, encoding=encoding, newline=newline)
+    config = plan_of(path).config
+    assert config.algorithm.learning_rate == 0.0001
+    assert (config.replay.capacity, config.stop.env_steps) == (100_000, 1_000_000)
+    assert isinstance(config.stop.env_steps, int)
+
+
+def test_set_values_are_yaml():
+    assignments = ["algorithm.learning_rate=1e-4", "stop.env_steps=1e6", "replay.capacity=100_000"]
+    assignments += ["stop.eval_return=null", "network.hidden=[8, 4]", "seed=1", "seed=2"]
+    config = load_config("apex/cartpole", parse_assignments(assignments))
+    assert config.algorithm.learning_rate == 0.0001
+    assert (config.stop.env_steps, config.replay.capacity) == (1_000_000, 100_000)
+    assert (config.stop.eval_return, config.network.hidden, config.seed) == (None, (8, 4), 2)
+
+
+def test_overrides_may_be_nested_and_leave_their_siblings():
+    config = load_config("apex/cartpole", {"stop": {"seconds": 5}})
+    assert (config.stop.seconds, config.stop.eval_return) == (5, 475)
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("replay.capcity=5", r"replay\.capcity: unknown key; did you mean capacity\?"),
+        ("rplay.capacity=5", r"rplay: unknown key; did you mean replay\?"),
+        ("replay.batch_size=5", r"did you mean learner\.batch_size"),
+        ("algorithm.gama=0.9", r"algorithm\.gama: unknown key; did you mean gamma\?"),
+        ("algorithm.entropy_cost=0.1", r"algorithm\.entropy_cost: unknown key; did you mean"),
+        ("algorithm.name=apx", "did you mean apex"),
+        ("algorithm.gamma=1.5", r"algorithm\.gamma: .*1\.5"),
+        ("algorithm.learning_rate=.nan", r"algorithm\.learning_rate: .*finite"),
+        ("actors.envs=0", r"actors\.envs"),
+        ("actors.envs=2.5", r"actors\.envs"),
+        ("actors.envs=true", r"actors\.envs: true is no value"),
+        ("actors=3", "actors: expected a section"),
+        ("seed", "expected KEY=VALUE"),
+        ("network.hidden=[1,", "--set network.hidden"),
+        ("replay.warmup_steps=1e6", "above replay.capacity"),
+        ("env.id=CartPol-v1", "did you mean CartPole-v1"),
+        ("env.id=nowhere:Thing-v0", "No module named 'nowhere'"),
+        ("env.id=Blackjack-v1", "observation space Tuple"),
+        ("env.id=Pendulum-v1", "action space Box"),
+        ("env.kwargs.gravity=1", "gravity"),
+        ("env.sticky_actions=true", "only for Atari"),
+        ("env.life_loss_terminal=true", "gives no info"),
+        ("network.torso=nature", "needs images"),
+        ("network.convolutions=[[1, 1, 1]]", "the mlp torso has none"),
+    ],
+)
+def test_wrong_settings_are_named(assignment, message):
+    with pytest.raises(ConfigError, match=message):
+        plan_of("apex/cartpole", parse_assignments([assignment]))
+
+
+def test_a_run_that_would_end_in_its_warm_up_is_refused():
+    with pytest.raises(ConfigError, match="before its first update"):
+        load_config("apex/cartpole", {"replay.warmup_steps": 500, "stop.env_steps": 500})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1\nenv: {id: CartPole-v1}\nseed: 2\n", 'line 3: .*duplicate key "seed"'),
+        ("", "expected YAML keys"),
+        ("seed: 1\n", r"env\.id: missing"),
+        ("env:\n\tid: CartPole-v1\n", "line 2"),
+        ("env: !!python/object/apply:os.getcwd []\n", "constructor"),
+    ],
+)
+def test_wrong_files_are_named(tmp_path, text, message):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        load_config(tmp_path / "a.yaml")
+
+
+def test_a_missing_file_lists_the_shipped_configs():
+    with pytest.raises(ConfigError, match=r"no such config file; shipped: .*apex/cartpole"):
+        load_config("apex/nothing")
+
+
+@pytest.mark.parametrize("name", shipped_names())
+def test_a_resolved_config_reads_back_unchanged(tmp_path, name):
+    config = plan_of(name).config
+    (tmp_path / "a.yaml").write_bytes(dump_config(config))
+    assert plan_of(tmp_path / "a.yaml").config.model_dump() == config.model_dump()
+
+
+def test_text_that_looks_like_a_number_stays_text(tmp_path):
+    kwargs = {"a": "1e6", "b": "no", "c": "null", "d": "x: [y]\n#z", "e": "100_000"}
+    config = load_config({"env": {"id": "CartPole-v1", "kwargs": kwargs}})
+    (tmp_path / "a.yaml").write_bytes(dump_config(config))
+    assert load_config(tmp_path / "a.yaml").env.kwargs == kwargs

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+import apex_zmq
+from apex_zmq.algorithms import ALGORITHMS
+from apex_zmq.checkpoint import Checkpoint
+from apex_zmq.config.load import shipped_names
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_seed_repeats_exactly(tmp_path, algorithm):
+    def run(name, seed):
+        overrides = {"seed": seed, "stop.env_steps": 4000, "actors.count": 2}
+        summary = apex_zmq.train(f"{algorithm}/cartpole", tmp_path / name, overrides, serial=True)
+        saved = Checkpoint.load(tmp_path / name / "checkpoints/last.safetensors")
+        keys = ("env_steps", "updates", "episodes", "episode_return", "eval_return")
+        return [summary[key] for key in keys], saved.arrays
+
+    first = run("first", 1)
+    np.testing.assert_equal(run("again", 1), first)
+    assert run("other", 2)[0] != first[0]
+
+
+@pytest.mark.parametrize("name", shipped_names())
+def test_every_shipped_config_runs(tmp_path, name):
+    overrides = {"stop.updates": 2, "evaluation.max_steps": 20, "replay.warmup_steps": 100}
+    summary = apex_zmq.train(name, tmp_path, overrides, serial=True)
+    assert (summary["stop_reason"], summary["updates"]) == ("updates", 2)
+    assert np.isfinite(summary["loss"])
+    env = apex_zmq.make_env(tmp_path)
+    assert apex_zmq.load_policy(tmp_path).act(env.reset(seed=0)[0]) in env.action_space
+
+
+def test_divergence_stops_the_run_and_says_why(tmp_path):
+    with pytest.raises(apex_zmq.RunError, match=r"NaN or infinite.*learning_rate"):
+        apex_zmq.train("apex/cartpole", tmp_path, {"algorithm.learning_rate": 1e30}, serial=True)
+    assert np.isfinite(apex_zmq.load_policy(tmp_path).value(np.zeros(4)))

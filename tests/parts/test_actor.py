@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from apex_zmq import RunError, algorithms
+from apex_zmq.transport.notices import Seat
+from tests.pipeline import every_item, make_actor, plan_of, play, toy
+
+
+def test_resets_are_not_counted_as_steps():
+    actor = make_actor(plan_of(toy("Script")))
+    play(actor, 40)
+    progress = actor.progress()
+    assert (progress.env_steps, progress.episodes, progress.returns) == (30, 10, [3] * 10)
+
+
+def test_returns_are_whole_games_unclipped():
+    overrides = {"env.life_loss_terminal": True, "algorithm.clip_rewards": True}
+    actor = make_actor(plan_of(toy("Lives"), overrides))
+    play(actor, 14)
+    assert actor.progress().returns == [21, 21]
+
+
+def test_an_array_that_the_environment_overwrites_is_stored_as_it_was():
+    plan = plan_of(toy("Script", rewards=[0] * 9))
+    batch = every_item(plan, play(make_actor(plan), 5))
+    assert batch.observation[:, 0, 1].tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("env", [{"id": "CartPole-v1"}, {"id": "Acrobot-v1"}])
+@pytest.mark.parametrize("actors", [1, 2, 5])
+def test_each_environment_has_its_own_trajectory_and_epsilon(env, actors):
+    plan = plan_of({"env": env}, {"algorithm.epsilon_decay_steps": 0})
+    starts, epsilons = set(), set()
+    for index in range(actors):
+        actor = make_actor(plan, 4, Seat(index=index, first_env=4 * index, total_envs=4 * actors))
+        epsilons.update(algorithms.build(*plan).epsilons(actor.exploration))
+        starts.update(map(np.ndarray.tobytes, play(actor, 1)[0].columns["observation"][:, 0]))
+    assert len(starts) == len(epsilons) == 4 * actors
+    assert (max(epsilons), min(epsilons)) == pytest.approx((0.4, 0.4**8))
+
+
+def test_a_nan_reward_is_named():
+    with pytest.raises(RunError, match="NaN or infinite reward"):
+        play(make_actor(plan_of(toy("Trouble", kind="nan"))), 100)

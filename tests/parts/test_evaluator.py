@@ -1,0 +1,27 @@
+import pytest
+
+from apex_zmq import algorithms
+from apex_zmq.networks.weights import to_arrays
+from apex_zmq.parts.evaluator import Evaluator
+from tests.pipeline import plan_of, toy
+
+
+def evaluate(config, overrides):
+    plan = plan_of(config, overrides)
+    return Evaluator(plan).evaluate(to_arrays(algorithms.build(*plan).network.state_dict()))
+
+
+def test_episodes_are_cut_at_the_step_cap():
+    overrides = {"evaluation": {"episodes": 3, "max_steps": 7}}
+    assert evaluate(toy("Script", rewards=[1] * 100), overrides) == [7] * 3
+
+
+def test_it_plays_whole_games_and_as_many_as_asked():
+    overrides = {"evaluation.episodes": 37, "env.life_loss_terminal": True}
+    assert evaluate(toy("Lives"), overrides) == [21] * 37
+
+
+@pytest.mark.parametrize(("target", "episodes"), [(3, 7), (4, 2)])
+def test_only_a_score_that_would_stop_the_run_is_confirmed(target, episodes):
+    overrides = {"evaluation": {"episodes": 2, "confirm_episodes": 5}, "stop.eval_return": target}
+    assert len(evaluate(toy("Script"), overrides)) == episodes

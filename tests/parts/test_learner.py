@@ -1,0 +1,96 @@
+import time
+
+import numpy as np
+import pytest
+import torch
+
+from apex_zmq.checkpoint import Checkpoint
+from apex_zmq.errors import DivergedError
+from apex_zmq.networks.weights import all_finite
+from apex_zmq.parts.learner import Learner
+from apex_zmq.parts.replay import Replay
+from apex_zmq.run_dir import RunDirectory
+from tests.pipeline import make_actor, plan_of, play, toy
+from tests.processes import read_summary
+
+
+class Run:
+    def __init__(self, path, overrides=None):
+        plan = plan_of(toy("Noise"), {"replay.warmup_steps": 1, **(overrides or {})})
+        self.directory = RunDirectory(path)
+        self.directory.checkpoints.mkdir(parents=True)
+        self.learner = Learner(plan, self.directory, time.monotonic())
+        self.replay, actor = Replay(plan.config, self.learner.layout), make_actor(plan, 8)
+        for chunk in play(actor, 100):
+            self.replay.insert(chunk, actor.progress())
+
+    def update(self):
+        return self.learner.train(self.learner.feeder.load(self.replay.answer([]).sample))
+
+    def saved(self, which="last"):
+        return Checkpoint.load(self.directory.checkpoint(which))
+
+
+def test_the_last_checkpoint_is_saved_on_a_timer(tmp_path):
+    run = Run(tmp_path, {"checkpoint.every_seconds": 1e-9})
+    with run.learner.recording():
+        run.update()
+        run.learner.keep_house()
+        assert run.saved().counters["updates"] == 1
+        assert run.saved().arrays.keys() == {"network", "target", "optimizer"}
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_the_last_checkpoint_is_saved_on_an_exception(tmp_path, error):
+    run = Run(tmp_path)
+
+    def fail():
+        with run.learner.recording():
+            run.update()
+            raise error
+
+    with pytest.raises(error):
+        fail()
+    assert run.saved().counters["updates"] == 1
+    assert read_summary(tmp_path)["stop_reason"] == "error"
+
+
+def test_the_best_checkpoint_holds_the_weights_that_were_scored(tmp_path):
+    run, scored = Run(tmp_path), []
+    with run.learner.recording():
+        for score in (1, 5, 3):
+            scored.append(run.learner.snapshot().parameters(""))
+            run.update()
+            run.learner.record_evaluation([score], scored[-1])
+    assert run.saved("best").counters["eval_return"] == 5
+    np.testing.assert_equal(run.saved("best").arrays["network"], scored[1].weights)
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_weights_that_are_not_finite_are_neither_published_nor_saved(tmp_path, poison):
+    run = Run(tmp_path)
+
+    def diverge():
+        with run.learner.recording():
+            next(run.learner.trainer.network.parameters()).data[0] = poison
+            with pytest.raises(DivergedError, match="weights became NaN or infinite"):
+                run.learner.snapshot().parameters("")
+            run.update()
+
+    with pytest.raises(DivergedError):
+        diverge()
+    assert all(map(all_finite, run.saved().arrays.values()))
+    assert read_summary(tmp_path)["stop_reason"] == "diverged"
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("mixed", "tolerance"), [(False, 0.02), (True, 0.2)])
+def test_a_gpu_trains_as_the_cpu_does(tmp_path, mixed, tolerance):
+    settings = {"network.convolutions": [[8, 3, 1]], "learner.mixed_precision": mixed}
+    cpu = Run(tmp_path / "cpu", {**settings, "learner.device": "cpu"})
+    gpu = Run(tmp_path / "gpu", settings)
+    assert gpu.learner.trainer.device.type == "cuda"
+    for _ in range(3):
+        expected, found = (run.update().message().priorities for run in (cpu, gpu))
+        np.testing.assert_allclose(found, expected, atol=tolerance, rtol=tolerance)
+    assert all_finite(gpu.learner.snapshot().parameters("").weights)

@@ -1,0 +1,49 @@
+"""The way from an environment to a batch, in one process."""
+
+import numpy as np
+import torch
+
+from apex_zmq import algorithms
+from apex_zmq.algorithms.base import Batch
+from apex_zmq.config.load import load_config
+from apex_zmq.config.schema import ReplaySettings
+from apex_zmq.envs.vector import Environments
+from apex_zmq.parts.actor import Actor
+from apex_zmq.replay.prioritized import PrioritizedTable
+from apex_zmq.resolve import resolve
+from apex_zmq.transport.notices import Seat
+
+
+def toy(name, **kwargs):
+    return {"env": {"id": f"tests.toys:{name}-v0", "kwargs": kwargs}}
+
+
+def plan_of(config, overrides=None):
+    return resolve(load_config(config, overrides))
+
+
+def make_actor(plan, envs=1, seat=None):
+    seat = seat or Seat(index=0, first_env=0, total_envs=envs)
+    return Actor(plan, Environments(plan.config.env, envs), seat)
+
+
+def play(actor, steps):
+    """The chunks of so many vector steps, the last ones included."""
+    chunks = []
+    for _ in range(steps):
+        actor.step()
+        if actor.chunk_is_full:
+            chunks.append(actor.cut())
+    return [chunk for chunk in (*chunks, actor.finish()) if chunk]
+
+
+def every_item(plan, chunks):
+    """One batch that holds each item once, in the order of the chunks."""
+    layout = algorithms.build(*plan).layout
+    table = PrioritizedTable(ReplaySettings(alpha=0), layout, np.random.default_rng(0))
+    for chunk in chunks:
+        table.insert(chunk)
+    sample = table.sample(table.size)  # equal weights, and one draw from each part
+    assert len(set(sample.keys)) == table.size
+    arrays = {"weight": sample.weights, **sample.unpack(layout)}
+    return Batch(*(torch.from_numpy(arrays[name]) for name in Batch._fields))

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from apex_zmq.config.schema import ReplaySettings
+from apex_zmq.experience import frames
+from apex_zmq.experience.chunks import Chunk
+from apex_zmq.experience.layout import Column, Layout, Window
+from apex_zmq.replay.prioritized import PRIORITY_FLOOR, PrioritizedTable
+
+LAYOUT = Layout(
+    Window(1, 1, 1), {"flags": Column("uint8"), "id": Column("int64")}, Column("int64", (1, 1, 1))
+)
+
+
+def make_table(capacity, **settings):
+    settings = ReplaySettings(**{"capacity": capacity, "alpha": 1, "beta": 1, **settings})
+    return PrioritizedTable(settings, LAYOUT, np.random.default_rng(0))
+
+
+def chunk_of(priorities, first=0):
+    """Items are numbered from `first`, in a column and in their frames."""
+    ids = first - 1 + np.arange(len(priorities) + 2)
+    rows = {
+        "id": ids[None],
+        "flags": np.zeros((1, len(ids))),
+        "observation": frames.compress(ids.reshape(-1, 1, 1, 1))[None],
+    }
+    return Chunk.pack(rows, np.array([priorities]), LAYOUT)
+
+
+def shares(table, items, first=0):
+    ids = np.concatenate([table.sample(50).columns["id"][:, 1] for _ in range(200)])
+    return np.bincount(ids - first, minlength=items) / len(ids)
+
+
+@pytest.mark.parametrize("capacity", [3, 4, 5, 16, 17, 1000, 1024])
+def test_items_are_drawn_by_priority_at_any_capacity(capacity):
+    table = make_table(capacity)
+    table.insert(chunk_of([1, 1, 8]))
+    assert shares(table, 3) == pytest.approx([0.1, 0.1, 0.8], abs=0.01)
+
+
+def test_items_are_drawn_by_priority_after_the_table_has_wrapped():
+    table = make_table(3)
+    for first in range(0, 70, 7):
+        table.insert(chunk_of([50] * 7, first))
+    table.insert(chunk_of([1, 1, 8], 70))
+    assert shares(table, 3, 70) == pytest.approx([0.1, 0.1, 0.8], abs=0.01)
+
+
+def test_alpha_tempers_priorities():
+    table = make_table(10, alpha=0.5)
+    table.insert(chunk_of([1, 9]))
+    assert shares(table, 2) == pytest.approx([0.25, 0.75], abs=0.01)
+
+
+@pytest.mark.parametrize(("beta", "weight"), [(1, 0.25), (0.5, 0.5), (0, 1)])
+def test_importance_weights(beta, weight):
+    table = make_table(10, beta=beta)
+    table.insert(chunk_of([1, 4]))
+    sample = table.sample(10)
+    assert set(zip(sample.columns["id"][:, 1], sample.weights, strict=True)) == {
+        (0, 1),
+        (1, weight),
+    }
+
+
+def test_a_priority_of_zero_stays_drawable():
+    table = make_table(10)
+    table.insert(chunk_of([0, 1]))
+    table.update(table.sample(1).keys, np.array([3 * PRIORITY_FLOOR]))
+    assert shares(table, 2) == pytest.approx([0.25, 0.75], abs=0.01)
+
+
+@pytest.mark.parametrize("bad", [-1, np.nan, np.inf, -np.inf])
+def test_bad_priorities_are_refused_and_counted(bad):
+    table = make_table(10)
+    assert table.insert(chunk_of([1, bad, 3])) == 2
+    table.update(table.sample(1).keys, np.array([bad]))
+    assert (table.priorities_refused, table.steps_refused, table.size) == (2, 1, 2)
+    assert shares(table, 3) == pytest.approx([0.25, 0, 0.75], abs=0.01)
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_an_update_for_an_item_that_is_gone_changes_nothing(restarted):
+    table = make_table(4)
+    table.insert(chunk_of([1] * 4))
+    old_keys = table.sample(4).keys
+    table = make_table(4) if restarted else table
+    for first in range(4, 40, 4):
+        table.insert(chunk_of([1] * 4, first))
+        table.update(old_keys, np.array([1e6, 0, 1e6, 0]))
+        assert shares(table, 4, first) == pytest.approx([0.25] * 4, abs=0.01)
+
+
+def test_an_update_does_not_revive_an_evicted_item_of_a_chunk_that_is_still_held():
+    table = make_table(4)
+    table.insert(chunk_of([1] * 4))
+    keys = table.sample(4).keys
+    table.insert(chunk_of([1], 4))
+    table.update(keys, np.ones(4))
+    assert shares(table, 5)[0] == 0
+
+
+@given(st.integers(1, 60), st.lists(st.integers(1, 30), min_size=1, max_size=20))
+def test_it_holds_exactly_the_newest_steps_with_their_own_windows(capacity, lengths):
+    table, total = make_table(capacity), 0
+    for length in lengths:
+        table.insert(chunk_of([1] * length, total))
+        total += length
+        assert table.size == min(total, capacity)
+        rows = table.sample(table.size).unpack(LAYOUT)
+        expected = np.arange(total - table.size, total)[:, None] + [-1, 0, 1]
+        np.testing.assert_array_equal(np.sort(rows["id"], axis=0), expected)
+        np.testing.assert_array_equal(rows["observation"].reshape(-1, 3), rows["id"])

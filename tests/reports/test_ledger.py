@@ -1,0 +1,35 @@
+import time
+
+from apex_zmq.reports.ledger import Ledger
+from apex_zmq.transport.messages import Progress
+
+
+def progress(index, env_steps, returns, version=0):
+    counts = {"env_steps": env_steps, "episodes": len(returns), "steps_dropped": 0}
+    return Progress(index=index, host="h", pid=1, returns=returns[-100:], version=version, **counts)
+
+
+def test_repeated_and_late_reports_count_once():
+    ledger = Ledger(time.monotonic())
+    early, late = progress(0, 10, [1]), progress(0, 30, [1, 2, 3])
+    for heard in (early, late, late, early, progress(1, 5, [10])):
+        ledger.hear_actor(heard)
+    report = ledger.report({})
+    assert (report["env_steps"], report["episodes"], report["episode_return"]) == (35, 4, 4)
+    assert [actor["episode_return"] for actor in report["actors"]] == [2, 10]
+
+
+def test_the_return_is_that_of_the_latest_hundred_episodes():
+    ledger = Ledger(time.monotonic())
+    ledger.hear_actor(progress(0, 1, [0] * 500))
+    ledger.hear_actor(progress(1, 1, [1] * 25))
+    assert ledger.report({})["episode_return"] == 0.25
+
+
+def test_policy_lag_is_in_updates():
+    ledger = Ledger(time.monotonic())
+    for _ in range(9):
+        ledger.count_update(32)
+    ledger.hear_actor(progress(0, 1, [], version=2))
+    report = ledger.report({})
+    assert (report["actors"][0]["policy_lag"], report["samples_trained"]) == (7, 288)

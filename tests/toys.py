@@ -1,0 +1,143 @@
+"""Small environments whose right answers are known. Configs name them as `tests.toys:NAME-v0`."""
+
+import os
+import time
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+
+class Script(gym.Env):
+    """Pays `rewards` in turn, then ends. It shows the episode's number and the step's."""
+
+    observation_space = Box(0, 1e6, (2,))
+    action_space = Discrete(2)
+
+    def __init__(self, rewards=(1, 1, 1), terminate=False, numbered=True):
+        self.rewards, self.terminate, self.numbered = rewards, terminate, numbered
+        self.episode = -1
+        self.view = np.zeros(2, np.float32)  # handed out again and again
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode, self.t = self.episode + 1, 0
+        return self.show(), {}
+
+    def step(self, action):
+        self.t += 1
+        end = self.t == len(self.rewards)
+        reward = self.rewards[self.t - 1]
+        return self.show(), reward, end and self.terminate, end and not self.terminate, {}
+
+    def show(self):
+        self.view[:] = (self.episode, self.t) if self.numbered else 1
+        return self.view
+
+
+class Payer(Script):
+    """Pays 1 or 100 a step, by the parity of its seed, and shows which."""
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.rewards = [100 if seed % 2 else 1] * 5
+        return super().reset(seed=seed)
+
+    def show(self):
+        return np.array([self.rewards[0], self.t], np.float32)
+
+
+class Lives(Script):
+    """Three lives of two steps. Each scores 7 on its first step."""
+
+    def __init__(self):
+        super().__init__(rewards=[7, 0] * 3, terminate=True)
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"lives": 3}
+
+    def step(self, action):
+        return *super().step(action)[:4], {"lives": 3 - self.t // 2}
+
+
+class Noise(gym.Env):
+    """Random frames, in episodes of random length that end either way."""
+
+    observation_space = Box(0, 255, (6, 6, 2), np.uint8)
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.show(), {}
+
+    def step(self, action):
+        terminated, truncated = self.np_random.random(2) < 0.15
+        return self.show(), self.np_random.normal(), terminated, truncated, {}
+
+    def show(self):
+        return self.np_random.integers(256, size=(6, 6, 2), dtype=np.uint8)
+
+
+class Match(gym.Env):
+    """One step, which pays 1 for the action (-1, 0 or 1) that the observation shows."""
+
+    action_space = Discrete(3, start=-1)
+
+    def __init__(self, form="discrete"):
+        self.form = form
+        self.observation_space = {
+            "discrete": Discrete(3, start=5),
+            "float64": Box(0, 1, (3,), np.float64),
+            "HW": Box(0, 255, (36, 39), np.uint8),
+            "HWC": Box(0, 255, (36, 39, 3), np.uint8),
+            "CHW": Box(0, 255, (3, 36, 39), np.uint8),
+            "float HWC": Box(0, 1, (36, 39, 3), np.float64),
+        }[form]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(3))
+        return self.show(), {}
+
+    def step(self, action):
+        assert action in (-1, 0, 1)
+        return self.show(), float(action == self.cue - 1), True, False, {}
+
+    def show(self):
+        if self.form == "discrete":
+            return self.cue + 5
+        view = np.zeros_like(self.observation_space.high)
+        if self.form == "float64":
+            view[self.cue] = 1
+        else:
+            rows = view.swapaxes(0, 1) if self.form == "CHW" else view
+            rows[12 * self.cue : 12 * self.cue + 12] = self.observation_space.high.max()
+        return view
+
+
+class Trouble(Script):
+    """Goes wrong at its fiftieth step."""
+
+    def __init__(self, kind):
+        super().__init__(numbered=False)
+        self.kind, self.steps = kind, 0
+
+    def step(self, action):
+        self.steps += 1
+        observation, reward, *rest = super().step(action)
+        if self.steps >= 50:
+            match self.kind:
+                case "raise":
+                    raise OSError("the simulator is on fire")
+                case "crash":
+                    os.abort()
+                case "hang":
+                    print("hanging", flush=True)
+                    time.sleep(300)
+                case "nan":
+                    reward = float("nan")
+        return observation, reward, *rest
+
+
+for toy in (Script, Payer, Lives, Noise, Match, Trouble):
+    gym.register(f"{toy.__name__}-v0", toy)

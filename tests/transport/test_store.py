@@ -1,0 +1,91 @@
+"""One suite for Redis and for the embedded store."""
+
+import pytest
+
+from apex_zmq import ConfigError
+from apex_zmq.transport.board import Board
+from apex_zmq.transport.notices import Beat
+from tests.processes import wait_for
+
+BEAT = Beat(run_id="a", version=3, env_steps=5)
+
+
+@pytest.fixture(params=["redis", "embedded"])
+def url(request, tmp_path):
+    if request.param == "redis":
+        return request.getfixturevalue("redis").url
+    return (tmp_path / "a store 100%").as_uri()
+
+
+@pytest.fixture
+def store(url):
+    return Board(url, "run").store
+
+
+def test_values_are_put_replaced_and_deleted(store):
+    assert store.get("k") is None
+    for value in (b"\x00\xff", b"", bytes(1 << 22)):
+        store.put("k", value, 60)
+        assert store.get("k") == value
+    store.delete("k")
+    store.delete("k")
+    assert store.get("k") is None
+
+
+def test_values_members_and_claims_expire(store):
+    store.put("k", b"v", 0.05)
+    store.enlist("group", "brief", b"1", 0.05)
+    store.enlist("group", "lasting", b"2", 60)
+    assert store.claim("lease", b"first", 0.05)
+    wait_for(lambda: store.claim("lease", b"second", 60), 10)
+    assert (store.get("k"), store.members("group")) == (None, [b"2"])
+
+
+def test_a_claim_is_renewed_by_its_owner_alone(store):
+    assert [store.claim("lease", owner, 60) for owner in (b"a", b"b", b"a")] == [True, False, True]
+
+
+def test_members_come_in_order_and_once(store):
+    for group, member, value in [
+        ("g", "b", b"0"),
+        ("g", "a", b"1"),
+        ("g", "b", b"2"),
+        ("gg", "a", b"3"),
+    ]:
+        store.enlist(group, member, value, 60)
+    assert store.members("g") == [b"1", b"2"]
+
+
+def test_run_names_are_only_text(url):
+    names = ["a", "a:k", "*", "../a", "a/b", "a%2Fb", "[a]", "", "ü ü"]
+    stores = {name: Board(url, name).store for name in names}
+    for name, store in stores.items():
+        store.put("k", name.encode(), 60)
+        store.enlist("g", "m", name.encode(), 60)
+    for name, store in stores.items():
+        assert (store.get("k"), store.members("g")) == (name.encode(), [name.encode()])
+
+
+def test_a_board_reads_only_sound_notices_of_the_run_asked_for(url):
+    board = Board(url, "run")
+    assert board.post(BEAT)
+    assert (board.read(Beat, run_id="a"), board.read(Beat, run_id="b")) == (BEAT, None)
+    board.store.put("beat:", b"junk", 60)
+    assert board.read(Beat) is None
+
+
+def test_a_board_waits_out_an_absent_redis_and_shows_no_password(idle_redis):
+    secret = Board(idle_redis.url.replace("//", "//:hunter2@"), "run")
+    board = Board(idle_redis.url, "run")
+    assert (secret.post(BEAT), board.read(Beat)) == (False, None)
+    assert str(idle_redis.port) in secret.trouble
+    assert "hunter2" not in secret.trouble
+    idle_redis.start()
+    wait_for(lambda: board.post(BEAT), 10)
+    assert board.read(Beat) == BEAT
+
+
+@pytest.mark.parametrize("url", ["hub:6379", "redis://hub:port", "http://hub"])
+def test_a_wrong_url_is_named(url):
+    with pytest.raises(ConfigError, match="--redis: expected a URL"):
+        Board(url, "run")
