@@ -1,4 +1,4 @@
-"""Keep freed memory in the process, for the roles that run a network."""
+"""Keep freed memory in the process."""
 
 import ctypes
 import platform
@@ -9,7 +9,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc
 def keep_freed_memory() -> None:
     """Call it before any thread starts. It holds for the rest of the process's life.
 
-    By default glibc hands each large tensor back to the kernel, and the next batch faults the same
+    By default glibc hands each large buffer back to the kernel, and the next batch faults the same
     pages in again. On a virtual machine that can cost as much as the convolutions.
     """
     if platform.libc_ver()[0] == "glibc":

@@ -30,8 +30,7 @@ def commands(context: click.Context) -> None:
     """Distributed reinforcement learning over ZeroMQ and Redis."""
     context.obj = time.monotonic()  # the command's start
     log_to_stderr(context.invoked_subcommand or "")
-    if context.invoked_subcommand != "replay":
-        keep_freed_memory()
+    keep_freed_memory()
 
 
 for _command in (

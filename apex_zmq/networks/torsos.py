@@ -14,7 +14,7 @@ NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 NATURE_MIN_SIDE = 36
 
 # Bytes are scaled as (x - 87) / 64: Pong's background becomes 0, and its ball stands out.
-_BYTE_CENTRE, _BYTE_SPREAD = 87.0, 64.0
+_BYTE_SCALE, _BYTE_SHIFT = 1 / 64, torch.tensor(-87 / 64)
 
 
 class Torso(nn.Module):
@@ -41,7 +41,7 @@ class Torso(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         x = observation.to(torch.float32, copy=self._is_bytes)
         if self._is_bytes:
-            x = x.sub_(_BYTE_CENTRE).mul_(1 / _BYTE_SPREAD)
+            torch.add(_BYTE_SHIFT, x, alpha=_BYTE_SCALE, out=x)  # in one pass over the memory
         if len(self.convolutions):
             # Both permutes are views of channels-last memory. Flattening in that order keeps the
             # gradients in it too; in the other order the backward pass takes a third longer.
