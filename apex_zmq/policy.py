@@ -9,7 +9,7 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import Decision, Exploration
 from apex_zmq.checkpoint import Checkpoint
-from apex_zmq.experience.rows import Step
+from apex_zmq.experience.rows import FIRST, Step
 from apex_zmq.networks.stacking import extend_history, join
 from apex_zmq.networks.weights import Weights, load_weights
 from apex_zmq.resolve import Plan
@@ -23,21 +23,30 @@ class Agent:
             self.algorithm = algorithms.build(*plan)
         self._stack = plan.config.env.frame_stack
         self._history: np.ndarray | None = None
+        self._state: np.ndarray | None = None
 
     def load(self, weights: Weights) -> None:
         load_weights(self.algorithm.network, weights)
 
     def forget(self) -> None:
-        self._history = None
+        self._history = self._state = None
 
     def decide(
         self, step: Step, exploration: Exploration | None = None, *, remember: bool = True
     ) -> Decision:
         history = extend_history(self._history, step, self._stack)
-        if remember:
-            self._history = history
+        state = self._state
+        if state is None:
+            state = np.zeros((len(history), self.algorithm.state_size), np.float32)
+        elif state.size:
+            state = state * ((step.flags & FIRST) == 0)[:, None]
         with torch.inference_mode():
-            return self.algorithm.act(join(torch.from_numpy(history)), exploration)
+            stacked = join(torch.from_numpy(history))
+            decision = self.algorithm.act(stacked, torch.from_numpy(state), exploration)
+        if remember:
+            self._history, self._state = history, decision.state
+        decision.notes["state"] = state
+        return decision
 
 
 class Policy:
@@ -56,10 +65,11 @@ class Policy:
     def act(self, observation: Any, reward: float = 0.0) -> Any:
         """The action, as the environment takes it. `reward` came with the observation."""
         decision = self._agent.decide(self._step(observation, reward))
-        return self._spaces.action.decode(decision.action).item()
+        actions = self._spaces.action.decode(decision.action)
+        return actions.item() if self._spaces.action.kind == "Discrete" else actions[0]
 
     def value(self, observation: Any, reward: float = 0.0) -> float:
-        """The estimated discounted return. The frame stack stays as it was."""
+        """The estimated discounted return. The frame stack and recurrent state are untouched."""
         return float(self._agent.decide(self._step(observation, reward), remember=False).value[0])
 
     def _step(self, observation: Any, reward: float) -> Step:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from apex_zmq import algorithms
+from apex_zmq.config.load import dump_config
 from apex_zmq.config.schema import AlgorithmSection, Config, EnvSettings, NetworkSettings
 from apex_zmq.envs import atari
 from apex_zmq.envs.make import find_spec
@@ -19,10 +20,20 @@ class Plan(NamedTuple):
     config: Config  # with every key set
     spaces: Spaces
 
+    def config_text(self) -> bytes:
+        """As YAML that resolves to this plan again."""
+        return dump_config(self.config, _unused_keys(self.config))
+
 
 def resolve(config: Config) -> Plan:
     """Builds one environment and one network, so that no later step fails for the config."""
-    settings = algorithms.find(config.algorithm.name).read_settings(config)
+    name = config.algorithm.name
+    algorithm = algorithms.find(name)
+    settings = algorithm.read_settings(config)
+    _refuse_unused(config)
+    if config.network.recurrent and not algorithm.can_recur:
+        raise ConfigError(f"network.recurrent: {name} has no recurrent form; use false")
+    config = algorithm.fit(config)
     env, evaluation = config.env, config.evaluation
     if atari.is_atari(find_spec(env.id)):
         env = env.with_defaults(frame_stack=4)
@@ -31,6 +42,12 @@ def resolve(config: Config) -> Plan:
     elif env.sticky_actions:
         raise ConfigError(f"env.sticky_actions: only for Atari games, and {env.id} is none")
     spaces = _probe(env)
+    if (kind := spaces.action.kind) not in algorithm.action_kinds:
+        able = [n for n, other in algorithms.ALGORITHMS.items() if kind in other.action_kinds]
+        raise ConfigError(
+            f"env.id: {env.id} has the action space {kind}, which {name} cannot act in; "
+            f"use {' or '.join(able)}"
+        )
     config = config.model_copy(
         update={
             "env": env,
@@ -42,6 +59,20 @@ def resolve(config: Config) -> Plan:
     with torch.random.fork_rng(devices=[]):
         algorithms.build(config, spaces)
     return Plan(config, spaces)
+
+
+def _unused_keys(config: Config) -> list[str]:
+    lstm = [] if config.network.recurrent else ["network.lstm_size"]
+    return [*algorithms.find(config.algorithm.name).unused_keys, *lstm]
+
+
+def _refuse_unused(config: Config) -> None:
+    for key in _unused_keys(config):
+        heading, name = key.split(".")
+        section = getattr(config, heading)
+        if name in section.model_fields_set and getattr(section, name) is not None:
+            user = "a network that is not recurrent" if heading == "network" else ""
+            raise ConfigError(f"{key}: {user or config.algorithm.name} does not use it; remove it")
 
 
 def _probe(settings: EnvSettings) -> Spaces:
@@ -60,8 +91,6 @@ def _probe(settings: EnvSettings) -> Spaces:
 
 
 def _fit_network(network: NetworkSettings, space: ObservationSpace) -> NetworkSettings:
-    if network.recurrent:
-        raise ConfigError("network.recurrent: this algorithm has no recurrent form; use false")
     is_image = space.kind == "image"
     if is_image and (network.convolutions or min(space.stored.shape[:2]) >= NATURE_MIN_SIDE):
         network = network.with_defaults(torso="nature")

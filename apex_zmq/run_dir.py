@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from apex_zmq.config.load import Source, dump_config, load_config
+from apex_zmq.config.load import Source, load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
 from apex_zmq.files import write_atomically
@@ -51,7 +51,7 @@ class RunDirectory:
         return cls(folder)
 
     @contextmanager
-    def create(self, config: Config) -> Iterator[None]:
+    def create(self, config_text: bytes) -> Iterator[None]:
         """Starts a run here, and marks it as running. Nothing of a user's is overwritten."""
         with _writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -63,7 +63,7 @@ class RunDirectory:
             with _writing(self.path):
                 self.logs.mkdir(exist_ok=True)
                 self.checkpoints.mkdir()
-                write_atomically(self.config, dump_config(config))
+                write_atomically(self.config, config_text)
             yield
         finally:
             os.close(folder)

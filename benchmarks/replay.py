@@ -40,7 +40,7 @@ class StandIn:
         dump = {name: part.model_dump(mode="json") for name, part in plan._asdict().items()}
         self.run = Announcement(run_id=RUN, layout=self.layout, **dump)
         self.beat_due = Every(1.0)
-        self.outbox = Outbox(board, RUN, 0, self.layout.window)
+        self.outbox = Outbox(board, RUN, 0, self.layout.flow)
 
     def beat(self):
         if self.beat_due():
@@ -55,7 +55,7 @@ class StandIn:
             while self.outbox.obstacle() or self.outbox.send(chunk, self.actor.progress()):
                 self.beat()
                 time.sleep(0.0005)
-            sent += int(self.layout.window.item_steps(chunk.columns["flags"]).sum())
+            sent += chunk.steps
         return sent
 
     def sample(self, batches):
@@ -64,7 +64,7 @@ class StandIn:
             for _ in range(batches):
                 self.beat()
                 assert requester.send(encode(Request(run_id=RUN, updates=updates)), 5)
-                keys = decode(Reply, requester.receive(5)).sample.keys
+                keys = decode(Reply, requester.receive(5)).sample.items["key"]
                 updates = [PriorityUpdate(keys=keys, priorities=rng.random(BATCH, np.float32))]
         return batches * BATCH
 
@@ -89,7 +89,7 @@ def main(capacity):
         others = StandIn(plan, board)
         wait_for(board.statuses)
         empty = replay.memory_info().rss
-        for fill in range(1, 5):
+        for fill in range(1, 7):
             rate = per_cpu_second(replay, lambda: others.insert(capacity))
             drawn = per_cpu_second(replay, lambda: others.sample(500))
             held = (replay.memory_info().rss - empty) / capacity

@@ -4,14 +4,15 @@ import numpy as np
 import torch
 
 from apex_zmq import algorithms
-from apex_zmq.algorithms.base import Batch
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import ReplaySettings
 from apex_zmq.envs.vector import Environments
+from apex_zmq.networks.weights import snapshot, to_arrays
 from apex_zmq.parts.actor import Actor
 from apex_zmq.replay.prioritized import PrioritizedTable
+from apex_zmq.replay.queue import QueueTable
 from apex_zmq.resolve import resolve
-from apex_zmq.transport.notices import Seat
+from apex_zmq.transport.notices import Parameters, Seat
 
 
 def toy(name, **kwargs):
@@ -39,11 +40,23 @@ def play(actor, steps):
 
 def every_item(plan, chunks):
     """One batch that holds each item once, in the order of the chunks."""
-    layout = algorithms.build(*plan).layout
-    table = PrioritizedTable(ReplaySettings(alpha=0), layout, np.random.default_rng(0))
-    for chunk in chunks:
-        table.insert(chunk)
-    sample = table.sample(table.size)  # equal weights, and one draw from each part
-    assert len(set(sample.keys)) == table.size
-    arrays = {"weight": sample.weights, **sample.unpack(layout)}
-    return Batch(*(torch.from_numpy(arrays[name]) for name in Batch._fields))
+    algorithm = algorithms.build(*plan)
+    layout, kind = algorithm.layout, algorithm.batch_class
+    if layout.queued:
+        table = QueueTable(layout)
+        for chunk in chunks:
+            table.insert(chunk, 0)
+        sample = table.sample(len(table))
+    else:
+        table = PrioritizedTable(ReplaySettings(alpha=0), layout, np.random.default_rng(0))
+        for chunk in chunks:
+            table.insert(chunk)
+        sample = table.sample(table.size)  # equal weights, and one draw from each part
+        assert len(set(sample.items["key"])) == table.size
+    arrays = sample.unpack(layout)
+    return kind(*(torch.from_numpy(arrays[name]) for name in kind._fields))
+
+
+def parameters_of(algorithm, version=0):
+    weights = to_arrays(snapshot(algorithm.network))
+    return Parameters(run_id="", version=version, weights=weights)

@@ -5,7 +5,7 @@ import time
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 
 class Script(gym.Env):
@@ -115,6 +115,44 @@ class Match(gym.Env):
         return view
 
 
+class Recall(gym.Env):
+    """Shows a cue, then nothing, and at the third step pays 1 for the cue's action."""
+
+    observation_space = Box(-1, 1, (1,))
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.t = int(self.np_random.integers(2)), 0
+        return np.float32([2 * self.cue - 1]), {}
+
+    def step(self, action):
+        self.t += 1
+        return np.float32([0]), float(self.t == 3 and action == self.cue), self.t == 3, False, {}
+
+
+class Aim(gym.Env):
+    """One step, which costs the distance from a goal. The cue is tiny and far from zero."""
+
+    observation_space = Box(1000, 1001, (1,))
+
+    def __init__(self, space):
+        self.action_space = {
+            "Box": Box(np.float32([10, -2]), np.float32([12, 0])),
+            "MultiDiscrete": MultiDiscrete([3, 4], start=[10, -2]),
+        }[space]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(2))
+        return np.float32([1000 + self.cue / 10]), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        goal = [(10, -1), (11, 0)][self.cue]
+        return np.float32([1000]), -float(abs(action - goal).sum()), True, False, {}
+
+
 class Trouble(Script):
     """Goes wrong at its fiftieth step."""
 
@@ -139,5 +177,5 @@ class Trouble(Script):
         return observation, reward, *rest
 
 
-for toy in (Script, Payer, Lives, Noise, Match, Trouble):
+for toy in (Script, Payer, Lives, Noise, Match, Recall, Aim, Trouble):
     gym.register(f"{toy.__name__}-v0", toy)

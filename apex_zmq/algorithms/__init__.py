@@ -2,14 +2,22 @@
 
 from typing import Any
 
+from apex_zmq.algorithms.a3c import A3c
 from apex_zmq.algorithms.apex import Apex
+from apex_zmq.algorithms.appo import Appo
 from apex_zmq.algorithms.base import Algorithm
+from apex_zmq.algorithms.impala import Impala
 from apex_zmq.config.schema import Config
 from apex_zmq.config.validate import nearest
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 
-ALGORITHMS: dict[str, type[Algorithm[Any, Any]]] = {"apex": Apex}
+ALGORITHMS: dict[str, type[Algorithm[Any, Any]]] = {
+    "apex": Apex,
+    "impala": Impala,
+    "appo": Appo,
+    "a3c": A3c,
+}
 
 
 def find(name: str) -> type[Algorithm[Any, Any]]:

@@ -2,17 +2,18 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
+from pydantic import field_validator
 from torch import Tensor, nn
 
-from apex_zmq.config.schema import Config, Count, Fraction, Positive, Section
+from apex_zmq.algorithms.schedules import Schedule, is_always_zero
+from apex_zmq.config.schema import Config, Fraction, Positive, Section
 from apex_zmq.config.validate import validate
 from apex_zmq.envs.spaces import Spaces
-from apex_zmq.experience.layout import Column, Layout, Window
+from apex_zmq.experience.layout import Column, Flow, Layout, Window
 from apex_zmq.experience.rows import Columns
-from apex_zmq.networks.torsos import Torso
 
 
 class Settings(Section):
@@ -24,11 +25,16 @@ class Settings(Section):
     """The loss sees rewards clipped to [-1, 1]; true on Atari. Reported scores never are."""
     optimizer: Literal["adam", "rmsprop"] = "adam"
     """`rmsprop` is centred, with a decay of 0.95."""
-    learning_rate: Positive = 5e-4
+    learning_rate: Schedule = 5e-4
     optimizer_epsilon: Positive = 2.5e-6
     max_grad_norm: Positive | None = None
-    target_every_updates: Count = 250
-    """How often the target network is replaced by a copy of the online one."""
+
+    @field_validator("learning_rate")
+    @classmethod
+    def _can_train(cls, rate: Schedule) -> Schedule:
+        if is_always_zero(rate):
+            raise ValueError("at 0 throughout, nothing would be learnt")
+        return rate
 
 
 class Exploration(NamedTuple):
@@ -38,13 +44,14 @@ class Exploration(NamedTuple):
 
 
 class Decision(NamedTuple):
-    action: np.ndarray  # [E]
+    action: np.ndarray  # [E, ...] as stored
     value: np.ndarray  # [E] the estimated return
-    notes: Columns  # each [E, ...]; `initial_priorities` finds them beside the rows
+    notes: Columns  # each [E, ...]; they join the row
+    state: np.ndarray  # [E, S] recurrent, after this row
 
 
 class Batch(NamedTuple):
-    """B windows of T rows, on the learner's device."""
+    """B prioritized windows of T rows, on the learner's device."""
 
     weight: Tensor  # [B] importance weights
     observation: Tensor  # [B, T, ...] unstacked, as stored
@@ -56,8 +63,22 @@ class Batch(NamedTuple):
 @dataclass(frozen=True)
 class Loss:
     total: Tensor  # a scalar to minimise
-    priorities: Tensor  # [B], detached
     statistics: dict[str, Tensor]  # detached scalars for the metrics
+    priorities: Tensor | None = None  # [B], detached, for the prioritized table
+    measured: Tensor | None = None  # what the network's normalizers should absorb
+
+
+class Updates(NamedTuple):
+    """How the learner works through one batch."""
+
+    passes: int = 1
+    minibatches: int = 1
+    target_every: int | None = None  # updates between copies to the target network, if any
+    max_policy_lag: int | None = None  # for a queue
+
+    @property
+    def per_batch(self) -> int:
+        return self.passes * self.minibatches
 
 
 S = TypeVar("S", bound=Settings)
@@ -66,40 +87,61 @@ Prepared = TypeVar("Prepared")
 
 class Algorithm(ABC, Generic[S, Prepared]):
     settings_class: type[S]
+    batch_class: ClassVar[Any] = Batch  # a named tuple of the sample's arrays that it wants
+    flow: ClassVar[Flow] = "prioritized"
+    action_kinds: ClassVar[tuple[str, ...]] = ("Discrete",)
+    can_recur: ClassVar[bool] = False
+    unused_keys: ClassVar[tuple[str, ...]] = ()  # of other sections; a config may not set them
+
     network: nn.Module
     window: Window
+    updates: Updates
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
         self.config = config
         self.spaces = spaces
         self.settings = self.read_settings(config)
+        self.state_size = 2 * config.network.lstm_size if config.network.recurrent else 0
+        self.env_steps = 0  # of the whole run, for schedules; whoever runs the algorithm sets it
 
     @classmethod
     def read_settings(cls, config: Config) -> S:
         return validate(cls.settings_class, config.algorithm.model_dump(), "algorithm.")
 
-    def make_torso(self) -> Torso:
-        return Torso(self.config.network, self.spaces.observation, self.config.env.frame_stack)
+    @classmethod
+    def fit(cls, config: Config) -> Config:
+        """Fills in the defaults of other sections that depend on the algorithm."""
+        return config.with_section_defaults(replay={"warmup_steps": config.warmup_steps})
 
     @property
     def layout(self) -> Layout:
-        columns = {"reward": Column("float32"), "flags": Column("uint8"), "action": Column("int32")}
-        observation = self.spaces.observation
+        return self.layout_with({}, {"priority": Column("float32")})
+
+    def layout_with(self, notes: dict[str, Column], items: dict[str, Column]) -> Layout:
+        """The columns that every row has, and some more."""
+        columns = {"reward": Column("float32"), "flags": Column("uint8"), **notes}
+        columns["action"] = self.spaces.action.stored
+        items, observation = {"steps": Column("uint32"), **items}, self.spaces.observation
         if observation.kind == "image":
-            return Layout(self.window, columns, frame=observation.stored)
-        return Layout(self.window, {**columns, "observation": observation.stored}, frame=None)
+            return Layout(self.flow, self.window, columns, items, frame=observation.stored)
+        columns["observation"] = observation.stored
+        return Layout(self.flow, self.window, columns, items, frame=None)
 
     @abstractmethod
-    def act(self, observation: Tensor, exploration: Exploration | None) -> Decision:
+    def act(self, observation: Tensor, state: Tensor, exploration: Exploration | None) -> Decision:
         """For [E, ...] stacked observations, on the CPU. Without `exploration`, greedy."""
 
     @abstractmethod
-    def initial_priorities(self, rows: Columns) -> np.ndarray:
-        """A chunk's [E, T] rows and notes -> [E, K], one for each whole window."""
+    def describe_items(self, rows: Columns) -> Columns:
+        """On the actor: a chunk's [E, T] rows and notes -> the layout's [E, K] item columns."""
 
     @abstractmethod
-    def prepare(self, batch: Batch, target: nn.Module) -> Prepared:
+    def prepare(self, batch: Any, target: Any) -> Prepared:
         """The part of an update that needs no online weights, so another core can run it ahead."""
 
     @abstractmethod
     def loss(self, prepared: Prepared) -> Loss: ...
+
+    def backward(self, loss: Loss, prepared: Prepared) -> None:
+        """Leaves the gradients on the network's parameters."""
+        loss.total.backward()

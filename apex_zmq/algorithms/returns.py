@@ -38,3 +38,32 @@ def n_step(reward: Tensor, flags: Tensor, gamma: float) -> NStep:
 def td_error(returns: NStep, q_t: Tensor, bootstrap: Tensor) -> Tensor:
     """Target minus estimate. Its absolute value is the priority, on actors and the learner."""
     return returns.reward + returns.discount * bootstrap - q_t
+
+
+class Estimates(NamedTuple):
+    target: Tensor  # [B, T] for the value
+    advantage: Tensor  # [B, T] for the policy
+
+
+def v_trace(
+    value: Tensor, reward: Tensor, flags: Tensor, log_ratio: Tensor, gamma: float, lambda_: float
+) -> Estimates:
+    """V-trace (Espeholt et al., 2018, section 4 and its remark 2), with both ratios cut at 1.
+
+        rho[t]       = min(1, pi(a[t]) / mu(a[t]))
+        advantage[t] = rho[t] (r[t + 1] + gamma V[t + 1] - V[t] + gamma lambda advantage[t + 1])
+        target[t]    = V[t] + advantage[t]
+
+    With ratios of 1 the advantage is GAE. A final observation's advantage is 0, so no trace crosses
+    into the next episode. After a truncation its value is the bootstrap; after a termination or a
+    lost life there is none.
+
+    value, reward, flags: [B, T + 1]; log_ratio: [B, T].
+    """
+    discount = gamma * ((flags[:, 1:] & (TERMINATED | LIFE_LOST)) == 0)
+    rho = log_ratio.clamp(max=0).exp() * ((flags[:, :-1] & FINAL) == 0)
+    advantage = rho * (reward[:, 1:] + discount * value[:, 1:] - value[:, :-1])
+    rows, carry = advantage.unbind(1), (rho * discount * lambda_).unbind(1)
+    for t in reversed(range(len(rows) - 1)):
+        rows[t].addcmul_(carry[t], rows[t + 1])
+    return Estimates(value[:, :-1] + advantage, advantage)

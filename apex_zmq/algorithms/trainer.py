@@ -1,13 +1,15 @@
 """What every algorithm's update shares: the optimizer, the target network and the precision."""
 
 import copy
+import itertools
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from apex_zmq.algorithms.base import Algorithm, Batch, Settings
+from apex_zmq.algorithms.base import Algorithm, Settings
 from apex_zmq.algorithms.optimizers import Optimizer, take_gradients
+from apex_zmq.algorithms.schedules import value_at
 from apex_zmq.errors import ConfigError
 from apex_zmq.networks.weights import Weights, to_arrays
 
@@ -40,24 +42,31 @@ class Trainer:
         )
         self._settings: Settings = algorithm.settings
         self._optimizer = Optimizer(self.network, self._settings)
-        self._target = self._copy_network()
+        self._target_every = algorithm.updates.target_every
+        self._target = self._copy_network() if self._target_every else None
         self._sums: dict[str, Tensor] = {}
         self._summed = 0
 
-    def prepare(self, batch: Batch) -> Any:
+    def prepare(self, batch: Any) -> Any:
         with torch.no_grad(), self._precision():
             return self.algorithm.prepare(batch, self._target)
 
-    def update(self, prepared: Any) -> Tensor:
-        """One optimizer step. Returns the batch's new priorities."""
+    def parts(self, items: int) -> list[slice]:
+        """The items that each of a batch's updates trains on."""
+        count, passes = self.algorithm.updates.minibatches, self.algorithm.updates.passes
+        edges = [items * i // count for i in range(count + 1)]
+        return [slice(*pair) for pair in itertools.pairwise(edges)] * passes
+
+    def update(self, prepared: Any, part: slice = slice(None)) -> Tensor | None:
+        """One optimizer step. Returns the items' new priorities, where they have any."""
+        if self.algorithm.updates.minibatches > 1:
+            prepared = _take(prepared, part)
         with self._precision():
             loss = self.algorithm.loss(prepared)
-        loss.total.backward()
-        self._optimizer.step(
-            take_gradients(self._optimizer.parameters), self._settings.learning_rate
-        )
+        self.algorithm.backward(loss, prepared)
+        self._optimizer.step(take_gradients(self._optimizer.parameters), self._learning_rate)
         self.updates += 1
-        if self.updates % self._settings.target_every_updates == 0:
+        if self._target_every and self.updates % self._target_every == 0:
             self._target = self._copy_network()  # a new object: `prepare` may be using the old
         for name, value in {"loss": loss.total.detach(), **loss.statistics}.items():
             self._sums[name] = self._sums[name] + value if name in self._sums else value
@@ -73,18 +82,28 @@ class Trainer:
         """Means since the last call; empty if there was no update."""
         means = {name: float(total) / self._summed for name, total in self._sums.items()}
         self._sums, self._summed = {}, 0
-        return means
+        return {**means, "learning_rate": self._learning_rate} if means else {}
 
     def state(self) -> dict[str, Weights]:
         """All that the next update depends on, but `updates`."""
-        return {
-            "network": to_arrays(self.network.state_dict()),
-            "target": to_arrays(self._target.state_dict()),
-            "optimizer": to_arrays(self._optimizer.state()),
-        }
+        state = {"network": self.network.state_dict(), "optimizer": self._optimizer.state()}
+        if self._target is not None:
+            state["target"] = self._target.state_dict()
+        return {group: to_arrays(tensors) for group, tensors in state.items()}
+
+    @property
+    def _learning_rate(self) -> float:
+        return value_at(self._settings.learning_rate, self.algorithm.env_steps)
 
     def _copy_network(self) -> nn.Module:
         return copy.deepcopy(self.network).requires_grad_(False)
 
     def _precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision)
+
+
+def _take(value: Any, part: slice) -> Any:
+    """Of a tensor, or of every tensor in nested named tuples."""
+    if isinstance(value, Tensor):
+        return value[part]
+    return type(value)(*(_take(field, part) for field in value))

@@ -34,7 +34,7 @@ _PORT: dict[str, Any] = {"type": click.IntRange(0, 65535), "default": 0, "metava
 def replay(config: str | None, url: str, run: str, **listening: Any) -> None:
     """Hold the actors' experience, and serve prioritized batches.
 
-    With a CONFIG, its replay section stands in for the learner's.
+    With a CONFIG, the keys in its replay section stand in for the learner's.
     """
     with Interrupt(grace_seconds=_GRACE_SECONDS) as interrupt:
         from apex_zmq.config.load import load_config

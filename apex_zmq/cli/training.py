@@ -76,7 +76,7 @@ def learner(
             if parent_started is not None:
                 yield chosen
                 return
-            with chosen.create(plan.config), log_file(chosen.logs / "learner.log"):
+            with chosen.create(plan.config_text()), log_file(chosen.logs / "learner.log"):
                 yield chosen
 
         run_learner(board, interrupt, plan, directory(), parent_started or started)

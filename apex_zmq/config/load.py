@@ -40,12 +40,16 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
-def dump_config(config: Config) -> bytes:
+def dump_config(config: Config, omitted_keys: Iterable[str] = ()) -> bytes:
+    data = config.model_dump(mode="json")
+    for key in omitted_keys:
+        section, name = key.split(".")
+        del data[section][name]
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
     text = io.BytesIO()
-    yaml.dump(config.model_dump(mode="json"), text)
+    yaml.dump(data, text)
     return text.getvalue()
 
 

@@ -68,6 +68,8 @@ class NetworkSettings(Section):
     head_hidden: tuple[Count, ...] = ()
     """Widths of the dense layers that each output has to itself."""
     recurrent: bool = False
+    """An LSTM follows the torso."""
+    lstm_size: Count = 128
 
 
 class ActorSettings(Section):
@@ -85,8 +87,8 @@ class ActorSettings(Section):
 
 class ReplaySettings(Section):
     capacity: Count = 100_000
-    """Environment steps."""
-    warmup_steps: Whole = 0
+    """Environment steps. A queue holds its actors back at this size, by default one batch."""
+    warmup_steps: Whole | None = None
     """Steps before the first update: 5% of the capacity, at most 50,000 and half the run."""
     samples_per_step: Positive | None = 8.0
     """Samples trained for each step after the warm-up. With null neither side waits."""
@@ -100,11 +102,12 @@ class LearnerSettings(Section):
     device: str = "auto"
     """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU where there is one."""
     batch_size: Count = 128
+    """Transitions; for a queue, unrolls."""
     threads: Count | None = None
     """Torch's threads. With null, the cores that the other roles on this host leave."""
     mixed_precision: bool = True
     """Convolutions run in bfloat16 on a GPU that has it."""
-    publish_seconds: Positive = 0.1
+    publish_seconds: Annotated[float, Field(ge=0)] = 0.1
     """How often new parameters go to the store."""
     metrics_seconds: Positive = 2.0
     """How often a line of metrics is written."""
@@ -150,9 +153,21 @@ class Config(Section):
     checkpoint: CheckpointSettings = CheckpointSettings()
     stop: StopSettings = StopSettings()
 
+    @property
+    def warmup_steps(self) -> int:
+        if self.replay.warmup_steps is not None:
+            return self.replay.warmup_steps
+        return min(self.replay.capacity // 20, 50_000, (self.stop.env_steps or 2**63) // 2)
+
+    def with_section_defaults(self, **sections: dict[str, Any]) -> Self:
+        filled = {
+            name: getattr(self, name).with_defaults(**keys) for name, keys in sections.items()
+        }
+        return self.model_copy(update=filled)
+
     @model_validator(mode="after")
     def _can_train(self) -> Self:
-        warmup, steps = self.replay.warmup_steps, self.stop.env_steps
+        warmup, steps = self.warmup_steps, self.stop.env_steps
         if warmup > self.replay.capacity:
             raise ValueError(
                 f"replay.warmup_steps ({warmup}) is above replay.capacity "

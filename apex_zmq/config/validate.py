@@ -13,11 +13,7 @@ S = TypeVar("S", bound=Section)
 
 
 def parse_config(data: Mapping[str, Any]) -> Config:
-    config = validate(Config, data)
-    warmup = min(config.replay.capacity // 20, 50_000)
-    if config.stop.env_steps is not None:
-        warmup = min(warmup, config.stop.env_steps // 2)
-    return config.model_copy(update={"replay": config.replay.with_defaults(warmup_steps=warmup)})
+    return validate(Config, data)
 
 
 def validate(section: type[S], data: Mapping[str, Any], prefix: str = "") -> S:

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from apex_zmq.config.schema import EnvSettings
 from apex_zmq.config.validate import nearest
-from apex_zmq.envs import atari
+from apex_zmq.envs import atari, minigrid
 from apex_zmq.errors import ConfigError
 
 
@@ -22,6 +22,7 @@ def module_of(env_id: str) -> str:
 
 def find_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
+    minigrid.register(name)
     try:
         if module:
             if os.getcwd() not in sys.path:
@@ -44,8 +45,7 @@ def make_single(settings: EnvSettings) -> gym.Env[Any, Any]:
     spec = find_spec(settings.id)
     if atari.is_atari(spec):
         return atari.SingleGame(spec, settings)
-    kwargs: dict[str, Any] = settings.kwargs
-    return gym.make(spec.id, **kwargs)
+    return _make_plain(spec, settings.kwargs)
 
 
 def make_vector(settings: EnvSettings, count: int) -> VectorEnv[Any, Any, Any]:
@@ -59,6 +59,10 @@ def make_vector(settings: EnvSettings, count: int) -> VectorEnv[Any, Any, Any]:
         if native.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP:
             return native
         native.close()
-    return gym.vector.SyncVectorEnv(
-        [lambda: gym.make(spec.id, disable_env_checker=True, **kwargs)] * count, copy=False
-    )
+    unchecked = {"disable_env_checker": True, **kwargs}
+    return gym.vector.SyncVectorEnv([lambda: _make_plain(spec, unchecked)] * count, copy=False)
+
+
+def _make_plain(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+    env = gym.make(spec.id, **kwargs)
+    return minigrid.OneHot(env) if minigrid.is_minigrid(env.observation_space) else env

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 from pydantic import BaseModel
 
+from apex_zmq.envs.actions import ActionSpace, describe_actions
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column
 
@@ -33,25 +34,13 @@ class ObservationSpace(BaseModel, frozen=True):
         return batch.astype(self.stored.dtype, order="C").reshape(len(batch), *self.stored.shape)
 
 
-class ActionSpace(BaseModel, frozen=True):
-    kind: Literal["discrete"] = "discrete"
-    count: int
-    start: int = 0
-
-    def decode(self, actions: np.ndarray) -> np.ndarray:
-        """Indices from 0 -> what the environment takes."""
-        return actions.astype(np.int64) + self.start
-
-
 class Spaces(BaseModel, frozen=True):
     observation: ObservationSpace
     action: ActionSpace
 
 
 def describe_spaces(env_id: str, observation: gym.Space[Any], action: gym.Space[Any]) -> Spaces:
-    if not isinstance(action, gym.spaces.Discrete):
-        raise ConfigError(f"env.id: {env_id} has the action space {action}; it must be Discrete")
-    actions = ActionSpace(count=int(action.n), start=int(action.start))
+    actions = describe_actions(env_id, action)
     if isinstance(observation, gym.spaces.Discrete):
         one_hot = Column("uint8", (int(observation.n),))
         states = ObservationSpace(

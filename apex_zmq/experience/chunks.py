@@ -14,38 +14,46 @@ class Chunk:
     """T rows of each of E environments, holding K whole windows each."""
 
     columns: Columns  # each [E, T, ...]
-    priorities: np.ndarray  # [E, K] float32
+    items: Columns  # each [E, K, ...]
     frames: bytes = b""  # compressed, one environment after another
     frame_sizes: np.ndarray | None = None  # [E, T] uint32
 
     @classmethod
-    def pack(cls, rows: Columns, priorities: np.ndarray, layout: Layout) -> "Chunk":
-        columns = {
-            name: rows[name].astype(column.dtype, copy=False)
-            for name, column in layout.columns.items()
-        }
-        priorities = priorities.astype(np.float32)
+    def pack(cls, rows: Columns, items: Columns, layout: Layout) -> "Chunk":
+        """Takes what the layout lists, and leaves the rest."""
+        columns, items = _select(rows, layout.columns), _select(items, layout.items)
         if layout.frame is None:
-            return cls(columns, priorities)
+            return cls(columns, items)
         blocks = rows["observation"].ravel().tolist()
         sizes = np.fromiter(map(len, blocks), np.uint32).reshape(rows["flags"].shape)
-        return cls(columns, priorities, b"".join(blocks), sizes)
+        return cls(columns, items, b"".join(blocks), sizes)
+
+    @property
+    def steps(self) -> int:
+        return int(self.items["steps"].sum())
 
     def check(self, layout: Layout) -> None:
         """Raises ValueError unless every array is what `layout` says."""
-        if self.columns.keys() != layout.columns.keys():
-            raise ValueError(f"columns are {sorted(self.columns)}, not {sorted(layout.columns)}")
-        if self.priorities.ndim != 2 or not self.priorities.size:
-            raise ValueError(f"priorities have the shape {self.priorities.shape}")
-        envs, items = self.priorities.shape
-        grid = (envs, layout.window.rows_for(items))
-        _expect("priorities", self.priorities, (envs, items), Column("float32"))
+        for found, wanted in ((self.columns, layout.columns), (self.items, layout.items)):
+            if found.keys() != wanted.keys():
+                raise ValueError(f"columns are {sorted(found)}, not {sorted(wanted)}")
+        steps = self.items["steps"]
+        if steps.ndim != 2 or not steps.size:
+            raise ValueError(f"items have the shape {steps.shape}")
+        envs, count = steps.shape
+        grid = (envs, layout.window.rows_for(count))
+        for name, column in layout.items.items():
+            _expect(name, self.items[name], (envs, count), column)
         for name, column in layout.columns.items():
             _expect(name, self.columns[name], grid, column)
         if layout.frame is not None:
             if self.frame_sizes is None or self.frame_sizes.sum() != len(self.frames):
                 raise ValueError("frame sizes do not add up to the frames")
             _expect("frame sizes", self.frame_sizes, grid, Column("uint32"))
+
+
+def _select(arrays: Columns, columns: dict[str, Column]) -> Columns:
+    return {name: arrays[name].astype(column.dtype, copy=False) for name, column in columns.items()}
 
 
 def _expect(name: str, array: np.ndarray, grid: tuple[int, int], column: Column) -> None:
@@ -55,35 +63,56 @@ def _expect(name: str, array: np.ndarray, grid: tuple[int, int], column: Column)
 
 
 class Chunker:
-    """Collects rows and cuts them into blocks that repeat the rows their edge items need."""
+    """Collects rows and cuts them into blocks that repeat the rows their edge items need.
+
+    An unroll's last row is there for its observation alone, so it is sent before it gets an
+    action. An actor that then waits begins its next unroll wholly with newer weights.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self._window = layout.window
         self._compressed = layout.frame is not None
+        self._looks_ahead = layout.queued
         self._rows: list[Columns] = []
 
     @property
     def ready_rows(self) -> int:
         """New rows of each environment that `cut` would cover now."""
-        return self._window.items_in(len(self._rows)) * self._window.stride
+        return self._window.items_in(len(self._rows) + self._looks_ahead) * self._window.stride
+
+    @property
+    def has_unsent_rows(self) -> bool:
+        return len(self._rows) > self._window.before
 
     def append(self, row: Columns) -> None:
         """Takes ownership of `row`, whose arrays are [E, ...]."""
-        if self._compressed:
-            row["observation"] = frames.compress(row["observation"])
+        row = self._stored(row)
         if not self._rows:
             self._rows = [row] * self._window.before  # fills the first windows; never items
         self._rows.append(row)
 
     def finish(self) -> None:
         """Ends every episode at the latest row, as a time limit would, so no step is left out."""
+        self._looks_ahead = False
         last = self._rows[-1] = {**self._rows[-1], "flags": self._rows[-1]["flags"] | TRUNCATED}
         unsent = len(self._rows) - 1 - self._window.before
         items = -(-unsent // self._window.stride)
         self._rows += [last] * (self._window.rows_for(items) - len(self._rows))
 
-    def cut(self) -> Columns:
-        """The rows of every whole window, as [E, T, ...]. Needs `ready_rows` above 0."""
-        block = self._rows[: self._window.rows_for(self._window.items_in(len(self._rows)))]
-        del self._rows[: self.ready_rows]
+    def cut(self, upcoming: Columns) -> Columns:
+        """The rows of every whole window, as [E, T, ...]. Needs `ready_rows` above 0.
+
+        `upcoming` is the next row as far as it is known: without its action and notes.
+        """
+        ready = self.ready_rows
+        length = self._window.rows_for(ready // self._window.stride)
+        block = self._rows[:length]
+        if len(block) < length:
+            block.append({**block[-1], **self._stored(upcoming)})
+        del self._rows[:ready]
         return {name: np.stack([row[name] for row in block], axis=1) for name in block[0]}
+
+    def _stored(self, row: Columns) -> Columns:
+        if not self._compressed:
+            return row
+        return {**row, "observation": frames.compress(row["observation"])}

@@ -1,7 +1,7 @@
 """What a run's rows hold, and which rows come with an item."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,10 @@ class Window:
     def rows_for(self, items: int) -> int:
         return self.size + (items - 1) * self.stride
 
+    def at_items(self, column: np.ndarray) -> np.ndarray:
+        """[E, T, ...] -> [E, K, ...]: each item's own first row."""
+        return column[:, self.before :: self.stride][:, : self.items_in(column.shape[1])]
+
     def item_steps(self, flags: np.ndarray) -> np.ndarray:
         """[E, T] flags -> [E, K] steps that each item adds. A position with none is no item."""
         items = self.items_in(flags.shape[1])
@@ -40,8 +44,19 @@ class Column(NamedTuple):
     shape: tuple[int, ...] = ()  # of one row
 
 
+# How items reach the learner: drawn again and again by priority; each once, in order; or each
+# once, while its actor waits for the weights that it leads to.
+Flow = Literal["prioritized", "queue", "lockstep"]
+
+
 @dataclass(frozen=True)
 class Layout:
+    flow: Flow
     window: Window
-    columns: dict[str, Column]  # stored as they are
+    columns: dict[str, Column]  # of each row, stored as they are
+    items: dict[str, Column]  # of each item: `steps`, and `priority` or the policy's `version`
     frame: Column | None  # the observation, where it is stored compressed instead
+
+    @property
+    def queued(self) -> bool:
+        return self.flow != "prioritized"

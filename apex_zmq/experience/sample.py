@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from apex_zmq.experience.frames import decompress
 from apex_zmq.experience.layout import Layout
 from apex_zmq.experience.rows import Columns
@@ -11,14 +9,17 @@ from apex_zmq.experience.rows import Columns
 
 @dataclass(frozen=True)
 class Sample:
-    keys: np.ndarray  # [B] int64, for priority updates
-    weights: np.ndarray  # [B] float32 importance weights
+    """Every item has its `steps`. From the prioritized table it has a `key`, for its priority
+    update, and an importance `weight`; from the queue, what it was sent with and its `actor`."""
+
+    items: Columns  # each [B, ...]
     columns: Columns  # each [B, window.size, ...]
     frames: bytes  # still compressed, one window after another
 
     def unpack(self, layout: Layout) -> Columns:
-        """All columns, the observations among them."""
-        if layout.frame is None:
-            return self.columns
-        grid = (len(self.keys), layout.window.size)
-        return {**self.columns, "observation": decompress(self.frames, grid, layout.frame)}
+        """All arrays, the observations among them."""
+        arrays = {**self.items, **self.columns}
+        if layout.frame is not None:
+            grid = (len(self.items["steps"]), layout.window.size)
+            arrays["observation"] = decompress(self.frames, grid, layout.frame)
+        return arrays

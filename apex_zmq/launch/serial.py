@@ -6,13 +6,13 @@ from apex_zmq.envs.vector import Environments
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.parts.actor import Actor
 from apex_zmq.parts.evaluator import Evaluator
+from apex_zmq.parts.feeder import Priorities
 from apex_zmq.parts.learner import Learner
-from apex_zmq.parts.replay import Replay
+from apex_zmq.parts.replay import make_replay
 from apex_zmq.resolve import Plan
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.run_dir import RunDirectory
 from apex_zmq.threads import torch_threads
-from apex_zmq.transport.messages import PriorityUpdate
 from apex_zmq.transport.notices import Seat
 
 
@@ -50,8 +50,8 @@ class _Serial:
         self._actors = actors
         self._evaluator = evaluator
         self._interrupt = interrupt
-        self._replay = Replay(plan.config, learner.layout)
-        self._updates: list[PriorityUpdate] = []
+        self._replay = make_replay(plan.config, learner.layout)
+        self._priorities: list[Priorities] = []
         self._evaluation_due_steps = 0
 
     def run(self) -> None:
@@ -89,12 +89,14 @@ class _Serial:
         self._learner.ledger.hear_replay(self._replay.counts)
 
     def _learn(self) -> None:
-        """Spends the credit that the last chunk earned. Without a ratio, that is one update."""
+        """Empties a queue, or spends the credit that the chunk earned: without a ratio, a batch."""
         learner = self._learner
+        endless = not learner.layout.queued and self._config.replay.samples_per_step is None
         while self._going():
-            sample = self._replay.answer(self._updates).sample
-            self._updates = [learner.train(learner.feeder.load(sample)).message()] if sample else []
-            if not sample or self._config.replay.samples_per_step is None:
+            sample = self._replay.answer(learner.feeder.request("", self._priorities)).sample
+            self._priorities = learner.train(learner.feeder.load(sample)) if sample else []
+            learner.ledger.hear_replay(self._replay.counts)
+            if not sample or endless:
                 return
 
     def _evaluate(self) -> None:

@@ -28,7 +28,7 @@ def train(
     plan = resolve(load_config(source, overrides))
     pick_device(plan.config.learner.device)
     run_dir = RunDirectory.choose(path, source)
-    with Interrupt() as interrupt, run_dir.create(plan.config):
+    with Interrupt() as interrupt, run_dir.create(plan.config_text()):
         log.info("training %s in %s", plan.config.env.id, run_dir.path)
         with progress_bar(run_dir, plan.config.stop):
             if serial:

@@ -29,12 +29,25 @@ def extend_history(history: np.ndarray | None, step: Step, stack: int) -> np.nda
 
 def stack_at(observation: Tensor, flags: Tensor, rows: Tensor, stack: int) -> Tensor:
     """The stack at one row of each window. observation: [B, T, ...]; flags: [B, T]; rows: [B]."""
+    return _stacks(observation, flags, rows[:, None], stack)
+
+
+def stack_from(observation: Tensor, flags: Tensor, stack: int) -> Tensor:
+    """The stacks at all rows from `stack - 1` on, as [B, T - stack + 1, ...]."""
+    if stack == 1:
+        return observation
+    rows = torch.arange(stack - 1, flags.shape[1], device=flags.device).expand(len(flags), -1)
+    return _stacks(observation, flags, rows, stack).unflatten(0, rows.shape)
+
+
+def _stacks(observation: Tensor, flags: Tensor, rows: Tensor, stack: int) -> Tensor:
+    """rows: [B, R] -> [B * R, ...]."""
     batch, length = flags.shape
     positions = torch.arange(length, device=flags.device)
-    picked = rows[:, None]
+    picked = rows[..., None]
     if stack > 1:
-        episode_start = (positions * ((flags & FIRST) != 0)).cummax(dim=1).values.gather(1, picked)
-        picked = torch.maximum(picked + positions[:stack] - (stack - 1), episode_start)
-    picked = picked + length * torch.arange(batch, device=flags.device)[:, None]
+        episode_start = (positions * ((flags & FIRST) != 0)).cummax(dim=1).values.gather(1, rows)
+        picked = torch.maximum(picked + positions[:stack] - (stack - 1), episode_start[..., None])
+    picked = picked + length * torch.arange(batch, device=flags.device)[:, None, None]
     history = observation.flatten(0, 1).index_select(0, picked.flatten())
-    return join(history.unflatten(0, (batch, stack)))
+    return join(history.unflatten(0, (-1, stack)))

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections import deque
 
 import numpy as np
@@ -24,6 +25,7 @@ class Actor:
         self.run_env_steps = 0  # of all actors, as last heard
         self.version = -1
         self.env_steps = 0
+        self.sync_seconds = 0.0
         self._chunk_length = plan.config.actors.chunk_length
         self._envs = envs
         self._agent = Agent(plan)
@@ -34,8 +36,9 @@ class Actor:
         self._scores = np.zeros(envs.count)
         self._episodes = 0
         self._returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self._chunk_version: int | None = None  # the oldest behind the rows since the last cut
         self._reported_version = 0
+        self._chunks = 0
+        self._compute_seconds = 0.0
 
     @property
     def exploration(self) -> Exploration:
@@ -48,7 +51,9 @@ class Actor:
         return self._chunker.ready_rows >= self._chunk_length
 
     def load(self, parameters: Parameters) -> None:
-        if parameters.version != self.version:
+        """In lockstep a rollout has one set of weights, so none are taken while it lasts."""
+        busy = self._layout.flow == "lockstep" and self._chunker.has_unsent_rows
+        if parameters.version != self.version and not busy:
             self._agent.load(parameters.weights)
             self.version = parameters.version
 
@@ -67,10 +72,14 @@ class Actor:
         """The steps whose windows are whole, if there are any."""
         if not self._chunker.ready_rows:
             return None
-        if self._chunk_version is not None:
-            self._reported_version, self._chunk_version = self._chunk_version, None
-        rows = self._chunker.cut()
-        return Chunk.pack(rows, self._agent.algorithm.initial_priorities(rows), self._layout)
+        began, algorithm = time.monotonic(), self._agent.algorithm
+        algorithm.env_steps = self.exploration.env_steps
+        rows = self._chunker.cut(self._step._asdict())
+        chunk = Chunk.pack(rows, algorithm.describe_items(rows), self._layout)
+        self._reported_version = max(0, int(rows["version"][0, self._layout.window.before]))
+        self._chunks += 1
+        self._compute_seconds += time.monotonic() - began
+        return chunk
 
     def finish(self) -> Chunk | None:
         """All the steps that are left. The actor cannot step again."""
@@ -88,11 +97,13 @@ class Actor:
             episodes=self._episodes,
             returns=list(self._returns),
             version=self._reported_version,
+            chunks=self._chunks,
+            compute_seconds=self._compute_seconds,
+            sync_seconds=self.sync_seconds,
         )
 
     def _record_row(self) -> np.ndarray:
-        if self._chunk_version is None:
-            self._chunk_version = self.version
         decision = self._agent.decide(self._step, self.exploration)
-        self._chunker.append({**self._step._asdict(), "action": decision.action, **decision.notes})
+        acted = {"action": decision.action, "version": np.full(self._envs.count, self.version)}
+        self._chunker.append({**self._step._asdict(), **acted, **decision.notes})
         return decision.action

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -26,6 +27,8 @@ from apex_zmq.transport.notices import Parameters
 
 log = logging.getLogger(__name__)
 
+_COUNTED = ("steps", "version", "actor")
+
 
 class Snapshot(NamedTuple):
     version: int
@@ -40,7 +43,7 @@ class Snapshot(NamedTuple):
 
 
 class Learner:
-    """Belongs to one thread, apart from `feeder.load`."""
+    """Belongs to one thread, apart from the feeder's `request` and `load`."""
 
     def __init__(self, plan: Plan, run_dir: RunDirectory, started: float) -> None:
         """`started` is the command's start, by `time.monotonic`."""
@@ -54,7 +57,7 @@ class Learner:
         self.layout = algorithm.layout
         self.trainer = Trainer(algorithm, pick_device(config.learner.device))
         self.feeder = Feeder(self.trainer)
-        self.ledger = Ledger(started)
+        self.ledger = Ledger(started, self.layout.flow)
         self.report: dict[str, Any] = {}  # the latest line of metrics, and at the end the summary
         self.stop_reason = ""
         self._metrics = MetricsWriter(run_dir)
@@ -63,10 +66,22 @@ class Learner:
         self._look_for_stop = Every(0.25)
         self._best = -math.inf
 
-    def train(self, loaded: Loaded) -> Priorities:
-        priorities = self.feeder.train(loaded)
-        self.ledger.count_update(len(loaded.keys) * self.layout.window.trained)
-        return priorities
+    def train(self, loaded: Loaded) -> list[Priorities]:
+        """Makes all of the batch's updates, unless `stop.updates` comes first."""
+        trainer, ledger, items = self.trainer, self.ledger, loaded.items
+        trainer.algorithm.env_steps = ledger.env_steps
+        prepared, results = self.feeder.prepared(loaded), []
+        for number, part in enumerate(trainer.parts(len(items["steps"]))):
+            began = time.monotonic()
+            if (priorities := trainer.update(prepared, part)) is not None:
+                results.append(self.feeder.send_back(items["key"][part], priorities))
+            if self.layout.queued:
+                is_first_use = number < trainer.algorithm.updates.minibatches
+                ledger.count_queued({name: items[name][part] for name in _COUNTED}, is_first_use)
+            ledger.count_update(int(items["steps"][part].sum()), time.monotonic() - began)
+            if ledger.updates == self._config.stop.updates:
+                break
+        return results
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.trainer.updates, snapshot(self.trainer.network), self.trainer.loss_sum)
@@ -120,6 +135,7 @@ class Learner:
             self.stop_reason = "diverged" if isinstance(error, DivergedError) else "error"
             raise
         finally:
+            self.ledger.end()
             self._write_metrics()
             self._metrics.close()
             self.report = {**self.report, "stop_reason": self.stop_reason}

@@ -1,57 +1,135 @@
-"""The table and its flow control, answering the learner's requests."""
+"""A table and its flow control, answering the learner's requests."""
 
 import uuid
+from abc import ABC, abstractmethod
 
 from apex_zmq.config.schema import Config
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.layout import Layout
+from apex_zmq.experience.sample import Sample
 from apex_zmq.replay.prioritized import PrioritizedTable
+from apex_zmq.replay.queue import QueueTable
 from apex_zmq.replay.rate_limit import RateLimit
 from apex_zmq.seeds import Stream, generator
-from apex_zmq.transport.messages import PriorityUpdate, Progress, ReplayCounts, Reply
+from apex_zmq.transport.messages import Progress, ReplayCounts, Reply, Request
 
 
-class Replay:
+def make_replay(config: Config, layout: Layout) -> "Replay":
+    return (_Queued if layout.queued else _Prioritized)(config, layout)
+
+
+class Replay(ABC):
     def __init__(self, config: Config, layout: Layout) -> None:
-        settings = config.replay
         self.id = uuid.uuid4().hex
         self.messages_refused = 0
+        self.awaited_version = 0  # that a released actor must have before it goes on
         self._layout = layout
         self._batch_size = config.learner.batch_size
-        self._table = PrioritizedTable(settings, layout, generator(config.seed, Stream.REPLAY))
-        # Enough for the learner to go on while a waiting actor wakes and fills a chunk.
-        chunk_steps = config.actors.envs * config.actors.chunk_length
-        slack = (settings.samples_per_step or 0) * chunk_steps + self._batch_size
-        self.limit = RateLimit(settings.samples_per_step, settings.warmup_steps, slack)
+        self._steps_inserted = 0
         self._news: dict[int, Progress] = {}
 
     @property
     def counts(self) -> ReplayCounts:
         return ReplayCounts(
             replay_id=self.id,
-            size=self._table.size,
-            steps_inserted=self.limit.steps,
-            steps_refused=self._table.steps_refused,
-            priorities_refused=self._table.priorities_refused,
+            steps_inserted=self._steps_inserted,
             messages_refused=self.messages_refused,
+            **self._table_counts(),
         )
 
     def insert(self, chunk: Chunk, progress: Progress) -> None:
         """Raises ValueError, and changes nothing, if the chunk does not fit the run."""
         chunk.check(self._layout)
-        self.limit.steps += self._table.insert(chunk)
+        self._steps_inserted += self._insert(chunk, progress.index)
         self._news[progress.index] = progress
 
-    def answer(self, updates: list[PriorityUpdate]) -> Reply:
-        for update in updates:
-            self._table.update(update.keys, update.priorities)
-        sample, waiting_for = None, ""
-        if self.limit.learner_may_go:
-            sample = self._table.sample(self._batch_size)
-            self.limit.samples += self._batch_size
-        elif self.limit.warm:
-            waiting_for = "the actors (replay.samples_per_step)"
-        else:
-            waiting_for = "the actors to warm the replay up"
+    def answer(self, request: Request) -> Reply:
+        served = self._serve(request)
+        sample, waiting_for = (None, served) if isinstance(served, str) else (served, "")
         news, self._news = [*self._news.values()], {}
         return Reply(sample=sample, waiting_for=waiting_for, progress=news, counts=self.counts)
+
+    @abstractmethod
+    def may_go(self, actors: set[int]) -> set[int]:
+        """Those of the actors that need not wait for the learner."""
+
+    @abstractmethod
+    def _insert(self, chunk: Chunk, actor: int) -> int: ...
+
+    @abstractmethod
+    def _serve(self, request: Request) -> Sample | str:
+        """A batch, or what the learner must wait for."""
+
+    @abstractmethod
+    def _table_counts(self) -> dict[str, int]: ...
+
+
+class _Prioritized(Replay):
+    def __init__(self, config: Config, layout: Layout) -> None:
+        super().__init__(config, layout)
+        settings = config.replay
+        self._table = PrioritizedTable(settings, layout, generator(config.seed, Stream.REPLAY))
+        # Enough for the learner to go on while a waiting actor wakes and fills a chunk.
+        chunk_steps = config.actors.envs * config.actors.chunk_length
+        slack = (settings.samples_per_step or 0) * chunk_steps + self._batch_size
+        self._limit = RateLimit(settings.samples_per_step, config.warmup_steps, slack)
+
+    def may_go(self, actors: set[int]) -> set[int]:
+        return actors if self._limit.actors_may_go else set()
+
+    def _insert(self, chunk: Chunk, actor: int) -> int:
+        steps = self._table.insert(chunk)
+        self._limit.steps += steps
+        return steps
+
+    def _serve(self, request: Request) -> Sample | str:
+        for update in request.updates:
+            self._table.update(update.keys, update.priorities)
+        if not self._limit.warm:
+            return "the actors to warm the replay up"
+        if not self._limit.learner_may_go:
+            return "the actors (replay.samples_per_step)"
+        self._limit.samples += self._batch_size
+        return self._table.sample(self._batch_size)
+
+    def _table_counts(self) -> dict[str, int]:
+        table = self._table
+        return {
+            "size": table.size,
+            "steps_refused": table.steps_refused,
+            "priorities_refused": table.priorities_refused,
+        }
+
+
+class _Queued(Replay):
+    """Actors wait only while a whole batch is ready, so the two sides never both wait."""
+
+    def __init__(self, config: Config, layout: Layout) -> None:
+        super().__init__(config, layout)
+        self._table = QueueTable(layout)
+        self._capacity = config.replay.capacity
+
+    def may_go(self, actors: set[int]) -> set[int]:
+        if self._layout.flow == "lockstep":
+            return actors - self._table.items_of.keys()
+        full = self._table.size >= self._capacity and len(self._table) >= self._batch_size
+        return set() if full else actors
+
+    def _insert(self, chunk: Chunk, actor: int) -> int:
+        return self._table.insert(chunk, actor)
+
+    def _serve(self, request: Request) -> Sample | str:
+        self._table.drop_older_than(request.oldest_version)
+        ready = len(self._table) >= self._batch_size
+        if self._layout.flow == "lockstep":
+            self.awaited_version = request.version + ready
+        return self._table.sample(self._batch_size) if ready else "the actors"
+
+    def _table_counts(self) -> dict[str, int]:
+        table = self._table
+        return {
+            "size": table.size,
+            "steps_served": table.steps_served,
+            "steps_stale": table.steps_stale,
+            "items_stale": table.items_stale,
+        }

@@ -40,17 +40,16 @@ class PrioritizedTable:
 
     def insert(self, chunk: Chunk) -> int:
         """Returns the steps taken in."""
-        steps = self._window.item_steps(chunk.columns["flags"])
+        steps, priorities = chunk.items["steps"], chunk.items["priority"]
         is_item = steps > 0
-        is_item[is_item] = self._acceptable(chunk.priorities[is_item])
+        is_item[is_item] = self._acceptable(priorities[is_item])
         taken = int(steps[is_item].sum())
         self.steps_refused += int(steps.sum()) - taken
         if not taken:
             return 0
         self._make_room(chunk.columns["flags"].size)
-        rows = self._ring.append(chunk)
-        keys = rows[:, self._window.before :: self._window.stride][:, : steps.shape[1]][is_item]
-        self._set(keys, chunk.priorities[is_item])
+        keys = self._window.at_items(self._ring.append(chunk))[is_item]
+        self._set(keys, priorities[is_item])
         self._held.append(_Held(keys, steps[is_item].astype(np.uint16), self._ring.head))
         self.size += taken
         self._evict()
@@ -63,7 +62,10 @@ class PrioritizedTable:
         drawn = self._tree.get(slots)
         weights = (drawn.min() / drawn) ** self._settings.beta
         keys = self._ring.keys(slots)
-        return Sample(keys, weights.astype(np.float32), *self._ring.windows(keys))
+        columns, frames = self._ring.windows(keys)
+        steps = self._window.item_steps(columns["flags"])[:, 0].astype(np.uint32)
+        items = {"key": keys, "weight": weights.astype(np.float32), "steps": steps}
+        return Sample(items, columns, frames)
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         """Keys that are gone are ignored."""

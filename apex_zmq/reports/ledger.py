@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Collection
 from typing import Any
 
+from apex_zmq.experience.layout import Flow
+from apex_zmq.experience.rows import Columns
 from apex_zmq.run_dir import VERSION
 from apex_zmq.transport.messages import RECENT_EPISODES, Progress, ReplayCounts
 from apex_zmq.transport.notices import Status
@@ -19,7 +21,7 @@ _RATES = {
 
 
 class Ledger:
-    def __init__(self, started: float) -> None:
+    def __init__(self, started: float, flow: Flow = "prioritized") -> None:
         self.env_steps = 0
         self.updates = 0
         self.samples_trained = 0
@@ -29,9 +31,15 @@ class Ledger:
         self._started = started
         self._returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._actors: dict[int, Progress] = {}
-        self._lags: dict[int, int] = {}
+        self._lags: dict[int, int] = {}  # as each actor's latest chunk arrived
+        self._flow = flow
+        self._trained_lags: dict[int, int] = {}  # as a queue's items were trained on
+        self._most_lag = 0
+        self._steps_trained = 0
+        self._apply_seconds = 0.0
+        self._ended = False
         self._replays: dict[str, ReplayCounts] = {}  # each start has its own; the newest is last
-        self._statistics: dict[str, float | None] = {"loss": None, "mean_q": None}
+        self._statistics: dict[str, float | None] = {"loss": None}
         self._reported: dict[str, Any] = dict.fromkeys(["wall_seconds", *_RATES.values()], 0)
         self._reported_statuses: dict[str, Status] = {}
 
@@ -39,9 +47,22 @@ class Ledger:
     def wall_seconds(self) -> float:
         return time.monotonic() - self._started
 
-    def count_update(self, samples: int) -> None:
+    def count_queued(self, items: Columns, is_first_use: bool) -> None:
+        """Call it before `count_update`, with the queue's items that the update trained on."""
+        lags = self.updates - items["version"]
+        self._trained_lags.update(zip(items["actor"].tolist(), lags.tolist(), strict=True))
+        self._most_lag = max(self._most_lag, int(lags.max()))
+        if is_first_use:
+            self._steps_trained += int(items["steps"].sum())
+
+    def count_update(self, samples: int, seconds: float = 0.0) -> None:
         self.updates += 1
         self.samples_trained += samples
+        self._apply_seconds += seconds
+
+    def end(self) -> None:
+        """What a queue has served and the learner has not yet trained on now counts as dropped."""
+        self._ended = True
 
     def hear_actor(self, progress: Progress) -> None:
         """Reports may come twice, or out of order."""
@@ -60,7 +81,7 @@ class Ledger:
 
     def hear_replay(self, counts: ReplayCounts) -> None:
         known = self._replays.get(counts.replay_id)
-        if known is None or counts.steps_inserted >= known.steps_inserted:
+        if known is None or _age(counts) >= _age(known):
             self._replays[counts.replay_id] = counts
 
     def hear_statuses(self, statuses: list[Status]) -> None:
@@ -78,8 +99,7 @@ class Ledger:
             "env_steps": self.env_steps,
             "updates": self.updates,
             "samples_trained": self.samples_trained,
-            "steps_dropped": sum(actor.steps_dropped for actor in self._actors.values())
-            + sum(replay.steps_refused for replay in replays),
+            "steps_dropped": self._steps_dropped(),
             "episodes": self.episodes,
             "episode_return": _mean(self._returns),
             "eval_return": self.eval_return,
@@ -100,6 +120,7 @@ class Ledger:
         return {
             "version": VERSION,
             **counters,
+            **self._flow_fields(),
             "replay_size": [0, *(replay.size for replay in self._replays.values())][-1],
             **self._statistics,
             **{rate: (counters[key] - before[key]) / seconds for rate, key in _RATES.items()},
@@ -108,9 +129,41 @@ class Ledger:
             "roles": roles,
         }
 
+    def _steps_dropped(self) -> int:
+        replays = [*self._replays.values()]
+        dropped = sum(actor.steps_dropped for actor in self._actors.values())
+        dropped += sum(replay.steps_refused + replay.steps_stale for replay in replays)
+        if self._flow != "prioritized":
+            dropped += sum(replay.size for replay in replays[:-1])  # lost with their replay
+            if self._ended:
+                dropped += max(0, sum(r.steps_served for r in replays) - self._steps_trained)
+        return dropped
+
+    def _flow_fields(self) -> dict[str, Any]:
+        if self._flow == "prioritized":
+            return {}
+        fields: dict[str, Any] = {
+            "steps_trained": self._steps_trained,
+            "steps_stale": sum(replay.steps_stale for replay in self._replays.values()),
+            "max_policy_lag": self._most_lag,
+        }
+        if self._flow == "lockstep":
+            actors = self._actors.values()
+            chunks = max(1, sum(actor.chunks for actor in actors))
+            fields |= {
+                "gradients_dropped": sum(r.items_stale for r in self._replays.values()),
+                "compute_seconds": sum(actor.compute_seconds for actor in actors) / chunks,
+                "apply_seconds": self._apply_seconds / max(1, self.updates),
+                "sync_seconds": sum(actor.sync_seconds for actor in actors) / chunks,
+            }
+        return fields
+
+    def _lag(self, index: int) -> int:
+        return self._trained_lags.get(index, self._lags[index])
+
     def _living_lags(self) -> list[int]:
         living = {status.progress.index for status in self._statuses if status.progress}
-        return [lag for index, lag in self._lags.items() if index in living or not living]
+        return [self._lag(index) for index in self._lags if index in living or not living]
 
     def _describe_actor(self, index: int) -> dict[str, Any]:
         actor = self._actors[index]
@@ -120,7 +173,7 @@ class Ledger:
             "pid": actor.pid,
             "env_steps": actor.env_steps,
             "episode_return": _mean(actor.returns),
-            "policy_lag": self._lags[index],
+            "policy_lag": self._lag(index),
         }
 
 
@@ -142,6 +195,11 @@ def describe_role(status: Status, earlier: Status | None = None) -> dict[str, An
         "wait_share": wait_share,
         "cpu_share": round(cpu / seconds, 3),
     }
+
+
+def _age(counts: ReplayCounts) -> int:
+    """Only grows while a replay lives."""
+    return counts.steps_inserted + counts.steps_served + counts.steps_stale
 
 
 def _mean(values: Collection[float]) -> float | None:

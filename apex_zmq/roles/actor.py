@@ -16,6 +16,8 @@ from apex_zmq.threads import torch_threads
 from apex_zmq.timers import Backoff
 from apex_zmq.transport.board import Board
 
+_AWAIT_SECONDS = 10.0
+
 
 def run_actor(
     board: Board, interrupt: Interrupt, own: Plan | None, allowed_imports: Collection[str]
@@ -33,7 +35,7 @@ def run_actor(
                     follower.pause("the learner's parameters", 0.01)
                 if poller.seat and poller.parameters:
                     actor = Actor(plan, envs, poller.seat)
-                    outbox = Outbox(board, run.run_id, poller.seat.index, run.layout.window)
+                    outbox = Outbox(board, run.run_id, poller.seat.index, run.layout.flow)
                     with closing(outbox):
                         _act(actor, outbox, poller, follower, settings.chunk_seconds)
 
@@ -45,9 +47,19 @@ def _act(actor: Actor, outbox: Outbox, poller: Poller, follower: Follower, secon
     def send() -> str:
         return outbox.send(chunk, actor.progress(outbox.steps_dropped)) if chunk else ""
 
-    chunk = None
+    def obstacle() -> str:
+        if reason := outbox.obstacle():
+            return reason
+        # A gradient can be lost on its way from the replay, and then that version never comes.
+        given_up = time.monotonic() - sent_at > _AWAIT_SECONDS
+        fresh = poller.has_version(outbox.awaited_version) or given_up
+        return "" if fresh else "the weights that include its gradient"
+
+    chunk, sent_at = None, time.monotonic()
     report()
-    while _wait_out(outbox.obstacle, follower):
+    while _wait_out(obstacle, follower):
+        _refresh(actor, poller)
+        actor.sync_seconds += time.monotonic() - sent_at if actor.env_steps else 0
         deadline = time.monotonic() + seconds
         while not actor.chunk_is_full and follower.following:
             _refresh(actor, poller)
@@ -56,6 +68,7 @@ def _act(actor: Actor, outbox: Outbox, poller: Poller, follower: Follower, secon
                 break
         chunk = actor.cut()
         report()
+        sent_at = time.monotonic()
         if _wait_out(send, follower):
             chunk = None
     for last in (chunk, actor.finish()):

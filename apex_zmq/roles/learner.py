@@ -98,7 +98,7 @@ class _Training:
                 loaded = loader.get(0.05)
             if loaded:
                 self._activity.work()
-                loader.priorities.append(learner.train(loaded))
+                loader.priorities.extend(learner.train(loaded))
             if learner.trainer.updates != published and publish_due():
                 published = learner.trainer.updates
                 self._liaison.publish(learner.snapshot())

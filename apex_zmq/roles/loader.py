@@ -5,13 +5,14 @@ import threading
 from collections import deque
 from contextlib import suppress
 
+from apex_zmq.experience.sample import Sample
 from apex_zmq.parts.feeder import Feeder, Loaded, Priorities
 from apex_zmq.roles.background import Background
 from apex_zmq.threads import torch_threads
 from apex_zmq.timers import Backoff, Every
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.codec import decode, encode
-from apex_zmq.transport.messages import Progress, ReplayCounts, Reply, Request
+from apex_zmq.transport.messages import Progress, ReplayCounts, Reply
 from apex_zmq.transport.notices import TICK_SECONDS, ReplayAddress
 from apex_zmq.transport.sockets import Requester
 
@@ -27,6 +28,8 @@ class Loader:
         self._board = board
         self._run_id = run_id
         self._feeder = feeder
+        self._queued = feeder.layout.queued
+        self._taken = threading.Event()
         self._ready: queue.Queue[Loaded] = queue.Queue(_READY_BATCHES)
         self._replay: ReplayAddress | None = None
         self._requester: Requester | None = None
@@ -37,9 +40,11 @@ class Loader:
     def get(self, seconds: float) -> Loaded | None:
         self._thread.check()
         try:
-            return self._ready.get(timeout=seconds)
+            loaded = self._ready.get(timeout=seconds)
         except queue.Empty:
             return None
+        self._taken.set()
+        return loaded
 
     def close(self) -> None:
         self._closing.set()
@@ -52,8 +57,7 @@ class Loader:
                 while not self._closing.is_set():
                     reply = self._receive()
                     if reply and reply.sample:
-                        self._ask()  # the replay gathers the next batch while we unpack this one
-                        self._deliver(self._feeder.load(reply.sample))
+                        self._pass_on(reply.sample)
                         backoff.reset()
                     elif reply:
                         self._closing.wait(backoff.next_seconds())
@@ -63,6 +67,15 @@ class Loader:
             if self._requester:
                 self._requester.close()
 
+    def _pass_on(self, sample: Sample) -> None:
+        """A queue's items age while they wait here, so only one batch of them is kept ready."""
+        if not self._queued:
+            self._ask()  # the replay gathers the next batch while we unpack this one
+        self._taken.clear()
+        self._deliver(self._feeder.load(sample))
+        while self._queued and not (self._taken.wait(_WAIT_SECONDS) or self._closing.is_set()):
+            pass
+
     def _ask(self) -> bool:
         """Returns whether a request is out. Priorities for a replay that dies are not missed."""
         if self._requester is None:
@@ -70,8 +83,8 @@ class Loader:
             return False
         if self._requester.expecting:
             return True
-        updates = [self.priorities.popleft().message() for _ in range(len(self.priorities))]
-        request = encode(Request(run_id=self._run_id, updates=updates))
+        priorities = [self.priorities.popleft() for _ in range(len(self.priorities))]
+        request = encode(self._feeder.request(self._run_id, priorities))
         return self._requester.send(request, _WAIT_SECONDS)
 
     def _receive(self) -> Reply | None:

@@ -8,25 +8,25 @@ import time
 
 from apex_zmq.errors import RunError
 from apex_zmq.experience.chunks import Chunk
-from apex_zmq.experience.layout import Window
+from apex_zmq.experience.layout import Flow
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.codec import encode
 from apex_zmq.transport.messages import Delivery, Progress
 from apex_zmq.transport.notices import LIVE_SECONDS, Receipt, ReplayAddress
 from apex_zmq.transport.sockets import Pusher
 
-MOST_UNRELEASED = 2
 _SEND_SECONDS = 0.2
 _LOST_SECONDS = 2 * LIVE_SECONDS  # a dead or paused replay's address expires before this
 
 
 class Outbox:
-    def __init__(self, board: Board, run_id: str, index: int, window: Window) -> None:
+    def __init__(self, board: Board, run_id: str, index: int, flow: Flow) -> None:
         self.steps_dropped = 0
+        self.awaited_version = 0
         self._board = board
         self._run_id = run_id
         self._index = index
-        self._window = window
+        self._most_unreleased = 1 if flow == "lockstep" else 2
         self._replay: ReplayAddress | None = None
         self._pusher: Pusher | None = None
         self._sent = self._released = 0
@@ -35,13 +35,13 @@ class Outbox:
 
     def obstacle(self) -> str:
         """What the actor must wait for before it fills another chunk; empty if nothing."""
-        if self._pusher and self._sent - self._released < MOST_UNRELEASED:
+        if self._has_room:
             return ""
         acknowledged = self._read_receipt()
-        if self._pusher and self._sent - self._released < MOST_UNRELEASED:
+        if self._has_room:
             return ""
         if acknowledged and not self._unreceived:
-            return "the learner (replay.samples_per_step)"
+            return "the learner to catch up"
         self._find_replay()
         return "the replay"
 
@@ -53,13 +53,13 @@ class Outbox:
             self._find_replay()
             return f"the replay at {self._replay.for_actors}" if self._replay else "the replay"
         self._sent, self._heard_at = sequence, time.monotonic()
-        self._unreceived[sequence] = self._steps_in(chunk)
+        self._unreceived[sequence] = chunk.steps
         return ""
 
     def send_last(self, chunk: Chunk, progress: Progress) -> None:
         """One try, and a moment for it to arrive, since closing discards what is queued."""
         if self.send(chunk, progress):
-            self.steps_dropped += self._steps_in(chunk)
+            self.steps_dropped += chunk.steps
         deadline = time.monotonic() + 0.5
         while self._unreceived and not self._board.trouble and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -69,8 +69,9 @@ class Outbox:
         if self._pusher:
             self._pusher.close()
 
-    def _steps_in(self, chunk: Chunk) -> int:
-        return int(self._window.item_steps(chunk.columns["flags"]).sum())
+    @property
+    def _has_room(self) -> bool:
+        return self._pusher is not None and self._sent - self._released < self._most_unreleased
 
     def _read_receipt(self) -> bool:
         """Returns whether the replay to which we send has a current one for us."""
@@ -80,6 +81,7 @@ class Outbox:
         if receipt.refusal:
             raise RunError(f"the replay refuses this actor: {receipt.refusal}")
         self._released = max(self._released, receipt.released)
+        self.awaited_version = receipt.version
         for sequence in [s for s in self._unreceived if s <= receipt.received]:
             del self._unreceived[sequence]
             self._heard_at = time.monotonic()

@@ -18,19 +18,38 @@ class Poller:
         self._role_id = role_id
         self._poll_seconds = poll_seconds
         self._closing = threading.Event()
+        self._fetching = threading.Lock()
         self.thread = Background(self._poll)
 
     def close(self) -> None:
         self._closing.set()
 
+    def has_version(self, version: int) -> bool:
+        """Looks in the store at once if the parameters at hand are older."""
+        if self._version < version:
+            self._fetch()
+        return self._version >= version
+
+    @property
+    def _version(self) -> int:
+        return self.parameters.version if self.parameters else -1
+
+    def _fetch(self) -> None:
+        if not self._fetching.acquire(blocking=False):
+            return
+        try:
+            if beat := self._board.read(Beat, run_id=self._run_id):
+                self.run_env_steps = beat.env_steps
+                if self._version < beat.version:
+                    fetched = self._board.read(Parameters, run_id=self._run_id)
+                    self.parameters = fetched or self.parameters
+        finally:
+            self._fetching.release()
+
     def _poll(self) -> None:
         roster_due = Every(1.0)
         while not self._closing.is_set():
-            if beat := self._board.read(Beat, run_id=self._run_id):
-                self.run_env_steps = beat.env_steps
-                if self.parameters is None or self.parameters.version < beat.version:
-                    fetched = self._board.read(Parameters, run_id=self._run_id)
-                    self.parameters = fetched or self.parameters
+            self._fetch()
             if (self.seat is None or roster_due()) and (
                 roster := self._board.read(Roster, run_id=self._run_id)
             ):

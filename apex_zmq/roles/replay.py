@@ -6,7 +6,7 @@ from contextlib import closing
 
 from apex_zmq.config.schema import ReplaySettings
 from apex_zmq.config.validate import parse_config
-from apex_zmq.parts.replay import Replay
+from apex_zmq.parts.replay import make_replay
 from apex_zmq.roles.follower import Follower
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.roles.lease import Lease
@@ -31,7 +31,8 @@ def run_replay(
         follower.lease = lease
         for run in follower.runs():
             config = parse_config(run.config)
-            replay = Replay(config.model_copy(update={"replay": own or config.replay}), run.layout)
+            settings = config.replay.model_copy(update=own and own.model_dump(exclude_unset=True))
+            replay = make_replay(config.model_copy(update={"replay": settings}), run.layout)
             host = listening.advertised_host(board.store)
             address = ReplayAddress(
                 run_id=run.run_id,

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 class _Account:
     received: int = 0
     released: int = 0
+    version: int = 0
     refusal: str = ""
     changed_at: float = 0.0
 
@@ -61,14 +62,15 @@ class ReplayDesk:
             return encode(Reply(waiting_for=f"the replay, which refuses its request: {error}"))
         if request.run_id != self._address.run_id:
             return encode(Reply(waiting_for="the replay to join this run"))
-        return encode(self.replay.answer(request.updates))
+        return encode(self.replay.answer(request))
 
     def post_receipts(self) -> None:
-        if self.replay.limit.actors_may_go:
-            for index in self._held:
-                self._accounts[index].released = self._accounts[index].received
-            self._unposted |= self._held
-            self._held.clear()
+        going = self.replay.may_go(self._held)
+        for index in going:
+            account = self._accounts[index]
+            account.released, account.version = account.received, self.replay.awaited_version
+        self._unposted |= going
+        self._held = self._held - going
         for index in self._unposted:
             self._accounts[index].changed_at = time.monotonic()
         self._unposted = {index for index in self._unposted if not self._post(index)}
@@ -89,6 +91,7 @@ class ReplayDesk:
             replay_id=self.replay.id,
             received=account.received,
             released=account.released,
+            version=account.version,
             refusal=account.refusal,
         )
         return self._board.post(receipt, index)

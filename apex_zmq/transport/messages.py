@@ -23,15 +23,21 @@ class Progress(Message):
     episodes: int
     returns: list[float]  # of its latest episodes, oldest first
     version: int  # updates behind the parameters with which it began its latest chunk
+    chunks: int = 0
+    compute_seconds: float = 0.0  # spent on its chunks' priorities or gradients
+    sync_seconds: float = 0.0  # from sending a chunk to holding the weights for the next
 
 
 class ReplayCounts(Message):
     replay_id: str
     size: int  # steps held
     steps_inserted: int
-    steps_refused: int
-    priorities_refused: int
     messages_refused: int
+    steps_refused: int = 0  # for their priority
+    priorities_refused: int = 0
+    steps_served: int = 0  # by a queue
+    steps_stale: int = 0
+    items_stale: int = 0
 
 
 class Delivery(Message):
@@ -60,6 +66,8 @@ class Request(Message):
 
     run_id: str
     updates: list[PriorityUpdate] = []
+    version: int = 0  # that the learner will have when it turns to this batch
+    oldest_version: int = 0  # a queue drops what older weights made
 
 
 class Reply(Message):

@@ -80,6 +80,7 @@ class Receipt(Notice):
     replay_id: str
     received: int
     released: int  # lags `received` while the actors are ahead of the learner
+    version: int = 0  # of the parameters that the actor must have before it goes on
     refusal: str = ""
 
 

@@ -7,9 +7,7 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import Exploration
 from apex_zmq.algorithms.trainer import Trainer
-from apex_zmq.networks.weights import to_arrays
-from apex_zmq.transport.notices import Parameters
-from tests.pipeline import every_item, make_actor, plan_of, play, toy
+from tests.pipeline import every_item, make_actor, parameters_of, plan_of, play, toy
 
 
 def transitions(plan, steps, envs=1):
@@ -78,9 +76,9 @@ def test_double_q_lets_the_online_network_choose(double):
 def test_the_actors_priorities_are_the_learners():
     plan = plan_of(toy("Noise"), {"env.frame_stack": 3, "actors.chunk_length": 7})
     apex, actor = algorithms.build(*plan), make_actor(plan, 3)
-    actor.load(Parameters(run_id="", version=0, weights=to_arrays(apex.network.state_dict())))
+    actor.load(parameters_of(apex))
     chunks = play(actor, 50)
-    initial = [c.priorities[apex.window.item_steps(c.columns["flags"]) > 0] for c in chunks]
+    initial = [c.items["priority"][c.items["steps"] > 0] for c in chunks]
     loss = apex.loss(apex.prepare(every_item(plan, chunks), apex.network))
     np.testing.assert_allclose(np.concatenate(initial), loss.priorities, atol=1e-4)
 

@@ -7,6 +7,22 @@ from apex_zmq.algorithms import ALGORITHMS
 from tests.pipeline import toy
 
 
+def able(condition):
+    return [name for name, kind in ALGORITHMS.items() if condition(kind)]
+
+
+def mean_return(run_dir, episodes):
+    """Through the public interface, as a user's program plays."""
+    policy, env, total = apex_zmq.load_policy(run_dir), apex_zmq.make_env(run_dir), 0
+    for seed in range(episodes):
+        policy.reset()
+        observation, ended = env.reset(seed=seed)[0], False
+        while not ended:
+            observation, reward, terminated, truncated, _ = env.step(policy.act(observation))
+            total, ended = total + reward, terminated or truncated
+    return total / episodes
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_it_learns_cartpole(tmp_path, algorithm):
     overrides = {"stop.eval_return": 195, "stop.env_steps": 300_000}
@@ -24,17 +40,46 @@ def test_every_form_of_observation_trains_as_it_is(tmp_path, form):
     }
     summary = apex_zmq.train(toy("Match", form=form), tmp_path, overrides, serial=True)
     assert summary["stop_reason"] == "eval_return"
-    policy, env = apex_zmq.load_policy(tmp_path), apex_zmq.make_env(tmp_path)
-    for seed in range(10):
-        policy.reset()
-        assert env.step(policy.act(env.reset(seed=seed)[0]))[1] == 1
+    assert mean_return(tmp_path, 10) == 1
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize(("terminate", "value"), [(False, 2), (True, 1)])
 def test_a_time_limit_is_not_learnt_as_an_end(tmp_path, algorithm, terminate, value):
     config = toy("Script", rewards=[1], terminate=terminate, numbered=False)
-    overrides = {"algorithm": {"name": algorithm, "gamma": 0.5, "target_every_updates": 20}}
-    apex_zmq.train(config, tmp_path, {**overrides, "stop.updates": 400}, serial=True)
+    overrides = {"algorithm": {"name": algorithm, "gamma": 0.5}, "stop.updates": 400}
+    if algorithm == "apex":
+        overrides["algorithm.target_every_updates"] = 20
+    else:
+        overrides["algorithm"] |= {"unroll_length": 4, "normalize_returns": algorithm == "appo"}
+    apex_zmq.train(config, tmp_path, overrides, serial=True)
     policy = apex_zmq.load_policy(tmp_path, checkpoint="last")
     assert policy.value([1, 1]) == pytest.approx(value, abs=0.1)
+
+
+@pytest.mark.parametrize("algorithm", able(lambda kind: kind.can_recur))
+@pytest.mark.parametrize("recurrent", [True, False])
+def test_only_a_recurrent_network_learns_what_needs_memory(tmp_path, algorithm, recurrent):
+    overrides = {
+        "algorithm": {"name": algorithm, "unroll_length": 6, "learning_rate": 3e-3},
+        "network": {"hidden": [32], "recurrent": recurrent},
+        "evaluation.episodes": 64,
+        "stop": {"eval_return": 1, "env_steps": 40_000 if recurrent else 15_000},
+    }
+    summary = apex_zmq.train(toy("Recall"), tmp_path, overrides, serial=True)
+    assert summary["stop_reason"] == ("eval_return" if recurrent else "env_steps")
+    assert (mean_return(tmp_path, 40) == 1) == recurrent
+
+
+@pytest.mark.parametrize("algorithm", able(lambda kind: "Box" in kind.action_kinds))
+@pytest.mark.parametrize("space", ["Box", "MultiDiscrete"])
+def test_it_learns_actions_of_several_parts(tmp_path, algorithm, space):
+    settings = {"normalize_observations": True, "normalize_returns": True, "unroll_length": 8}
+    overrides = {
+        "algorithm": {"name": algorithm, "learning_rate": 2e-3, **settings},
+        "network.hidden": [32],
+        "stop": {"eval_return": -0.1, "env_steps": 60_000},
+    }
+    summary = apex_zmq.train(toy("Aim", space=space), tmp_path, overrides, serial=True)
+    assert summary["stop_reason"] == "eval_return"
+    assert mean_return(tmp_path, 20) > -0.2

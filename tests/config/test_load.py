@@ -65,7 +65,14 @@ def test_overrides_may_be_nested_and_leave_their_siblings():
         ("env.id=CartPol-v1", "did you mean CartPole-v1"),
         ("env.id=nowhere:Thing-v0", "No module named 'nowhere'"),
         ("env.id=Blackjack-v1", "observation space Tuple"),
-        ("env.id=Pendulum-v1", "action space Box"),
+        ("env.id=Pendulum-v1", "action space Box, which apex cannot act in; use impala"),
+        ("network.recurrent=true", "apex has no recurrent form"),
+        ("network.lstm_size=8", "not recurrent does not use it"),
+        ("algorithm.learning_rate=0", "nothing would be learnt"),
+        ("algorithm.learning_rate=[[0, 0], [9, 0]]", "nothing would be learnt"),
+        ("algorithm.learning_rate=[[9, 1], [9, 0]]", "must rise"),
+        ("algorithm.learning_rate=[1, 0]", r"\[env_steps, number\] pairs"),
+        ("algorithm.learning_rate=-1", "0 or more"),
         ("env.kwargs.gravity=1", "gravity"),
         ("env.sticky_actions=true", "only for Atari"),
         ("env.life_loss_terminal=true", "gives no info"),
@@ -76,6 +83,23 @@ def test_overrides_may_be_nested_and_leave_their_siblings():
 def test_wrong_settings_are_named(assignment, message):
     with pytest.raises(ConfigError, match=message):
         plan_of("apex/cartpole", parse_assignments([assignment]))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "assignment", "message"),
+    [
+        ("impala", "replay.samples_per_step=8", r"samples_per_step: impala does not use it"),
+        ("appo", "replay.alpha=0.6", r"replay\.alpha: appo does not use it"),
+        ("impala", "algorithm.clip=0.2", r"algorithm\.clip: unknown key"),
+        ("impala", "algorithm.target_every_updates=9", "unknown key"),
+        ("a3c", "learner.batch_size=8", "a3c does not use it"),
+        ("appo", "algorithm.minibatches=999", "some would be empty"),
+        ("appo", "algorithm.max_policy_lag=0", "too low for any batch"),
+    ],
+)
+def test_what_an_algorithm_cannot_use_is_refused(algorithm, assignment, message):
+    with pytest.raises(ConfigError, match=message):
+        plan_of(f"{algorithm}/cartpole", parse_assignments([assignment]))
 
 
 def test_a_run_that_would_end_in_its_warm_up_is_refused():
@@ -106,9 +130,9 @@ def test_a_missing_file_lists_the_shipped_configs():
 
 @pytest.mark.parametrize("name", shipped_names())
 def test_a_resolved_config_reads_back_unchanged(tmp_path, name):
-    config = plan_of(name).config
-    (tmp_path / "a.yaml").write_bytes(dump_config(config))
-    assert plan_of(tmp_path / "a.yaml").config.model_dump() == config.model_dump()
+    plan = plan_of(name)
+    (tmp_path / "a.yaml").write_bytes(plan.config_text())
+    assert plan_of(tmp_path / "a.yaml").config.model_dump() == plan.config.model_dump()
 
 
 def test_text_that_looks_like_a_number_stays_text(tmp_path):

@@ -15,7 +15,7 @@ def play_game(settings, most_steps=5000):
     with closing(Environments(settings, 1)) as envs:
         steps = [envs.reset(seed=0)]
         while len(steps) < most_steps and not (len(steps) > 1 and steps[-1].flags & FIRST):
-            steps.append(envs.step(rng.integers(envs.spaces.action.count, size=1)))
+            steps.append(envs.step(rng.integers(envs.spaces.action.counts[0], size=1)))
     return [np.concatenate(column) for column in zip(*steps, strict=True)]
 
 

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
+from apex_zmq import ConfigError
+from apex_zmq.envs.actions import describe_actions
 from apex_zmq.envs.spaces import describe_spaces
 
 
@@ -19,6 +21,28 @@ def test_images_are_stored_with_channels_last(axes):
     given = image.transpose(axes)
     space = describe_spaces("toy", Box(0, 255, given.shape, np.uint8), Discrete(2)).observation
     np.testing.assert_array_equal(space.encode([given])[0], image, strict=True)
+
+
+def test_multi_discrete_actions_keep_their_shape_and_starts():
+    space = describe_actions("toy", MultiDiscrete([[2, 3], [4, 5]], start=[[0, -1], [7, 0]]))
+    assert space.decode(np.array([[1, 0, 3, 4]])).tolist() == [[[1, -1], [10, 4]]]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_continuous_actions_stay_within_any_bounds(dtype):
+    box = Box(dtype([0.1, 0, -np.inf, 5]), dtype([0.7, np.inf, np.inf, 5]), dtype=dtype)
+    space = describe_actions("toy", box)
+    space = type(space).model_validate_json(space.model_dump_json())
+    actions = space.decode(np.float32([[-9], [-1], [0], [1], [9]]).repeat(4, axis=1))
+    assert all(action in box for action in actions)
+    expected = [[0.1, 0.1, 0.4, 0.7, 0.7], [0, 0, 0, 1, 9], [-9, -1, 0, 1, 9], [5] * 5]
+    np.testing.assert_allclose(actions.T, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("space", [Box(0, 9, (2,), np.int64), MultiBinary(2)])
+def test_other_action_spaces_are_named(space):
+    with pytest.raises(ConfigError, match="must be Discrete, MultiDiscrete or a Box of floats"):
+        describe_actions("toy", space)
 
 
 def test_an_observation_of_another_shape_is_named():

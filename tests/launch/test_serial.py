@@ -23,7 +23,9 @@ def test_a_seed_repeats_exactly(tmp_path, algorithm):
 
 @pytest.mark.parametrize("name", shipped_names())
 def test_every_shipped_config_runs(tmp_path, name):
-    overrides = {"stop.updates": 2, "evaluation.max_steps": 20, "replay.warmup_steps": 100}
+    overrides = {"stop.updates": 2, "evaluation.max_steps": 20}
+    if ALGORITHMS[name.partition("/")[0]].flow == "prioritized":
+        overrides["replay.warmup_steps"] = 100
     summary = apex_zmq.train(name, tmp_path, overrides, serial=True)
     assert (summary["stop_reason"], summary["updates"]) == ("updates", 2)
     assert np.isfinite(summary["loss"])

@@ -7,7 +7,14 @@ from tests.processes import read_summary
 pytestmark = [pytest.mark.long, pytest.mark.timeout(4 * 3600)]
 
 # The config, its seeds, and the least mean that fresh episodes must then have.
-TARGETS = [("apex/cartpole", 5, 450), ("apex/pong", 2, 17)]
+TARGETS = [
+    *((f"{algorithm}/cartpole", 5, 400) for algorithm in ("impala", "appo", "a3c")),
+    ("apex/cartpole", 5, 450),
+    ("apex/pong", 2, 17),
+    ("appo/pong", 1, 17),
+    ("appo/pendulum", 1, -350),
+    ("impala/minigrid", 1, 0.8),
+]
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.checkpoint import Checkpoint
 from apex_zmq.errors import DivergedError
 from apex_zmq.networks.weights import all_finite
 from apex_zmq.parts.learner import Learner
-from apex_zmq.parts.replay import Replay
+from apex_zmq.parts.replay import make_replay
 from apex_zmq.run_dir import RunDirectory
 from tests.pipeline import make_actor, plan_of, play, toy
 from tests.processes import read_summary
@@ -16,16 +17,17 @@ from tests.processes import read_summary
 
 class Run:
     def __init__(self, path, overrides=None):
-        plan = plan_of(toy("Noise"), {"replay.warmup_steps": 1, **(overrides or {})})
+        plan = plan_of(toy("Noise"), {"stop.env_steps": 1000, **(overrides or {})})
         self.directory = RunDirectory(path)
         self.directory.checkpoints.mkdir(parents=True)
         self.learner = Learner(plan, self.directory, time.monotonic())
-        self.replay, actor = Replay(plan.config, self.learner.layout), make_actor(plan, 8)
-        for chunk in play(actor, 100):
+        self.replay, actor = make_replay(plan.config, self.learner.layout), make_actor(plan, 8)
+        for chunk in play(actor, 200):
             self.replay.insert(chunk, actor.progress())
 
     def update(self):
-        return self.learner.train(self.learner.feeder.load(self.replay.answer([]).sample))
+        feeder = self.learner.feeder
+        return self.learner.train(feeder.load(self.replay.answer(feeder.request("", [])).sample))
 
     def saved(self, which="last"):
         return Checkpoint.load(self.directory.checkpoint(which))
@@ -85,12 +87,19 @@ def test_weights_that_are_not_finite_are_neither_published_nor_saved(tmp_path, p
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(("mixed", "tolerance"), [(False, 0.02), (True, 0.2)])
-def test_a_gpu_trains_as_the_cpu_does(tmp_path, mixed, tolerance):
-    settings = {"network.convolutions": [[8, 3, 1]], "learner.mixed_precision": mixed}
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_gpu_trains_as_the_cpu_does(tmp_path, algorithm, mixed, tolerance):
+    settings = {
+        "algorithm.name": algorithm,
+        "network": {"convolutions": [[8, 3, 1]], "recurrent": ALGORITHMS[algorithm].can_recur},
+        "learner.mixed_precision": mixed,
+    }
     cpu = Run(tmp_path / "cpu", {**settings, "learner.device": "cpu"})
     gpu = Run(tmp_path / "gpu", settings)
     assert gpu.learner.trainer.device.type == "cuda"
     for _ in range(3):
-        expected, found = (run.update().message().priorities for run in (cpu, gpu))
+        expected, found = ([p.message().priorities for p in run.update()] for run in (cpu, gpu))
         np.testing.assert_allclose(found, expected, atol=tolerance, rtol=tolerance)
+        expected, found = (run.learner.trainer.take_statistics() for run in (cpu, gpu))
+        assert found == pytest.approx(expected, abs=tolerance, rel=tolerance)
     assert all_finite(gpu.learner.snapshot().parameters("").weights)

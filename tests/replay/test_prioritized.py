@@ -10,7 +10,11 @@ from apex_zmq.experience.layout import Column, Layout, Window
 from apex_zmq.replay.prioritized import PRIORITY_FLOOR, PrioritizedTable
 
 LAYOUT = Layout(
-    Window(1, 1, 1), {"flags": Column("uint8"), "id": Column("int64")}, Column("int64", (1, 1, 1))
+    "prioritized",
+    Window(1, 1, 1),
+    {"flags": Column("uint8"), "id": Column("int64")},
+    {"steps": Column("uint32"), "priority": Column("float32")},
+    Column("int64", (1, 1, 1)),
 )
 
 
@@ -27,7 +31,8 @@ def chunk_of(priorities, first=0):
         "flags": np.zeros((1, len(ids))),
         "observation": frames.compress(ids.reshape(-1, 1, 1, 1))[None],
     }
-    return Chunk.pack(rows, np.array([priorities]), LAYOUT)
+    items = {"priority": np.array([priorities]), "steps": np.ones((1, len(priorities)))}
+    return Chunk.pack(rows, items, LAYOUT)
 
 
 def shares(table, items, first=0):
@@ -61,7 +66,7 @@ def test_importance_weights(beta, weight):
     table = make_table(10, beta=beta)
     table.insert(chunk_of([1, 4]))
     sample = table.sample(10)
-    assert set(zip(sample.columns["id"][:, 1], sample.weights, strict=True)) == {
+    assert set(zip(sample.columns["id"][:, 1], sample.items["weight"], strict=True)) == {
         (0, 1),
         (1, weight),
     }
@@ -70,7 +75,7 @@ def test_importance_weights(beta, weight):
 def test_a_priority_of_zero_stays_drawable():
     table = make_table(10)
     table.insert(chunk_of([0, 1]))
-    table.update(table.sample(1).keys, np.array([3 * PRIORITY_FLOOR]))
+    table.update(table.sample(1).items["key"], np.array([3 * PRIORITY_FLOOR]))
     assert shares(table, 2) == pytest.approx([0.25, 0.75], abs=0.01)
 
 
@@ -78,7 +83,7 @@ def test_a_priority_of_zero_stays_drawable():
 def test_bad_priorities_are_refused_and_counted(bad):
     table = make_table(10)
     assert table.insert(chunk_of([1, bad, 3])) == 2
-    table.update(table.sample(1).keys, np.array([bad]))
+    table.update(table.sample(1).items["key"], np.array([bad]))
     assert (table.priorities_refused, table.steps_refused, table.size) == (2, 1, 2)
     assert shares(table, 3) == pytest.approx([0.25, 0, 0.75], abs=0.01)
 
@@ -87,7 +92,7 @@ def test_bad_priorities_are_refused_and_counted(bad):
 def test_an_update_for_an_item_that_is_gone_changes_nothing(restarted):
     table = make_table(4)
     table.insert(chunk_of([1] * 4))
-    old_keys = table.sample(4).keys
+    old_keys = table.sample(4).items["key"]
     table = make_table(4) if restarted else table
     for first in range(4, 40, 4):
         table.insert(chunk_of([1] * 4, first))
@@ -98,7 +103,7 @@ def test_an_update_for_an_item_that_is_gone_changes_nothing(restarted):
 def test_an_update_does_not_revive_an_evicted_item_of_a_chunk_that_is_still_held():
     table = make_table(4)
     table.insert(chunk_of([1] * 4))
-    keys = table.sample(4).keys
+    keys = table.sample(4).items["key"]
     table.insert(chunk_of([1], 4))
     table.update(keys, np.ones(4))
     assert shares(table, 5)[0] == 0

@@ -1,0 +1,182 @@
+"""What IMPALA, APPO and A3C share: acting, unrolls, and the loss around a policy's objective."""
+
+from typing import Annotated, NamedTuple, TypeVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from apex_zmq.algorithms.base import (
+    Algorithm,
+    Decision,
+    Exploration,
+    Loss,
+    Prepared,
+    Settings,
+    Updates,
+)
+from apex_zmq.algorithms.returns import Estimates, v_trace
+from apex_zmq.algorithms.schedules import Schedule, value_at
+from apex_zmq.config.schema import Config, Count, Fraction, Positive, Whole
+from apex_zmq.envs.spaces import Spaces
+from apex_zmq.experience.layout import Column, Layout, Window
+from apex_zmq.experience.rows import FINAL, FIRST, Columns
+from apex_zmq.networks.actor_critic import ActorCritic, Outputs
+from apex_zmq.networks.stacking import stack_from
+
+
+class PolicyGradientSettings(Settings):
+    max_grad_norm: Positive | None = 1.0
+    unroll_length: Count = 20
+    """Rows of one environment that are trained on together."""
+    trace_lambda: Fraction = 0.95
+    """Lower values trust the value estimates more, and the observed rewards less."""
+    value_cost: Annotated[float, Field(ge=0)] = 0.5
+    entropy_cost: Schedule = 0.01
+    normalize_observations: bool = False
+    normalize_returns: bool = False
+    normalize_advantages: bool = False
+    max_policy_lag: Whole = 100
+    """What an actor made with weights more updates old than this is dropped, and counted."""
+
+
+class Unrolls(NamedTuple):
+    """B windows: the rows that fill the first frame stack, T trained rows, and one to bootstrap."""
+
+    observation: Tensor  # [B, rows, ...] unstacked
+    reward: Tensor  # [B, rows]
+    flags: Tensor  # [B, rows]
+    action: Tensor  # [B, rows, ...]
+    log_prob: Tensor  # [B, rows] of the action, when it was taken
+    state: Tensor  # [B, S] recurrent, before the first trained row
+
+
+class Rollouts(NamedTuple):
+    """Unrolls, ready for the network."""
+
+    observation: Tensor  # [B, T + 1, ...] stacked
+    first: Tensor  # [B, T + 1] bool
+    state: Tensor  # [B, S]
+    reward: Tensor  # [B, T + 1]
+    flags: Tensor  # [B, T + 1]
+    action: Tensor  # [B, T, ...]
+    log_prob: Tensor  # [B, T]
+    weight: Tensor  # [B, T] 1 for a step, and 0 for a final observation
+
+
+S = TypeVar("S", bound=PolicyGradientSettings)
+
+
+class PolicyGradient(Algorithm[S, Prepared]):
+    batch_class = Unrolls
+    flow = "queue"
+    action_kinds = ("Discrete", "MultiDiscrete", "Box")
+    can_recur = True
+    unused_keys = ("replay.warmup_steps", "replay.samples_per_step", "replay.alpha", "replay.beta")
+
+    network: ActorCritic
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        settings, length = self.settings, self.settings.unroll_length
+        self.window = Window(config.env.frame_stack - 1, trained=length, after=1, stride=length)
+        self.updates = Updates(max_policy_lag=settings.max_policy_lag)
+        self.network = ActorCritic(
+            config,
+            spaces,
+            normalize_observations=settings.normalize_observations,
+            normalize_returns=settings.normalize_returns,
+        )
+        self.distribution = self.network.distribution
+
+    @classmethod
+    def fit(cls, config: Config) -> Config:
+        length = cls.read_settings(config).unroll_length
+        config = config.with_section_defaults(
+            actors={"chunk_length": length, "poll_seconds": 0.02},
+            learner={"batch_size": 16, "publish_seconds": 0.02},
+        )
+        return config.with_section_defaults(replay={"capacity": config.learner.batch_size * length})
+
+    @property
+    def layout(self) -> Layout:
+        items = {"version": Column("int64"), "state": Column("float32", (self.state_size,))}
+        return self.layout_with({"log_prob": Column("float32")}, items)
+
+    def act(self, observation: Tensor, state: Tensor, exploration: Exploration | None) -> Decision:
+        first = torch.zeros(len(state), 1, dtype=torch.bool)
+        policy, value, state = self.network(observation[:, None], first, state)
+        policy = policy[:, 0]
+        action = self.distribution.choose(policy, exploration.rng if exploration else None)
+        notes = {"log_prob": self.distribution.log_prob(policy, action).numpy()}
+        return Decision(action.numpy(), value.numpy()[:, 0], notes, state.numpy())
+
+    def describe_items(self, rows: Columns) -> Columns:
+        items = {name: self.window.at_items(rows[name]) for name in ("version", "state")}
+        return {"steps": self.window.item_steps(rows["flags"]), **items}
+
+    def rollouts(self, batch: Unrolls) -> Rollouts:
+        t = self.window.before
+        reward, flags = batch.reward[:, t:], batch.flags[:, t:]
+        return Rollouts(
+            stack_from(batch.observation, batch.flags, self.config.env.frame_stack),
+            (flags & FIRST) != 0,
+            batch.state,
+            reward.clamp(-1, 1) if self.settings.clip_rewards else reward,
+            flags,
+            batch.action[:, t:-1],
+            batch.log_prob[:, t:-1],
+            ((flags[:, :-1] & FINAL) == 0).float(),
+        )
+
+    def estimate(
+        self, rollouts: Rollouts, value: Tensor, log_ratio: Tensor, source: ActorCritic
+    ) -> Estimates:
+        """V-trace on the values from `source`, with advantages scaled as the settings ask."""
+        settings = self.settings
+        target, advantage = v_trace(
+            value.detach(),
+            rollouts.reward,
+            rollouts.flags,
+            log_ratio.detach(),
+            settings.gamma,
+            settings.trace_lambda,
+        )
+        if not settings.normalize_advantages:
+            return Estimates(target, advantage / source.return_std)
+        advantage = advantage - mean_of(advantage, rollouts.weight)
+        return Estimates(target, advantage / (mean_of(advantage**2, rollouts.weight).sqrt() + 1e-8))
+
+    def total_loss(
+        self,
+        rollouts: Rollouts,
+        outputs: Outputs,
+        objective: Tensor,
+        target: Tensor,
+        **more: Tensor,
+    ) -> Loss:
+        """Maximises the [B, T] `objective` and the entropy, and moves the values to `target`."""
+        weight, settings = rollouts.weight, self.settings
+        policy, value = outputs.policy[:, : weight.shape[1]], outputs.value[:, : weight.shape[1]]
+        terms = {
+            "policy_loss": -objective,
+            "value_loss": ((value - target) / self.network.return_std) ** 2 / 2,
+            "entropy": self.distribution.entropy(policy),
+            "mean_value": value.detach(),
+            **more,
+        }
+        means = mean_of(torch.stack([*terms.values()]), weight)
+        entropy_cost = value_at(settings.entropy_cost, self.env_steps)
+        total = means[0] + settings.value_cost * means[1] - entropy_cost * means[2]
+        measured = self.network.measure(rollouts.observation[:, :-1], target, weight)
+        return Loss(total, dict(zip(terms, means.detach(), strict=True)), measured=measured)
+
+    def backward(self, loss: Loss, prepared: Prepared) -> None:
+        loss.total.backward()
+        if loss.measured is not None:
+            self.network.absorb(loss.measured)
+
+
+def mean_of(values: Tensor, weight: Tensor) -> Tensor:
+    """[..., B, T] -> [...], over the steps."""
+    return (values * weight).sum((-2, -1)) / weight.sum().clamp(min=1)

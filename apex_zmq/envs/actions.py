@@ -1,0 +1,81 @@
+"""Action spaces as plain data, and the way from a network's actions to an environment's."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+from pydantic import BaseModel
+
+from apex_zmq.errors import ConfigError
+from apex_zmq.experience.layout import Column
+
+
+class DiscreteActions(BaseModel, frozen=True):
+    """Stored as indices from 0."""
+
+    kind: Literal["Discrete", "MultiDiscrete"]
+    shape: tuple[int, ...]  # as the environment takes it
+    counts: tuple[int, ...]  # choices in each part, flattened
+    starts: tuple[int, ...]
+
+    @property
+    def stored(self) -> Column:
+        return Column("int32", () if self.kind == "Discrete" else (len(self.counts),))
+
+    def decode(self, actions: np.ndarray) -> np.ndarray:
+        """[E, *stored.shape] -> [E, *shape]."""
+        return (actions.astype(np.int64) + self.starts).reshape(len(actions), *self.shape)
+
+
+class BoxActions(BaseModel, frozen=True):
+    """Stored so that -1 and 1 are a part's two bounds. A part that lacks one is not scaled."""
+
+    kind: Literal["Box"] = "Box"
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float | None, ...]  # flattened; None for no bound
+    high: tuple[float | None, ...]
+
+    @property
+    def stored(self) -> Column:
+        return Column("float32", (len(self.low),))
+
+    def decode(self, actions: np.ndarray) -> np.ndarray:
+        """[E, *stored.shape] -> [E, *shape], within the bounds."""
+        low, high = np.array(self._bounds)
+        bounded = np.isfinite(low) & np.isfinite(high)
+        start, end = np.where(bounded, low, -1) / 2, np.where(bounded, high, 1) / 2
+        scaled = (start + end + (end - start) * actions).clip(low, high)
+        return scaled.astype(self.dtype).reshape(len(actions), *self.shape)
+
+    @cached_property
+    def _bounds(self) -> list[list[float]]:
+        return [
+            [missing if bound is None else bound for bound in bounds]
+            for bounds, missing in ((self.low, -np.inf), (self.high, np.inf))
+        ]
+
+
+ActionSpace = DiscreteActions | BoxActions
+
+
+def describe_actions(env_id: str, space: gym.Space[Any]) -> ActionSpace:
+    if isinstance(space, gym.spaces.Discrete):
+        counts, starts = (int(space.n),), (int(space.start),)
+        return DiscreteActions(kind="Discrete", shape=(), counts=counts, starts=starts)
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        counts, starts = space.nvec.ravel().tolist(), space.start.ravel().tolist()
+        return DiscreteActions(
+            kind="MultiDiscrete", shape=space.shape, counts=counts, starts=starts
+        )
+    if isinstance(space, gym.spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        low, high = (
+            tuple(float(bound) if np.isfinite(bound) else None for bound in bounds.ravel())
+            for bounds in (space.low, space.high)
+        )
+        return BoxActions(shape=space.shape, dtype=str(space.dtype), low=low, high=high)
+    raise ConfigError(
+        f"env.id: {env_id} has the action space {space}; it must be Discrete, MultiDiscrete or "
+        "a Box of floats"
+    )

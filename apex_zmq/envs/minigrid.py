@@ -1,0 +1,57 @@
+"""MiniGrid, whose dictionary observation becomes one vector of zeros and ones."""
+
+import functools
+import importlib
+import zlib
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from apex_zmq.errors import ConfigError
+
+_CODES = (11, 6, 3)  # a cell's objects, colours and states
+_DIRECTIONS = 4
+_MISSION_BITS = 128
+
+
+def register(name: str) -> None:
+    """Imports MiniGrid if the name is one of its own."""
+    if not name.startswith(("MiniGrid-", "BabyAI-")):
+        return
+    try:
+        importlib.import_module("minigrid")
+    except ModuleNotFoundError:
+        raise ConfigError(f"env.id: {name} needs: pip install 'apex-zmq[minigrid]'") from None
+
+
+def is_minigrid(space: gym.Space[Any]) -> bool:
+    return isinstance(space, gym.spaces.Dict) and set(space) == {"image", "direction", "mission"}
+
+
+class OneHot(gym.ObservationWrapper[np.ndarray, Any, Any]):
+    """Each cell's three codes and the direction, one-hot, then the mission's hashed words."""
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        spaces: Any = env.observation_space
+        widths = np.broadcast_to(_CODES, spaces["image"].shape).ravel()
+        self._offsets = widths.cumsum() - widths
+        self._view_size = int(widths.sum())
+        size = self._view_size + _DIRECTIONS + _MISSION_BITS
+        self.observation_space = gym.spaces.Box(0, 1, (size,), np.uint8)
+        self._blank = np.zeros(size, np.uint8)
+
+    def observation(self, observation: dict[str, Any]) -> np.ndarray:
+        vector = self._blank.copy()
+        vector[self._offsets + observation["image"].ravel()] = 1
+        vector[self._view_size + observation["direction"]] = 1
+        vector[-_MISSION_BITS:][_mission_bits(observation["mission"])] = 1
+        return vector
+
+
+@functools.lru_cache(1024)
+def _mission_bits(mission: str) -> list[int]:
+    """Each word with its place, so that "red key, blue door" is not "blue key, red door"."""
+    words = (f"{place} {word}" for place, word in enumerate(mission.split()))
+    return [zlib.crc32(word.encode()) % _MISSION_BITS for word in words]

@@ -1,0 +1,95 @@
+"""The network of the policy-gradient algorithms: a policy and a value on one torso."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from apex_zmq.config.schema import Config
+from apex_zmq.envs.actions import BoxActions
+from apex_zmq.envs.spaces import Spaces
+from apex_zmq.networks.distributions import Categoricals, Distribution, Gaussians
+from apex_zmq.networks.heads import Head
+from apex_zmq.networks.normalizer import Normalizer
+from apex_zmq.networks.recurrent import Lstm
+from apex_zmq.networks.torsos import Torso
+
+_MOST_DEVIATIONS = 5.0  # of a normalized observation
+
+
+class Outputs(NamedTuple):
+    policy: Tensor  # [B, T, ...] the distribution's parameters
+    value: Tensor  # [B, T] in reward units
+    state: Tensor  # [B, S] after the last row
+
+
+class ActorCritic(nn.Module):
+    def __init__(
+        self,
+        config: Config,
+        spaces: Spaces,
+        *,
+        normalize_observations: bool,
+        normalize_returns: bool,
+    ) -> None:
+        super().__init__()
+        settings, stack, observation = config.network, config.env.frame_stack, spaces.observation
+        self.observations = self.returns = self.core = None
+        if normalize_observations:
+            *sides, channels = observation.stored.shape
+            self.observations = Normalizer((*sides, channels * stack))
+            observation = observation.model_copy(update={"is_bytes": False})
+        if normalize_returns:
+            self.returns = Normalizer(())
+        self.torso = Torso(settings, observation, stack)
+        features = self.torso.features
+        if settings.recurrent:
+            self.core, features = Lstm(features, settings.lstm_size), settings.lstm_size
+        self.distribution: Distribution
+        if isinstance(action := spaces.action, BoxActions):
+            self.distribution, outputs = Gaussians(), len(action.low)
+            self.log_std = nn.Parameter(torch.full((outputs,), -0.5))
+        else:
+            self.distribution = Categoricals(action.counts, action.stored.shape)
+            outputs = sum(action.counts)
+        self.policy = Head(features, settings.head_hidden, outputs)
+        self.value = Head(features, settings.head_hidden, 1)
+        for tensor in self.policy.output.parameters():
+            tensor.data *= 0.01  # every action starts out about as likely
+
+    def forward(self, observation: Tensor, first: Tensor, state: Tensor) -> Outputs:
+        """observation: [B, T, ...] stacked; first: [B, T] bool; state: [B, S] before row 0."""
+        x = observation.flatten(0, 1)
+        if self.observations is not None:
+            x = self.observations(x).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        x = self.torso(x).unflatten(0, first.shape)
+        if self.core is not None:
+            x, state = self.core(x, first, state)
+        policy, value = self.policy(x), self.value(x)[..., 0]
+        if isinstance(self.distribution, Categoricals):
+            policy = self.distribution.normalize(policy)
+        else:
+            policy = torch.cat([policy, self.log_std.expand_as(policy)], dim=-1)
+        return Outputs(
+            policy, value if self.returns is None else self.returns.restore(value), state
+        )
+
+    @property
+    def return_std(self) -> Tensor | float:
+        return 1.0 if self.returns is None else self.returns.std
+
+    @property
+    def measured_sizes(self) -> list[int]:
+        return [0 if n is None else n.measured_size for n in (self.observations, self.returns)]
+
+    def measure(self, observation: Tensor, returns: Tensor, weight: Tensor) -> Tensor:
+        """What the normalizers would learn from these [B, T, ...] rows, in one vector."""
+        pairs = ((self.observations, observation), (self.returns, returns))
+        parts = [n.measure(values, weight) for n, values in pairs if n is not None]
+        return torch.cat(parts) if parts else weight.new_empty(0)
+
+    def absorb(self, measured: Tensor) -> None:
+        parts = measured.split(self.measured_sizes)
+        for normalizer, part in zip((self.observations, self.returns), parts, strict=True):
+            if normalizer is not None:
+                normalizer.absorb(part)

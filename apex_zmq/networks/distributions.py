@@ -1,0 +1,79 @@
+"""A policy's distribution over actions, from its network's [..., outputs] parameters."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Distribution(Protocol):
+    def choose(self, parameters: Tensor, rng: np.random.Generator | None) -> Tensor:
+        """Actions as they are stored. Without `rng`, the most likely ones."""
+
+    def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor: ...
+
+    def entropy(self, parameters: Tensor) -> Tensor: ...
+
+    def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
+        """KL(parameters || others)."""
+
+
+class Categoricals:
+    """Independent choices. The parameters are their log-probabilities, one after another."""
+
+    def __init__(self, counts: tuple[int, ...], stored_shape: tuple[int, ...]) -> None:
+        self._counts = list(counts)
+        self._stored_shape = stored_shape
+
+    def normalize(self, logits: Tensor) -> Tensor:
+        if len(self._counts) == 1:
+            return logits.log_softmax(-1)
+        return torch.cat([part.log_softmax(-1) for part in logits.split(self._counts, -1)], -1)
+
+    def choose(self, parameters: Tensor, rng: np.random.Generator | None) -> Tensor:
+        if rng is not None:  # the Gumbel-max trick
+            parameters = parameters + torch.from_numpy(rng.gumbel(size=parameters.shape))
+        if not self._stored_shape:
+            return parameters.argmax(-1)
+        return torch.stack([part.argmax(-1) for part in parameters.split(self._counts, -1)], -1)
+
+    def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor:
+        if not self._stored_shape:
+            return parameters.gather(-1, action.long()[..., None])[..., 0]
+        pairs = zip(parameters.split(self._counts, -1), action.long().split(1, -1), strict=True)
+        return torch.cat([part.gather(-1, index) for part, index in pairs], -1).sum(-1)
+
+    def entropy(self, parameters: Tensor) -> Tensor:
+        return -(parameters.exp() * parameters).sum(-1)
+
+    def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
+        return (parameters.exp() * (parameters - others)).sum(-1)
+
+
+class Gaussians:
+    """The parameters are the means, then the logs of the standard deviations.
+
+    Actions are stored as they were drawn; only the environment's copy is clipped to its bounds.
+    """
+
+    _LOG_ROOT_TAU = math.log(math.tau) / 2
+
+    def choose(self, parameters: Tensor, rng: np.random.Generator | None) -> Tensor:
+        mean, log_std = parameters.chunk(2, -1)
+        if rng is None:
+            return mean
+        return mean + log_std.exp() * torch.from_numpy(rng.standard_normal(mean.shape, np.float32))
+
+    def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor:
+        mean, log_std = parameters.chunk(2, -1)
+        return -(((action - mean) / log_std.exp()) ** 2 / 2 + log_std + self._LOG_ROOT_TAU).sum(-1)
+
+    def entropy(self, parameters: Tensor) -> Tensor:
+        return (parameters.chunk(2, -1)[1] + 0.5 + self._LOG_ROOT_TAU).sum(-1)
+
+    def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
+        (mean, log_std), (other_mean, other_log_std) = parameters.chunk(2, -1), others.chunk(2, -1)
+        spread = ((2 * log_std).exp() + (mean - other_mean) ** 2) / (2 * other_log_std).exp()
+        return (other_log_std - log_std + (spread - 1) / 2).sum(-1)

@@ -1,0 +1,101 @@
+"""The table of the on-policy algorithms: first in, first out, each item once."""
+
+from collections import Counter, deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from apex_zmq.experience.chunks import Chunk
+from apex_zmq.experience.layout import Layout
+from apex_zmq.experience.rows import Columns
+from apex_zmq.experience.sample import Sample
+
+
+@dataclass(frozen=True)
+class _Block:
+    """N items of one actor, oldest first."""
+
+    actor: int
+    items: Columns  # each [N, ...]
+    columns: Columns  # each [N, window.size, ...]
+    frames: list[memoryview]  # one for each window, or none
+
+    def __len__(self) -> int:
+        return len(self.items["steps"])
+
+    def __getitem__(self, part: slice) -> "_Block":
+        items, columns = ({k: v[part] for k, v in d.items()} for d in (self.items, self.columns))
+        return _Block(self.actor, items, columns, self.frames[part])
+
+
+class QueueTable:
+    def __init__(self, layout: Layout) -> None:
+        self._window = layout.window
+        self._blocks: deque[_Block] = deque()
+        self.size = 0  # steps
+        self.items_of: Counter[int] = Counter()  # by actor; none with 0
+        self.steps_served = 0
+        self.steps_stale = 0
+        self.items_stale = 0
+
+    def __len__(self) -> int:
+        return self.items_of.total()
+
+    def insert(self, chunk: Chunk, actor: int) -> int:
+        """Returns the steps taken in."""
+        windows, envs = np.nonzero(chunk.items["steps"].T)  # in the order of time
+        if not len(envs):
+            return 0
+        rows = windows[:, None] * self._window.stride + np.arange(self._window.size)
+        items = {name: array[envs, windows] for name, array in chunk.items.items()}
+        items["actor"] = np.full(len(envs), actor)
+        columns = {name: array[envs[:, None], rows] for name, array in chunk.columns.items()}
+        frames = []
+        if (sizes := chunk.frame_sizes) is not None:
+            ends, data = sizes.cumsum().reshape(sizes.shape), memoryview(chunk.frames)
+            spans = zip((ends - sizes)[envs, rows[:, 0]], ends[envs, rows[:, -1]], strict=True)
+            frames = [data[start:end] for start, end in spans]
+        self._blocks.append(_Block(actor, items, columns, frames))
+        self.items_of[actor] += len(envs)
+        self.size += chunk.steps
+        return chunk.steps
+
+    def drop_older_than(self, version: int) -> None:
+        blocks, self._blocks = self._blocks, deque()
+        for block in blocks:
+            if block.items["version"][0] < version:
+                stale = int(np.searchsorted(block.items["version"], version))
+                self.steps_stale += self._remove(block[:stale])
+                self.items_stale += stale
+                block = block[stale:]
+            if len(block):
+                self._blocks.append(block)
+
+    def sample(self, count: int) -> Sample:
+        """The oldest `count` items, which must be there."""
+        taken: list[_Block] = []
+        while count:
+            block = self._blocks.popleft()
+            if len(block) > count:
+                self._blocks.appendleft(block[count:])
+                block = block[:count]
+            taken.append(block)
+            count -= len(block)
+            self.steps_served += self._remove(block)
+        return Sample(
+            _join([block.items for block in taken]),
+            _join([block.columns for block in taken]),
+            b"".join([frame for block in taken for frame in block.frames]),
+        )
+
+    def _remove(self, block: _Block) -> int:
+        steps = int(block.items["steps"].sum())
+        self.size -= steps
+        self.items_of[block.actor] -= len(block)
+        if not self.items_of[block.actor]:
+            del self.items_of[block.actor]
+        return steps
+
+
+def _join(parts: list[Columns]) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
