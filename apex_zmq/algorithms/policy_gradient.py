@@ -1,6 +1,6 @@
 """What IMPALA, APPO and A3C share: acting, unrolls, and the loss around a policy's objective."""
 
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 from pydantic import Field
@@ -19,7 +19,7 @@ from apex_zmq.algorithms.returns import Estimates, v_trace
 from apex_zmq.algorithms.schedules import Schedule, value_at
 from apex_zmq.config.schema import Config, Count, Fraction, Positive, Whole
 from apex_zmq.envs.spaces import Spaces
-from apex_zmq.experience.layout import Column, Layout, Window
+from apex_zmq.experience.layout import Column, Flow, Layout, Window
 from apex_zmq.experience.rows import FINAL, FIRST, Columns
 from apex_zmq.networks.actor_critic import ActorCritic, Outputs
 from apex_zmq.networks.stacking import stack_from
@@ -68,11 +68,16 @@ S = TypeVar("S", bound=PolicyGradientSettings)
 
 
 class PolicyGradient(Algorithm[S, Prepared]):
-    batch_class = Unrolls
-    flow = "queue"
+    batch_class: ClassVar[Any] = Unrolls
+    flow: ClassVar[Flow] = "queue"
     action_kinds = ("Discrete", "MultiDiscrete", "Box")
     can_recur = True
-    unused_keys = ("replay.warmup_steps", "replay.samples_per_step", "replay.alpha", "replay.beta")
+    unused_keys: ClassVar[tuple[str, ...]] = (
+        "replay.warmup_steps",
+        "replay.samples_per_step",
+        "replay.alpha",
+        "replay.beta",
+    )
 
     network: ActorCritic
 

@@ -62,10 +62,10 @@ ActionSpace = DiscreteActions | BoxActions
 
 def describe_actions(env_id: str, space: gym.Space[Any]) -> ActionSpace:
     if isinstance(space, gym.spaces.Discrete):
-        counts, starts = (int(space.n),), (int(space.start),)
-        return DiscreteActions(kind="Discrete", shape=(), counts=counts, starts=starts)
+        count, start = int(space.n), int(space.start)
+        return DiscreteActions(kind="Discrete", shape=(), counts=(count,), starts=(start,))
     if isinstance(space, gym.spaces.MultiDiscrete):
-        counts, starts = space.nvec.ravel().tolist(), space.start.ravel().tolist()
+        counts, starts = tuple(space.nvec.ravel().tolist()), tuple(space.start.ravel().tolist())
         return DiscreteActions(
             kind="MultiDiscrete", shape=space.shape, counts=counts, starts=starts
         )

@@ -31,7 +31,8 @@ def run_replay(
         follower.lease = lease
         for run in follower.runs():
             config = parse_config(run.config)
-            settings = config.replay.model_copy(update=own and own.model_dump(exclude_unset=True))
+            given = own.model_dump(exclude_unset=True) if own else {}
+            settings = config.replay.model_copy(update=given)
             replay = make_replay(config.model_copy(update={"replay": settings}), run.layout)
             host = listening.advertised_host(board.store)
             address = ReplayAddress(

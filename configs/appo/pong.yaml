@@ -1,12 +1,16 @@
-# Pong on two cores: a small network, and many small updates.
+# Pong on two cores: a small network, many small updates, and much weight on the value,
+# whose error is what teaches the torso to see.
 env:
   id: ALE/Pong-v5
 algorithm:
   name: appo
   gamma: 0.98
-  trace_lambda: 0.9
-  learning_rate: [[0, 1e-3], [3e6, 2e-4]]
-  unroll_length: 32
+  trace_lambda: 0.85
+  learning_rate: [[0, 1e-3], [2e6, 2e-4]]
+  entropy_cost: [[0, 0.01], [1.5e6, 0.002]]
+  normalize_returns: true
+  value_cost: 2
+  unroll_length: 16
   passes: 2
   minibatches: 4
   target_every_updates: 4
@@ -14,7 +18,10 @@ network:
   convolutions: [[16, 4, 4], [32, 4, 3], [32, 3, 1]]
   hidden: [256]
 actors:
+  count: 2
   envs: 16
+learner:
+  batch_size: 32
 evaluation:
   confirm_episodes: 10
 stop:

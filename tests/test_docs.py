@@ -1,0 +1,38 @@
+"""The docs name every key, field and command, and link only to what is there."""
+
+import re
+
+import apex_zmq
+from apex_zmq.algorithms import ALGORITHMS
+from apex_zmq.cli import commands
+from apex_zmq.config.schema import Config
+from apex_zmq.config.validate import keys_of
+from tests.processes import ROOT
+
+
+def missing(names, page):
+    text = (ROOT / "docs" / page).read_text()
+    return [name for name in names if not re.search(rf"`{re.escape(name)}[` .(]", text)]
+
+
+def test_every_config_key_is_described():
+    shared = [key for key in keys_of(Config) if not key.startswith("algorithm")]
+    assert missing(shared, "configuration.md") == []
+    own = {key for kind in ALGORITHMS.values() for key in keys_of(kind.settings_class)}
+    assert missing({*own, *ALGORITHMS}, "algorithms.md") == []
+
+
+def test_every_command_function_and_field_is_described(tmp_path):
+    names = {*commands.commands, *apex_zmq.__all__}
+    for name in ALGORITHMS:
+        summary = apex_zmq.train(
+            f"{name}/cartpole", tmp_path / name, {"stop.updates": 1}, serial=True
+        )
+        names |= {*summary, *summary["actors"][0]}
+    assert missing(names, "commands.md") == []
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
