@@ -8,6 +8,7 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.config.load import dump_config
 from apex_zmq.config.schema import AlgorithmSection, Config, EnvSettings, NetworkSettings
+from apex_zmq.config.validate import nearest
 from apex_zmq.envs import atari
 from apex_zmq.envs.make import find_spec
 from apex_zmq.envs.spaces import ObservationSpace, Spaces
@@ -29,8 +30,8 @@ def resolve(config: Config) -> Plan:
     """Builds one environment and one network, so that no later step fails for the config."""
     name = config.algorithm.name
     algorithm = algorithms.find(name)
-    settings = algorithm.read_settings(config)
     _refuse_unused(config)
+    settings = algorithm.read_settings(config)
     if config.network.recurrent and not algorithm.can_recur:
         raise ConfigError(f"network.recurrent: {name} has no recurrent form; use false")
     config = algorithm.fit(config)
@@ -67,6 +68,14 @@ def _unused_keys(config: Config) -> list[str]:
 
 
 def _refuse_unused(config: Config) -> None:
+    keys = {name: kind.settings_class.model_fields for name, kind in algorithms.ALGORITHMS.items()}
+    own = keys[config.algorithm.name]
+    for key in config.algorithm.model_dump().keys() - own:
+        if owners := [name for name in keys if key in keys[name]]:
+            raise ConfigError(
+                f"algorithm.{key}: {config.algorithm.name} does not use it, only "
+                f"{', '.join(owners)}; its own nearest key is {nearest(key, [*own])}"
+            )
     for key in _unused_keys(config):
         heading, name = key.split(".")
         section = getattr(config, heading)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
-from torch.optim.rmsprop import rmsprop
 
 from apex_zmq.algorithms.base import Settings
 
@@ -25,9 +24,8 @@ class Optimizer:
             kind: [torch.zeros_like(parameter) for parameter in self.parameters]
             for kind in _MOMENTS[settings.optimizer]
         }
-        # The fused kernel counts steps on the device; the other one on the host.
-        device = self.parameters[0].device if settings.optimizer == "adam" else "cpu"
-        self._state["step"] = [torch.zeros((), device=device) for _ in self.parameters]
+        if settings.optimizer == "adam":
+            self._state["step"] = [parameter.new_zeros(()) for parameter in self.parameters]
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], rate: float) -> None:
@@ -48,24 +46,19 @@ class Optimizer:
                 eps=settings.optimizer_epsilon,
                 maximize=False,
             )
-        else:  # torch has no fused RMSProp
-            rmsprop(
-                *(
-                    self.parameters,
-                    grads,
-                    state["square_avg"],
-                    state["grad_avg"],
-                    [],
-                    state["step"],
-                ),
-                foreach=True,
-                lr=rate,
-                alpha=0.95,
-                eps=settings.optimizer_epsilon,
-                weight_decay=0,
-                momentum=0,
-                centered=True,
-            )
+        else:
+            self._centred_rmsprop(grads, rate)
+
+    def _centred_rmsprop(self, grads: list[Tensor], rate: float) -> None:
+        """Not torch's, which takes the root of a variance that can round below 0."""
+        squares, means = self._state["square_avg"], self._state["grad_avg"]
+        torch._foreach_lerp_(squares, torch._foreach_mul(grads, grads), 0.05)
+        torch._foreach_lerp_(means, grads, 0.05)
+        spread = torch._foreach_addcmul(squares, means, means, -1)
+        torch._foreach_clamp_min_(spread, 0)
+        torch._foreach_add_(spread, self._settings.optimizer_epsilon)
+        torch._foreach_sqrt_(spread)
+        torch._foreach_addcdiv_(self.parameters, grads, spread, -rate)
 
     def state(self) -> dict[str, Tensor]:
         return {

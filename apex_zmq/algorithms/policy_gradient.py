@@ -19,6 +19,7 @@ from apex_zmq.algorithms.returns import Estimates, v_trace
 from apex_zmq.algorithms.schedules import Schedule, value_at
 from apex_zmq.config.schema import Config, Count, Fraction, Positive, Whole
 from apex_zmq.envs.spaces import Spaces
+from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column, Flow, Layout, Window
 from apex_zmq.experience.rows import FINAL, FIRST, Columns
 from apex_zmq.networks.actor_critic import ActorCritic, Outputs
@@ -86,6 +87,8 @@ class PolicyGradient(Algorithm[S, Prepared]):
         settings, length = self.settings, self.settings.unroll_length
         self.window = Window(config.env.frame_stack - 1, trained=length, after=1, stride=length)
         self.updates = Updates(max_policy_lag=settings.max_policy_lag)
+        unrolls = config.actors.envs if self.flow == "lockstep" else config.learner.batch_size
+        self._check_batch(unrolls * length)
         self.network = ActorCritic(
             config,
             spaces,
@@ -93,6 +96,16 @@ class PolicyGradient(Algorithm[S, Prepared]):
             normalize_returns=settings.normalize_returns,
         )
         self.distribution = self.network.distribution
+
+    def _check_batch(self, steps: int) -> None:
+        limit = self.config.stop.env_steps
+        if limit is not None and limit <= steps:
+            raise ConfigError(
+                f"stop.env_steps ({limit}) is not above one batch ({steps} steps), so the run "
+                "would end before its first update"
+            )
+        if self.settings.normalize_advantages and steps == 1:
+            raise ConfigError("algorithm.normalize_advantages: a batch of one step would give 0")
 
     @classmethod
     def fit(cls, config: Config) -> Config:

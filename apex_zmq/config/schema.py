@@ -18,6 +18,12 @@ Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
+def _holds_switch(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_switch, value))
+    return isinstance(value, bool)
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -27,7 +33,7 @@ class Section(BaseModel):
         field = cls.model_fields[str(info.field_name)]
         if value is None and isinstance(field.default, Section | dict):
             return {}  # a heading whose keys are all commented out
-        if isinstance(value, bool) and field.annotation is not bool:
+        if _holds_switch(value) and field.annotation is not bool:
             raise ValueError(f"{str(value).lower()} is no value for this key; it is not a switch")
         return value
 

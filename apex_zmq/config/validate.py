@@ -34,6 +34,9 @@ def keys_of(section: type[Section], prefix: str = "") -> Iterator[str]:
 
 
 def nearest(word: str, choices: list[str]) -> str:
+    for choice in choices:
+        if word == "".join(part[:1] for part in choice.split("_")):  # as lr is to learning_rate
+            return choice
     return difflib.get_close_matches(word, choices, n=1, cutoff=0)[0]
 
 

@@ -10,6 +10,8 @@ from pydantic import BaseModel
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column
 
+_NO_BOUND = 1e30  # environments also write "unbounded" as the largest float
+
 
 class DiscreteActions(BaseModel, frozen=True):
     """Stored as indices from 0."""
@@ -18,6 +20,7 @@ class DiscreteActions(BaseModel, frozen=True):
     shape: tuple[int, ...]  # as the environment takes it
     counts: tuple[int, ...]  # choices in each part, flattened
     starts: tuple[int, ...]
+    dtype: str
 
     @property
     def stored(self) -> Column:
@@ -25,7 +28,7 @@ class DiscreteActions(BaseModel, frozen=True):
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
         """[E, *stored.shape] -> [E, *shape]."""
-        return (actions.astype(np.int64) + self.starts).reshape(len(actions), *self.shape)
+        return (actions + self.starts).astype(self.dtype).reshape(len(actions), *self.shape)
 
 
 class BoxActions(BaseModel, frozen=True):
@@ -63,15 +66,23 @@ ActionSpace = DiscreteActions | BoxActions
 def describe_actions(env_id: str, space: gym.Space[Any]) -> ActionSpace:
     if isinstance(space, gym.spaces.Discrete):
         count, start = int(space.n), int(space.start)
-        return DiscreteActions(kind="Discrete", shape=(), counts=(count,), starts=(start,))
+        return DiscreteActions(
+            kind="Discrete", shape=(), counts=(count,), starts=(start,), dtype=str(space.dtype)
+        )
     if isinstance(space, gym.spaces.MultiDiscrete):
         counts, starts = tuple(space.nvec.ravel().tolist()), tuple(space.start.ravel().tolist())
         return DiscreteActions(
-            kind="MultiDiscrete", shape=space.shape, counts=counts, starts=starts
+            kind="MultiDiscrete",
+            shape=space.shape,
+            counts=counts,
+            starts=starts,
+            dtype=str(space.dtype),
         )
     if isinstance(space, gym.spaces.Box) and np.issubdtype(space.dtype, np.floating):
         low, high = (
-            tuple(float(bound) if np.isfinite(bound) else None for bound in bounds.ravel())
+            tuple(
+                float(bound) if abs(float(bound)) < _NO_BOUND else None for bound in bounds.ravel()
+            )
             for bounds in (space.low, space.high)
         )
         return BoxActions(shape=space.shape, dtype=str(space.dtype), low=low, high=high)

@@ -35,8 +35,9 @@ class Normalizer(nn.Module):
         weight = weight.flatten()
         values, count = values.reshape(len(weight), -1).float(), weight.sum()
         share = weight / count.clamp(min=1)
-        mean = share @ values
-        return torch.cat([count[None], mean, share @ (values - mean) ** 2])
+        with torch.autocast(values.device.type, enabled=False):
+            mean = share @ values
+            return torch.cat([count[None], mean, share @ (values - mean) ** 2])
 
     def absorb(self, measured: Tensor) -> None:
         """Adds what `measure` found, here or on an actor (Chan et al., 1979)."""

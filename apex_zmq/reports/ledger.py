@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection
 from typing import Any
 
@@ -13,6 +13,7 @@ from apex_zmq.run_dir import VERSION
 from apex_zmq.transport.messages import RECENT_EPISODES, Progress, ReplayCounts
 from apex_zmq.transport.notices import Status
 
+_MOST_UNTRAINED = 50
 _RATES = {
     "steps_per_second": "env_steps",
     "updates_per_second": "updates",
@@ -34,6 +35,7 @@ class Ledger:
         self._lags: dict[int, int] = {}  # as each actor's latest chunk arrived
         self._flow = flow
         self._trained_lags: dict[int, int] = {}  # as a queue's items were trained on
+        self._untrained: Counter[int] = Counter()  # reports of each actor since then
         self._most_lag = 0
         self._steps_trained = 0
         self._apply_seconds = 0.0
@@ -50,7 +52,8 @@ class Ledger:
     def count_queued(self, items: Columns, is_first_use: bool) -> None:
         """Call it before `count_update`, with the queue's items that the update trained on."""
         lags = self.updates - items["version"]
-        self._trained_lags.update(zip(items["actor"].tolist(), lags.tolist(), strict=True))
+        for index, lag in dict(zip(items["actor"].tolist(), lags.tolist(), strict=True)).items():
+            self._trained_lags[index], self._untrained[index] = lag, 0
         self._most_lag = max(self._most_lag, int(lags.max()))
         if is_first_use:
             self._steps_trained += int(items["steps"].sum())
@@ -74,6 +77,7 @@ class Ledger:
             return
         self._actors[progress.index] = progress
         self._lags[progress.index] = self.updates - progress.version
+        self._untrained[progress.index] += 1
         self.env_steps += progress.env_steps - steps
         if new := progress.episodes - episodes:
             self.episodes += new
@@ -159,6 +163,9 @@ class Ledger:
         return fields
 
     def _lag(self, index: int) -> int:
+        """An actor whose chunks all go stale shows their age, not that of its last good one."""
+        if self._untrained[index] > _MOST_UNTRAINED:
+            return self._lags[index]
         return self._trained_lags.get(index, self._lags[index])
 
     def _living_lags(self) -> list[int]:
@@ -174,6 +181,7 @@ class Ledger:
             "env_steps": actor.env_steps,
             "episode_return": _mean(actor.returns),
             "policy_lag": self._lag(index),
+            "policy_version": actor.version,
         }
 
 

@@ -48,14 +48,17 @@ def _act(actor: Actor, outbox: Outbox, poller: Poller, follower: Follower, secon
         return outbox.send(chunk, actor.progress(outbox.steps_dropped)) if chunk else ""
 
     def obstacle() -> str:
+        nonlocal held_at
         if reason := outbox.obstacle():
+            held_at = time.monotonic()
             return reason
         # A gradient can be lost on its way from the replay, and then that version never comes.
-        given_up = time.monotonic() - sent_at > _AWAIT_SECONDS
+        given_up = time.monotonic() - max(held_at, sent_at) > _AWAIT_SECONDS
         fresh = poller.has_version(outbox.awaited_version) or given_up
         return "" if fresh else "the weights that include its gradient"
 
-    chunk, sent_at = None, time.monotonic()
+    chunk = None
+    sent_at = held_at = time.monotonic()
     report()
     while _wait_out(obstacle, follower):
         _refresh(actor, poller)

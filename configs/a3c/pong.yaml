@@ -1,12 +1,15 @@
-# Pong on two cores: a small network, and many small updates.
+# Pong on two cores, with the network and the weight on the value that appo/pong has.
 env:
   id: ALE/Pong-v5
 algorithm:
   name: a3c
   gamma: 0.98
-  trace_lambda: 0.9
+  trace_lambda: 0.85
   learning_rate: [[0, 1e-3], [3e6, 2e-4]]
+  entropy_cost: [[0, 0.01], [1.5e6, 0.002]]
   normalize_advantages: true
+  normalize_returns: true
+  value_cost: 2
   unroll_length: 16
 network:
   convolutions: [[16, 4, 4], [32, 4, 3], [32, 3, 1]]

@@ -7,19 +7,16 @@ from torch import nn
 from apex_zmq.algorithms.base import Settings
 from apex_zmq.algorithms.optimizers import Optimizer, take_gradients
 
-TORCH = {
-    "adam": lambda parameters: torch.optim.Adam(parameters, 0.01, eps=1e-4),
-    "rmsprop": lambda parameters: torch.optim.RMSprop(parameters, 0.01, 0.95, 1e-4, centered=True),
-}
 
-
-@pytest.mark.parametrize("name", TORCH)
 @pytest.mark.parametrize("max_norm", [None, 0.1])
-def test_steps_equal_those_of_torchs_classes(name, max_norm):
+def test_adams_steps_equal_those_of_torchs_class(max_norm):
     ours = nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
     theirs = copy.deepcopy(ours)
-    settings = Settings(name="", optimizer=name, optimizer_epsilon=1e-4, max_grad_norm=max_norm)
-    optimizer, reference = Optimizer(ours, settings), TORCH[name](theirs.parameters())
+    settings = Settings(name="", optimizer_epsilon=1e-4, max_grad_norm=max_norm)
+    optimizer, reference = (
+        Optimizer(ours, settings),
+        torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-4),
+    )
     for images in torch.randn(10, 2, 3, 5, 5):
         for network in (ours, theirs):
             network(images).square().mean().backward()
@@ -28,3 +25,16 @@ def test_steps_equal_those_of_torchs_classes(name, max_norm):
         reference.step()
         reference.zero_grad()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_rmsprop_follows_its_formula_and_survives_a_constant_gradient():
+    layer, gradient = nn.Linear(1000, 1, bias=False), torch.rand(1, 1000)
+    optimizer = Optimizer(layer, Settings(name="", optimizer="rmsprop", optimizer_epsilon=1e-7))
+    expected = layer.weight.detach().clone()
+    for step in range(1, 601):
+        optimizer.step([gradient.clone()], 1e-4)
+        if step <= 10:
+            share = 1 - 0.95**step
+            expected -= 1e-4 * gradient / (gradient**2 * (share - share**2) + 1e-7).sqrt()
+            torch.testing.assert_close(layer.weight, expected)
+    assert layer.weight.isfinite().all()

@@ -1,5 +1,7 @@
 import time
 
+import numpy as np
+
 from apex_zmq.reports.ledger import Ledger
 from apex_zmq.transport.messages import Progress
 
@@ -24,6 +26,15 @@ def test_the_return_is_that_of_the_latest_hundred_episodes():
     ledger.hear_actor(progress(0, 1, [0] * 500))
     ledger.hear_actor(progress(1, 1, [1] * 25))
     assert ledger.report({})["episode_return"] == 0.25
+
+
+def test_an_actor_that_gets_no_new_weights_shows_it_though_its_chunks_are_dropped():
+    ledger = Ledger(time.monotonic(), "queue")
+    ledger.count_queued(dict.fromkeys(["steps", "version", "actor"], np.zeros(1, int)), True)
+    for steps in range(1, 101):
+        ledger.count_update(1)
+        ledger.hear_actor(progress(0, steps, []))
+    assert ledger.report({})["actors"][0]["policy_lag"] == 100
 
 
 def test_policy_lag_is_in_updates():

@@ -39,7 +39,7 @@ def test_eight_actors_with_tiny_chunks_and_a_slow_learner(shell, tmp_path, algor
     assert 0 < summary["steps_stale"] <= summary["steps_dropped"]
     for before, after in zip(first["actors"], last["actors"], strict=True):
         assert after["env_steps"] > before["env_steps"]
-        assert after["policy_lag"] <= lag
+        assert after["policy_version"] > max(before["policy_version"], first["updates"])
     if algorithm == "a3c":
         assert summary["gradients_dropped"] > 0
         assert min(summary[f"{part}_seconds"] for part in ("compute", "apply", "sync")) > 0
