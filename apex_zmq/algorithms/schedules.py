@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError, WrapValidator
 
 from apex_zmq.config.schema import Whole
 
-_Value = Annotated[float, Field(ge=0, strict=True, allow_inf_nan=False)]
+_Value = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Points = Annotated[tuple[tuple[Whole, _Value], ...], Field(min_length=1)]
 
 

@@ -2,8 +2,9 @@ env:
   id: CartPole-v1
 algorithm:
   name: appo
-  learning_rate: 1e-3
+  learning_rate: [[0, 1e-3], [5e5, 2e-4]]
   normalize_returns: true
+  normalize_advantages: false  # once no pole falls, that would only amplify noise
 network:
   hidden: [64, 64]
 actors:
