@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from apex_zmq import algorithms
-from apex_zmq.algorithms.base import Decision, Exploration
+from apex_zmq.algorithms.base import Decision, Exploration, Seen
 from apex_zmq.checkpoint import Checkpoint
 from apex_zmq.experience.rows import FIRST, Step
 from apex_zmq.networks.stacking import extend_history, join
@@ -42,7 +42,9 @@ class Agent:
             state = state * ((step.flags & FIRST) == 0)[:, None]
         with torch.inference_mode():
             stacked = join(torch.from_numpy(history))
-            decision = self.algorithm.act(stacked, torch.from_numpy(state), exploration)
+            reward = torch.from_numpy(step.reward.astype(np.float32))
+            seen = Seen(stacked, reward, torch.from_numpy(state))
+            decision = self.algorithm.act(seen, exploration)
         if remember:
             self._history, self._state = history, decision.state
         decision.notes["state"] = state

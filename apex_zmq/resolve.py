@@ -23,22 +23,23 @@ class Plan(NamedTuple):
 
     def config_text(self) -> bytes:
         """As YAML that resolves to this plan again."""
-        return dump_config(self.config, _unused_keys(self.config))
+        return dump_config(self.config, [*_unused_keys(self.config)])
 
 
 def resolve(config: Config) -> Plan:
     """Builds one environment and one network, so that no later step fails for the config."""
     name = config.algorithm.name
     algorithm = algorithms.find(name)
-    _refuse_unused(config)
+    _refuse_foreign(config)
     settings = algorithm.read_settings(config)
     if config.network.recurrent and not algorithm.can_recur:
         raise ConfigError(f"network.recurrent: {name} has no recurrent form; use false")
-    config = algorithm.fit(config)
+    given, config = config, algorithm.fit(config)
+    _refuse_unused(given, _unused_keys(config))
     env, evaluation = config.env, config.evaluation
     if atari.is_atari(find_spec(env.id)):
         env = env.with_defaults(frame_stack=4)
-        settings = settings.with_defaults(clip_rewards=True)
+        settings = settings.for_atari()
         evaluation = evaluation.with_defaults(episodes=5, every_steps=20_000)
     elif env.sticky_actions:
         raise ConfigError(f"env.sticky_actions: only for Atari games, and {env.id} is none")
@@ -62,12 +63,16 @@ def resolve(config: Config) -> Plan:
     return Plan(config, spaces)
 
 
-def _unused_keys(config: Config) -> list[str]:
-    lstm = [] if config.network.recurrent else ["network.lstm_size"]
-    return [*algorithms.find(config.algorithm.name).unused_keys, *lstm]
+def _unused_keys(config: Config) -> dict[str, str]:
+    """Each key that this run ignores, and who it is that has no use for it."""
+    algorithm = algorithms.find(config.algorithm.name)
+    unused = dict.fromkeys(algorithm.unused_keys, config.algorithm.name)
+    if not config.network.recurrent:
+        unused |= dict.fromkeys(algorithm.recurrent_keys, "a network that is not recurrent")
+    return unused
 
 
-def _refuse_unused(config: Config) -> None:
+def _refuse_foreign(config: Config) -> None:
     keys = {name: kind.settings_class.model_fields for name, kind in algorithms.ALGORITHMS.items()}
     own = keys[config.algorithm.name]
     for key in config.algorithm.model_dump().keys() - own:
@@ -76,12 +81,14 @@ def _refuse_unused(config: Config) -> None:
                 f"algorithm.{key}: {config.algorithm.name} does not use it, only "
                 f"{', '.join(owners)}; its own nearest key is {nearest(key, [*own])}"
             )
-    for key in _unused_keys(config):
+
+
+def _refuse_unused(config: Config, unused: dict[str, str]) -> None:
+    for key, user in unused.items():
         heading, name = key.split(".")
         section = getattr(config, heading)
         if name in section.model_fields_set and getattr(section, name) is not None:
-            user = "a network that is not recurrent" if heading == "network" else ""
-            raise ConfigError(f"{key}: {user or config.algorithm.name} does not use it; remove it")
+            raise ConfigError(f"{key}: {user} does not use it; remove it")
 
 
 def _probe(settings: EnvSettings) -> Spaces:

@@ -11,6 +11,7 @@ class Stream(IntEnum):
     EXPLORATION = 2
     ENVIRONMENTS = 3
     EVALUATION = 4
+    LEARNING = 5
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

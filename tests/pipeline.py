@@ -19,6 +19,19 @@ def toy(name, **kwargs):
     return {"env": {"id": f"tests.toys:{name}-v0", "kwargs": kwargs}}
 
 
+def toy_for(algorithm, name, **kwargs):
+    """With continuous actions, if the algorithm has no others."""
+    return toy(name, **kwargs) if is_discrete(algorithm) else toy(name, continuous=True, **kwargs)
+
+
+def is_discrete(algorithm):
+    return "Discrete" in algorithms.ALGORITHMS[algorithm].action_kinds
+
+
+def quick_config(algorithm):
+    return f"{algorithm}/{'cartpole' if is_discrete(algorithm) else 'pendulum'}"
+
+
 def plan_of(config, overrides=None):
     return resolve(load_config(config, overrides))
 
@@ -51,10 +64,21 @@ def every_item(plan, chunks):
         table = PrioritizedTable(ReplaySettings(alpha=0), layout, np.random.default_rng(0))
         for chunk in chunks:
             table.insert(chunk)
-        sample = table.sample(table.size)  # equal weights, and one draw from each part
-        assert len(set(sample.items["key"])) == table.size
+        items = sum(np.count_nonzero(chunk.items["steps"]) for chunk in chunks)
+        sample = table.sample(items)  # equal weights, and one draw from each part
+        assert len(set(sample.items["key"])) == items
     arrays = sample.unpack(layout)
     return kind(*(torch.from_numpy(arrays[name]) for name in kind._fields))
+
+
+def prepared(plan, steps, envs=1):
+    """An algorithm, and every item of so many steps, with its own network as the target."""
+    algorithm, batch = (
+        algorithms.build(*plan),
+        every_item(plan, play(make_actor(plan, envs), steps)),
+    )
+    with torch.no_grad():
+        return algorithm, algorithm.prepare(batch, algorithm.network)
 
 
 def parameters_of(algorithm, version=0):

@@ -7,6 +7,7 @@ from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.cli import commands
 from apex_zmq.config.schema import Config
 from apex_zmq.config.validate import keys_of
+from tests.pipeline import quick_config
 from tests.processes import ROOT
 
 
@@ -26,10 +27,19 @@ def test_every_command_function_and_field_is_described(tmp_path):
     names = {*commands.commands, *apex_zmq.__all__}
     for name in ALGORITHMS:
         summary = apex_zmq.train(
-            f"{name}/cartpole", tmp_path / name, {"stop.updates": 1}, serial=True
+            quick_config(name), tmp_path / name, {"stop.updates": 1}, serial=True
         )
         names |= {*summary, *summary["actors"][0]}
     assert missing(names, "commands.md") == []
+
+
+def test_the_guides_algorithm_learns(tmp_path, monkeypatch):
+    guide, module = (ROOT / "docs/adding-an-algorithm.md").read_text(), {"__name__": "qr_dqn"}
+    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], module)
+    monkeypatch.setitem(ALGORITHMS, "qr_dqn", module["QrDqn"])
+    overrides = {"algorithm.name": "qr_dqn", "stop": {"eval_return": 195, "env_steps": 100_000}}
+    summary = apex_zmq.train("apex/cartpole", tmp_path, overrides, serial=True)
+    assert summary["stop_reason"] == "eval_return"
 
 
 def test_links_lead_somewhere():

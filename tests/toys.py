@@ -12,9 +12,9 @@ class Script(gym.Env):
     """Pays `rewards` in turn, then ends. It shows the episode's number and the step's."""
 
     observation_space = Box(0, 1e6, (2,))
-    action_space = Discrete(2)
 
-    def __init__(self, rewards=(1, 1, 1), terminate=False, numbered=True):
+    def __init__(self, rewards=(1, 1, 1), terminate=False, numbered=True, continuous=False):
+        self.action_space = Box(-1, 1, (1,)) if continuous else Discrete(2)
         self.rewards, self.terminate, self.numbered = rewards, terminate, numbered
         self.episode = -1
         self.view = np.zeros(2, np.float32)  # handed out again and again
@@ -50,8 +50,8 @@ class Payer(Script):
 class Lives(Script):
     """Three lives of two steps. Each scores 7 on its first step."""
 
-    def __init__(self):
-        super().__init__(rewards=[7, 0] * 3, terminate=True)
+    def __init__(self, continuous=False):
+        super().__init__(rewards=[7, 0] * 3, terminate=True, continuous=continuous)
 
     def reset(self, *, seed=None, options=None):
         return super().reset(seed=seed)[0], {"lives": 3}
@@ -64,7 +64,9 @@ class Noise(gym.Env):
     """Random frames, in episodes of random length that end either way."""
 
     observation_space = Box(0, 255, (6, 6, 2), np.uint8)
-    action_space = Discrete(2)
+
+    def __init__(self, continuous=False):
+        self.action_space = Box(-1, 1, (2,)) if continuous else Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -132,11 +134,12 @@ class Recall(gym.Env):
 
 
 class Aim(gym.Env):
-    """One step, which costs the distance from a goal. The cue is tiny and far from zero."""
+    """One step, which costs the distance from a goal. By default the cue needs normalizing."""
 
-    observation_space = Box(1000, 1001, (1,))
+    observation_space = Box(-1, 1001, (1,))
 
-    def __init__(self, space):
+    def __init__(self, space, cues=(1000, 1000.1)):
+        self.cues = cues
         self.action_space = {
             "Box": Box(np.float32([10, -2]), np.float32([12, 0])),
             "MultiDiscrete": MultiDiscrete([3, 4], start=[10, -2]),
@@ -145,12 +148,35 @@ class Aim(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.cue = int(self.np_random.integers(2))
-        return np.float32([1000 + self.cue / 10]), {}
+        return np.float32([self.cues[self.cue]]), {}
 
     def step(self, action):
         assert action in self.action_space
         goal = [(10, -1), (11, 0)][self.cue]
-        return np.float32([1000]), -float(abs(action - goal).sum()), True, False, {}
+        return np.float32(self.cues[:1]), -float(abs(action - goal).sum()), True, False, {}
+
+
+class Gamble(Script):
+    """One step, which pays 0 or 10 equally often."""
+
+    def __init__(self):
+        super().__init__(rewards=[0], terminate=True, numbered=False)
+
+    def step(self, action):
+        self.rewards = [10 * self.np_random.integers(2)]
+        return super().step(action)
+
+
+class Positions(gym.ObservationWrapper):
+    """CartPole with both velocities hidden."""
+
+    def __init__(self):
+        super().__init__(gym.make("CartPole-v1", disable_env_checker=True))
+        space = self.env.observation_space
+        self.observation_space = Box(space.low[::2], space.high[::2])
+
+    def observation(self, observation):
+        return observation[::2]
 
 
 class Trouble(Script):
@@ -177,5 +203,6 @@ class Trouble(Script):
         return observation, reward, *rest
 
 
-for toy in (Script, Payer, Lives, Noise, Match, Recall, Aim, Trouble):
+for toy in (Script, Payer, Lives, Noise, Match, Recall, Aim, Gamble, Trouble):
     gym.register(f"{toy.__name__}-v0", toy)
+gym.register("Positions-v0", lambda: Positions())

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 from pydantic import field_validator
@@ -36,11 +36,30 @@ class Settings(Section):
             raise ValueError("at 0 throughout, nothing would be learnt")
         return rate
 
+    def completed(self) -> Self:
+        """With the defaults that depend on other keys."""
+        return self
+
+    def for_atari(self) -> Self:
+        return self.with_defaults(clip_rewards=True)
+
+
+class Seen(NamedTuple):
+    """What an action is chosen from, on the CPU."""
+
+    observation: Tensor  # [E, ...] stacked
+    reward: Tensor  # [E] that came with it
+    state: Tensor  # [E, S] recurrent; zeros at an episode's start
+
 
 class Exploration(NamedTuple):
     rng: np.random.Generator
     rung: np.ndarray  # [E] each environment's place among all the run's, from 0 to 1
     env_steps: int  # of the whole run
+
+    def falling_to(self, ladder: np.ndarray, steps: int) -> np.ndarray:
+        """From 1, in a straight line over so many steps."""
+        return ladder if self.env_steps >= steps else 1 + (ladder - 1) * (self.env_steps / steps)
 
 
 class Decision(NamedTuple):
@@ -48,16 +67,6 @@ class Decision(NamedTuple):
     value: np.ndarray  # [E] the estimated return
     notes: Columns  # each [E, ...]; they join the row
     state: np.ndarray  # [E, S] recurrent, after this row
-
-
-class Batch(NamedTuple):
-    """B prioritized windows of T rows, on the learner's device."""
-
-    weight: Tensor  # [B] importance weights
-    observation: Tensor  # [B, T, ...] unstacked, as stored
-    reward: Tensor  # [B, T] the reward that led to each row
-    flags: Tensor  # [B, T] uint8
-    action: Tensor  # [B, T]
 
 
 @dataclass(frozen=True)
@@ -86,13 +95,15 @@ Prepared = TypeVar("Prepared")
 
 
 class Algorithm(ABC, Generic[S, Prepared]):
-    settings_class: type[S]
-    batch_class: ClassVar[Any] = Batch  # a named tuple of the sample's arrays that it wants
+    settings_class: ClassVar[Any]  # of S
     flow: ClassVar[Flow] = "prioritized"
     action_kinds: ClassVar[tuple[str, ...]] = ("Discrete",)
     can_recur: ClassVar[bool] = False
     unused_keys: ClassVar[tuple[str, ...]] = ()  # of other sections; a config may not set them
+    recurrent_keys: ClassVar[tuple[str, ...]] = ("network.lstm_size",)  # nor these, unless it is
 
+    batch_class: Any  # a named tuple of the sample's arrays that it wants
+    state_size = 0
     network: nn.Module
     window: Window
     updates: Updates
@@ -101,21 +112,20 @@ class Algorithm(ABC, Generic[S, Prepared]):
         self.config = config
         self.spaces = spaces
         self.settings = self.read_settings(config)
-        self.state_size = 2 * config.network.lstm_size if config.network.recurrent else 0
         self.env_steps = 0  # of the whole run, for schedules; whoever runs the algorithm sets it
 
     @classmethod
     def read_settings(cls, config: Config) -> S:
-        return validate(cls.settings_class, config.algorithm.model_dump(), "algorithm.")
+        return validate(cls.settings_class, config.algorithm.model_dump(), "algorithm.").completed()
 
     @classmethod
+    @abstractmethod
     def fit(cls, config: Config) -> Config:
         """Fills in the defaults of other sections that depend on the algorithm."""
-        return config.with_section_defaults(replay={"warmup_steps": config.warmup_steps})
 
     @property
-    def layout(self) -> Layout:
-        return self.layout_with({}, {"priority": Column("float32")})
+    @abstractmethod
+    def layout(self) -> Layout: ...
 
     def layout_with(self, notes: dict[str, Column], items: dict[str, Column]) -> Layout:
         """The columns that every row has, and some more."""
@@ -128,8 +138,8 @@ class Algorithm(ABC, Generic[S, Prepared]):
         return Layout(self.flow, self.window, columns, items, frame=None)
 
     @abstractmethod
-    def act(self, observation: Tensor, state: Tensor, exploration: Exploration | None) -> Decision:
-        """For [E, ...] stacked observations, on the CPU. Without `exploration`, greedy."""
+    def act(self, seen: Seen, exploration: Exploration | None) -> Decision:
+        """Without `exploration`, greedy."""
 
     @abstractmethod
     def describe_items(self, rows: Columns) -> Columns:

@@ -12,6 +12,7 @@ from apex_zmq.algorithms.base import (
     Exploration,
     Loss,
     Prepared,
+    Seen,
     Settings,
     Updates,
 )
@@ -69,7 +70,7 @@ S = TypeVar("S", bound=PolicyGradientSettings)
 
 
 class PolicyGradient(Algorithm[S, Prepared]):
-    batch_class: ClassVar[Any] = Unrolls
+    batch_class: Any = Unrolls
     flow: ClassVar[Flow] = "queue"
     action_kinds = ("Discrete", "MultiDiscrete", "Box")
     can_recur = True
@@ -96,6 +97,7 @@ class PolicyGradient(Algorithm[S, Prepared]):
             normalize_returns=settings.normalize_returns,
         )
         self.distribution = self.network.distribution
+        self.state_size = 2 * config.network.lstm_size if config.network.recurrent else 0
 
     def _check_batch(self, steps: int) -> None:
         limit = self.config.stop.env_steps
@@ -121,9 +123,9 @@ class PolicyGradient(Algorithm[S, Prepared]):
         items = {"version": Column("int64"), "state": Column("float32", (self.state_size,))}
         return self.layout_with({"log_prob": Column("float32")}, items)
 
-    def act(self, observation: Tensor, state: Tensor, exploration: Exploration | None) -> Decision:
-        first = torch.zeros(len(state), 1, dtype=torch.bool)
-        policy, value, state = self.network(observation[:, None], first, state)
+    def act(self, seen: Seen, exploration: Exploration | None) -> Decision:
+        first = torch.zeros(len(seen.state), 1, dtype=torch.bool)
+        policy, value, state = self.network(seen.observation[:, None], first, seen.state)
         policy = policy[:, 0]
         action = self.distribution.choose(policy, exploration.rng if exploration else None)
         notes = {"log_prob": self.distribution.log_prob(policy, action).numpy()}

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from apex_zmq.experience.rows import FINAL, LIFE_LOST, TERMINATED
 
+_RESCALE_EPSILON = 1e-3
+
 
 class NStep(NamedTuple):
     """The target is `reward + discount * value(s[t + steps])`."""
@@ -14,6 +16,10 @@ class NStep(NamedTuple):
     reward: Tensor  # [...]
     discount: Tensor  # [...]
     steps: Tensor  # [...] int64, from 1 to n
+
+    def of(self, bootstrap: Tensor) -> Tensor:
+        """[..., Z] values at the bootstrap observation -> [..., Z] targets."""
+        return self.reward[..., None].addcmul(self.discount[..., None], bootstrap)
 
 
 def n_step(reward: Tensor, flags: Tensor, gamma: float) -> NStep:
@@ -35,9 +41,22 @@ def n_step(reward: Tensor, flags: Tensor, gamma: float) -> NStep:
     return NStep((reward * counted * powers).sum(-1), gamma**steps * ~stopped, steps)
 
 
-def td_error(returns: NStep, q_t: Tensor, bootstrap: Tensor) -> Tensor:
-    """Target minus estimate. Its absolute value is the priority, on actors and the learner."""
-    return returns.reward + returns.discount * bootstrap - q_t
+def at_bootstrap(values: Tensor, returns: NStep) -> Tensor:
+    """[B, T + n, Z] -> [B, T, Z]: for each of the [B, T] returns, the row where it ends."""
+    rows = returns.steps + torch.arange(returns.steps.shape[1], device=values.device)
+    return values.gather(1, rows[..., None].expand(-1, -1, values.shape[2]))
+
+
+def rescale(value: Tensor) -> Tensor:
+    """sign(x) (sqrt(|x| + 1) - 1) + epsilon x  (Pohlen et al., 2018)."""
+    return value * (1 / ((value.abs() + 1).sqrt() + 1) + _RESCALE_EPSILON)
+
+
+def unscale(scaled: Tensor) -> Tensor:
+    """The inverse of `rescale`, in a form that subtracts no two near numbers."""
+    slope = 1 + 2 * _RESCALE_EPSILON
+    root = 2 * scaled / (slope + (slope**2 + 4 * _RESCALE_EPSILON * scaled.abs()).sqrt())
+    return root * (root.abs() + 2)
 
 
 class Estimates(NamedTuple):

@@ -108,7 +108,7 @@ class LearnerSettings(Section):
     device: str = "auto"
     """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU where there is one."""
     batch_size: Count = 128
-    """Transitions; for a queue, unrolls."""
+    """Transitions, or a recurrent network's sequences; for a queue, unrolls."""
     threads: Count | None = None
     """Torch's threads. With null, the cores that the other roles on this host leave."""
     mixed_precision: bool = True

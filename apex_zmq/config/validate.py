@@ -48,7 +48,8 @@ def _describe(fault: Mapping[str, Any], prefix: str, keys: list[str]) -> str:
         case "missing":
             return f"{'env.id' if key == 'env' else key}: missing"
         case "value_error":
-            return f"{key}: {fault['ctx']['error']}" if key else str(fault["ctx"]["error"])
+            error = fault["ctx"]["error"]
+            return f"{key}: {error}" if fault["loc"] else str(error)
         case "model_type":
             return f"{key}: expected a section of keys, not {fault['input']!r}"
     return f"{key}: {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}"

@@ -52,6 +52,12 @@ class BoxActions(BaseModel, frozen=True):
         scaled = (start + end + (end - start) * actions).clip(low, high)
         return scaled.astype(self.dtype).reshape(len(actions), *self.shape)
 
+    @property
+    def stored_bounds(self) -> np.ndarray:
+        """[2, D]: the lowest and the highest stored action, which may be infinite."""
+        bounds = np.array(self._bounds)
+        return np.where(np.isfinite(bounds).all(axis=0), [[-1], [1]], bounds)
+
     @cached_property
     def _bounds(self) -> list[list[float]]:
         return [

@@ -12,7 +12,7 @@ from apex_zmq.experience.rows import is_step
 class Window:
     """The rows around an item. A window may span an episode's end; the flags cut it there."""
 
-    before: int  # for the frame stack
+    before: int  # for the frame stack and the burn-in
     trained: int  # from the item's own row on
     after: int  # for the return
     stride: int = 1  # rows from one item to the next
@@ -28,15 +28,19 @@ class Window:
     def rows_for(self, items: int) -> int:
         return self.size + (items - 1) * self.stride
 
-    def at_items(self, column: np.ndarray) -> np.ndarray:
-        """[E, T, ...] -> [E, K, ...]: each item's own first row."""
-        return column[:, self.before :: self.stride][:, : self.items_in(column.shape[1])]
+    def at_items(self, column: np.ndarray, shift: int = 0) -> np.ndarray:
+        """[E, T, ...] -> [E, K, ...]: each item's own first row, or one `shift` rows from it."""
+        return column[:, self.before + shift :: self.stride][:, : self.items_in(column.shape[1])]
 
     def item_steps(self, flags: np.ndarray) -> np.ndarray:
         """[E, T] flags -> [E, K] steps that each item adds. A position with none is no item."""
         items = self.items_in(flags.shape[1])
         own_rows = flags[:, self.before : self.before + items * self.stride]
         return is_step(own_rows).reshape(len(flags), items, self.stride).sum(axis=2)
+
+    def trained_steps(self, flags: np.ndarray) -> np.ndarray:
+        """[B, size] flags -> [B] steps that enter a loss. Overlapping items share some."""
+        return is_step(flags[:, self.before : self.before + self.trained]).sum(1, np.uint32)
 
 
 class Column(NamedTuple):

@@ -10,7 +10,8 @@ from apex_zmq.experience.rows import Columns
 @dataclass(frozen=True)
 class Sample:
     """Every item has its `steps`. From the prioritized table it has a `key`, for its priority
-    update, and an importance `weight`; from the queue, what it was sent with and its `actor`."""
+    update, an importance `weight` and any recurrent `state`; from the queue, what it was sent with
+    and its `actor`."""
 
     items: Columns  # each [B, ...]
     columns: Columns  # each [B, window.size, ...]

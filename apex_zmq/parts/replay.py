@@ -71,7 +71,8 @@ class _Prioritized(Replay):
         self._table = PrioritizedTable(settings, layout, generator(config.seed, Stream.REPLAY))
         # Enough for the learner to go on while a waiting actor wakes and fills a chunk.
         chunk_steps = config.actors.envs * config.actors.chunk_length
-        slack = (settings.samples_per_step or 0) * chunk_steps + self._batch_size
+        batch_steps = self._batch_size * layout.window.trained
+        slack = (settings.samples_per_step or 0) * chunk_steps + batch_steps
         self._limit = RateLimit(settings.samples_per_step, config.warmup_steps, slack)
 
     def may_go(self, actors: set[int]) -> set[int]:
@@ -89,8 +90,9 @@ class _Prioritized(Replay):
             return "the actors to warm the replay up"
         if not self._limit.learner_may_go:
             return "the actors (replay.samples_per_step)"
-        self._limit.samples += self._batch_size
-        return self._table.sample(self._batch_size)
+        sample = self._table.sample(self._batch_size)
+        self._limit.samples += int(sample.items["steps"].sum())
+        return sample
 
     def _table_counts(self) -> dict[str, int]:
         table = self._table

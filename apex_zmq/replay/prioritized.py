@@ -50,7 +50,8 @@ class PrioritizedTable:
         self._make_room(chunk.columns["flags"].size)
         keys = self._window.at_items(self._ring.append(chunk))[is_item]
         self._set(keys, priorities[is_item])
-        self._held.append(_Held(keys, steps[is_item].astype(np.uint16), self._ring.head))
+        compact = steps[is_item].astype(np.min_scalar_type(self._window.stride))
+        self._held.append(_Held(keys, compact, self._ring.head))
         self.size += taken
         self._evict()
         return taken
@@ -63,9 +64,9 @@ class PrioritizedTable:
         weights = (drawn.min() / drawn) ** self._settings.beta
         keys = self._ring.keys(slots)
         columns, frames = self._ring.windows(keys)
-        steps = self._window.item_steps(columns["flags"])[:, 0].astype(np.uint32)
+        steps = self._window.trained_steps(columns["flags"])
         items = {"key": keys, "weight": weights.astype(np.float32), "steps": steps}
-        return Sample(items, columns, frames)
+        return Sample({**items, **self._ring.items(keys)}, columns, frames)
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         """Keys that are gone are ignored."""

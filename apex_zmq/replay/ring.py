@@ -24,6 +24,9 @@ class Ring:
         self.size = slots
         self._columns = _allocate(layout.columns, slots)
         self._frames = _allocate(_FRAME_INDEX if layout.frame else {}, slots)
+        # Few rows start a sequence, so each of those points to its state.
+        extras = layout.items.keys() - {"steps", "priority"}
+        self._items = _allocate(dict.fromkeys(extras, Column("object")), slots)
 
     def slots(self, keys: np.ndarray) -> np.ndarray:
         return (keys - self._origin) % self.size
@@ -43,13 +46,23 @@ class Ring:
             self._frames["bytes"][slots] = np.array([chunk.frames], object)
             self._frames["start"][slots] = ends - chunk.frame_sizes.ravel()
             self._frames["end"][slots] = ends
+        for name, column in self._items.items():
+            values = chunk.items[name].reshape(-1, *chunk.items[name].shape[2:])
+            starts = self._window.at_items(slots.reshape(envs, length)).ravel()
+            column[starts] = np.fromiter(values, object, len(values))
         self.head += len(keys)
         return keys.reshape(envs, length)
 
     def drop_until(self, key: int) -> None:
-        if self._frames:
-            self._frames["bytes"][self.slots(np.arange(self.tail, key))] = None
+        slots = self.slots(np.arange(self.tail, key))
+        for column in (*self._frames.values(), *self._items.values()):
+            if column.dtype == object:
+                column[slots] = None
         self.tail = key
+
+    def items(self, keys: np.ndarray) -> Columns:
+        """What these items were sent with, besides their steps and priorities."""
+        return {name: np.stack(column[self.slots(keys)]) for name, column in self._items.items()}
 
     def windows(self, keys: np.ndarray) -> tuple[Columns, bytes]:
         """The columns as [B, window.size, ...], and the windows' compressed frames."""
@@ -71,7 +84,7 @@ class Ring:
         old = self.slots(keys)
         self.size = slots
         new = self.slots(keys)
-        for arrays in (self._columns, self._frames):
+        for arrays in (self._columns, self._frames, self._items):
             for name, array in arrays.items():
                 arrays[name] = np.zeros((slots, *array.shape[1:]), array.dtype)
                 arrays[name][new] = array[old]

@@ -41,6 +41,9 @@ def run_actor(
 
 
 def _act(actor: Actor, outbox: Outbox, poller: Poller, follower: Follower, seconds: float) -> None:
+    chunk = None
+    sent_at = held_at = time.monotonic()
+
     def report() -> None:
         follower.details = {**follower.details, "progress": actor.progress(outbox.steps_dropped)}
 
@@ -57,8 +60,6 @@ def _act(actor: Actor, outbox: Outbox, poller: Poller, follower: Follower, secon
         fresh = poller.has_version(outbox.awaited_version) or given_up
         return "" if fresh else "the weights that include its gradient"
 
-    chunk = None
-    sent_at = held_at = time.monotonic()
     report()
     while _wait_out(obstacle, follower):
         _refresh(actor, poller)

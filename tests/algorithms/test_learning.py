@@ -4,7 +4,7 @@ import pytest
 
 import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
-from tests.pipeline import toy
+from tests.pipeline import is_discrete, quick_config, toy, toy_for
 
 
 def able(condition):
@@ -24,9 +24,10 @@ def mean_return(run_dir, episodes):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_it_learns_cartpole(tmp_path, algorithm):
-    overrides = {"stop.eval_return": 195, "stop.env_steps": 300_000}
-    summary = apex_zmq.train(f"{algorithm}/cartpole", tmp_path, overrides, serial=True)
+def test_it_learns_cartpole_or_pendulum(tmp_path, algorithm):
+    overrides = {"stop.eval_return": 195 if is_discrete(algorithm) else -400}
+    overrides["stop.env_steps"] = 300_000
+    summary = apex_zmq.train(quick_config(algorithm), tmp_path, overrides, serial=True)
     assert summary["stop_reason"] == "eval_return"
 
 
@@ -46,10 +47,13 @@ def test_every_form_of_observation_trains_as_it_is(tmp_path, form):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize(("terminate", "value"), [(False, 2), (True, 1)])
 def test_a_time_limit_is_not_learnt_as_an_end(tmp_path, algorithm, terminate, value):
-    config = toy("Script", rewards=[1], terminate=terminate, numbered=False)
+    config = toy_for(algorithm, "Script", rewards=[1], terminate=terminate, numbered=False)
     overrides = {"algorithm": {"name": algorithm, "gamma": 0.5}, "stop.updates": 400}
-    if algorithm == "apex":
-        overrides["algorithm.target_every_updates"] = 20
+    if ALGORITHMS[algorithm].flow == "prioritized":
+        overrides["algorithm"] |= {"target_every_updates": 20, "learning_rate": 2e-3}
+        overrides |= {"network.hidden": [32], "learner.batch_size": 16, "replay.warmup_steps": 500}
+        if algorithm == "r2d2":
+            overrides["algorithm"] |= {"burn_in": 1, "sequence_length": 4}
     else:
         overrides["algorithm"] |= {"unroll_length": 4, "normalize_returns": algorithm == "appo"}
     apex_zmq.train(config, tmp_path, overrides, serial=True)
@@ -61,17 +65,21 @@ def test_a_time_limit_is_not_learnt_as_an_end(tmp_path, algorithm, terminate, va
 @pytest.mark.parametrize("recurrent", [True, False])
 def test_only_a_recurrent_network_learns_what_needs_memory(tmp_path, algorithm, recurrent):
     overrides = {
-        "algorithm": {"name": algorithm, "unroll_length": 6, "learning_rate": 3e-3},
+        "algorithm": {"name": algorithm, "learning_rate": 3e-3},
         "network": {"hidden": [32], "recurrent": recurrent},
         "evaluation.episodes": 64,
         "stop": {"eval_return": 1, "env_steps": 40_000 if recurrent else 15_000},
     }
+    if ALGORITHMS[algorithm].flow != "prioritized":
+        overrides["algorithm"]["unroll_length"] = 6
+    elif recurrent:
+        overrides["algorithm"] |= {"burn_in": 2, "sequence_length": 6}
     summary = apex_zmq.train(toy("Recall"), tmp_path, overrides, serial=True)
     assert summary["stop_reason"] == ("eval_return" if recurrent else "env_steps")
     assert (mean_return(tmp_path, 40) == 1) == recurrent
 
 
-@pytest.mark.parametrize("algorithm", able(lambda kind: "Box" in kind.action_kinds))
+@pytest.mark.parametrize("algorithm", able(lambda kind: "MultiDiscrete" in kind.action_kinds))
 @pytest.mark.parametrize("space", ["Box", "MultiDiscrete"])
 def test_it_learns_actions_of_several_parts(tmp_path, algorithm, space):
     settings = {"normalize_observations": True, "normalize_returns": True, "unroll_length": 8}
@@ -83,3 +91,14 @@ def test_it_learns_actions_of_several_parts(tmp_path, algorithm, space):
     summary = apex_zmq.train(toy("Aim", space=space), tmp_path, overrides, serial=True)
     assert summary["stop_reason"] == "eval_return"
     assert mean_return(tmp_path, 20) > -0.2
+
+
+def test_dpg_learns_actions_of_several_parts(tmp_path):
+    overrides = {
+        "algorithm": {"name": "dpg", "learning_rate": 2e-3},
+        "network.hidden": [64, 64],
+        "stop": {"eval_return": -0.15, "env_steps": 60_000},
+    }
+    config = toy("Aim", space="Box", cues=[-1, 1])
+    assert apex_zmq.train(config, tmp_path, overrides, serial=True)["stop_reason"] == "eval_return"
+    assert mean_return(tmp_path, 20) > -0.3

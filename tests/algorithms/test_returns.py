@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apex_zmq.algorithms.returns import n_step, v_trace
+from apex_zmq.algorithms.returns import n_step, rescale, unscale, v_trace
 from apex_zmq.experience.rows import FINAL, LIFE_LOST, TERMINATED, TRUNCATED
 
 flags = st.sampled_from([0, 0, 0, TERMINATED, TRUNCATED, FINAL, LIFE_LOST])
@@ -23,6 +23,14 @@ def test_n_step_agrees_with_a_loop(rows, gamma):
     rewards, row_flags = torch.tensor(rows).T
     result = n_step(rewards.float(), row_flags.to(torch.uint8), gamma)
     assert [float(x) for x in result] == pytest.approx([total, discount, steps], abs=1e-4)
+
+
+@given(st.floats(-1e6, 1e6, width=32))
+def test_rescaling_is_the_papers_and_float32_undoes_it(value):
+    expected = math.copysign(math.sqrt(abs(value) + 1) - 1, value) + 1e-3 * value
+    scaled = rescale(torch.tensor(value))
+    assert scaled.item() == pytest.approx(expected, rel=1e-5, abs=1e-9)
+    assert unscale(scaled).item() == pytest.approx(value, rel=1e-5, abs=1e-9)
 
 
 values = st.floats(-9, 9)

@@ -2,7 +2,7 @@ import pytest
 
 from apex_zmq import ConfigError
 from apex_zmq.config.load import dump_config, load_config, parse_assignments, shipped_names
-from tests.pipeline import plan_of
+from tests.pipeline import plan_of, quick_config
 
 TEXT = """\
 # Größe
@@ -70,8 +70,8 @@ def test_overrides_may_be_nested_and_leave_their_siblings():
         ("env.id=CartPol-v1", "did you mean CartPole-v1"),
         ("env.id=nowhere:Thing-v0", "No module named 'nowhere'"),
         ("env.id=Blackjack-v1", "observation space Tuple"),
-        ("env.id=Pendulum-v1", "action space Box, which apex cannot act in; use impala"),
-        ("network.recurrent=true", "apex has no recurrent form"),
+        ("env.id=Pendulum-v1", "action space Box, which apex cannot act in; use dpg or impala"),
+        ("algorithm.burn_in=8", "not recurrent does not use it"),
         ("network.lstm_size=8", "not recurrent does not use it"),
         ("algorithm.learning_rate=0", "nothing would be learnt"),
         ("algorithm.learning_rate=[[0, 0], [9, 0]]", "nothing would be learnt"),
@@ -96,16 +96,28 @@ def test_wrong_settings_are_named(assignment, message):
         ("impala", "replay.samples_per_step=8", r"samples_per_step: impala does not use it"),
         ("appo", "replay.alpha=0.6", r"replay\.alpha: appo does not use it"),
         ("impala", "algorithm.clip=0.2", r"algorithm\.clip: impala does not use it, only appo"),
-        ("impala", "algorithm.target_every_updates=9", "only apex, appo; its own nearest key is"),
+        (
+            "impala",
+            "algorithm.target_every_updates=9",
+            "only apex, rainbow, .*appo; its own nearest key is",
+        ),
         ("impala", "stop.env_steps=300", "before its first update"),
         ("a3c", "learner.batch_size=8", "a3c does not use it"),
         ("appo", "algorithm.minibatches=999", "some would be empty"),
         ("appo", "algorithm.max_policy_lag=0", "too low for any batch"),
+        ("dpg", "network.recurrent=true", "dpg has no recurrent form"),
+        ("dpg", "algorithm.dueling=true", "dpg does not use it, only apex"),
+        ("dpg", "env.id=CartPole-v1", "action space Discrete, which dpg cannot act in"),
+        ("rainbow", "algorithm.min_value=100", r"^algorithm\.min_value \(100\) is not below"),
+        ("rainbow", "algorithm.atoms=1", r"algorithm\.atoms"),
+        ("r2d2", "algorithm.sequence_stride=99", "steps would be skipped"),
+        ("r2d2", "replay.capacity=5", "no sequence fits"),
+        ("r2d2", "network.recurrent=false", "not recurrent does not use it"),
     ],
 )
 def test_what_an_algorithm_cannot_use_is_refused(algorithm, assignment, message):
     with pytest.raises(ConfigError, match=message):
-        plan_of(f"{algorithm}/cartpole", parse_assignments([assignment]))
+        plan_of(quick_config(algorithm), parse_assignments([assignment]))
 
 
 def test_a_run_that_would_end_in_its_warm_up_is_refused():

@@ -5,13 +5,14 @@ import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.checkpoint import Checkpoint
 from apex_zmq.config.load import shipped_names
+from tests.pipeline import quick_config
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_seed_repeats_exactly(tmp_path, algorithm):
     def run(name, seed):
         overrides = {"seed": seed, "stop.env_steps": 4000, "actors.count": 2}
-        summary = apex_zmq.train(f"{algorithm}/cartpole", tmp_path / name, overrides, serial=True)
+        summary = apex_zmq.train(quick_config(algorithm), tmp_path / name, overrides, serial=True)
         saved = Checkpoint.load(tmp_path / name / "checkpoints/last.safetensors")
         keys = ("env_steps", "updates", "episodes", "episode_return", "eval_return")
         return [summary[key] for key in keys], saved.arrays
@@ -26,6 +27,7 @@ def test_every_shipped_config_runs(tmp_path, name):
     overrides = {"stop.updates": 2, "evaluation.max_steps": 20}
     if ALGORITHMS[name.partition("/")[0]].flow == "prioritized":
         overrides["replay.warmup_steps"] = 100
+        overrides["learner.batch_size"] = 4  # the atari configs' batches are sized for a GPU
     summary = apex_zmq.train(name, tmp_path, overrides, serial=True)
     assert (summary["stop_reason"], summary["updates"]) == ("updates", 2)
     assert np.isfinite(summary["loss"])

@@ -10,7 +10,11 @@ pytestmark = [pytest.mark.long, pytest.mark.timeout(4 * 3600)]
 TARGETS = [
     *((f"{algorithm}/cartpole", 5, 400) for algorithm in ("impala", "appo", "a3c")),
     ("apex/cartpole", 5, 450),
+    *((f"{algorithm}/cartpole", 3, 400) for algorithm in ("rainbow", "iqn", "r2d2")),
     ("apex/pong", 2, 17),
+    ("rainbow/pong", 1, 17),
+    ("dpg/pendulum", 3, -300),
+    ("dpg/halfcheetah", 1, 2500),
     ("appo/pong", 1, 17),
     ("appo/pendulum", 1, -350),
     ("impala/minigrid", 1, 0.8),

@@ -11,7 +11,7 @@ from apex_zmq.networks.weights import all_finite
 from apex_zmq.parts.learner import Learner
 from apex_zmq.parts.replay import make_replay
 from apex_zmq.run_dir import RunDirectory
-from tests.pipeline import make_actor, plan_of, play, toy
+from tests.pipeline import make_actor, plan_of, play, toy, toy_for
 from tests.processes import read_summary
 
 
@@ -90,6 +90,7 @@ def test_weights_that_are_not_finite_are_neither_published_nor_saved(tmp_path, p
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_gpu_trains_as_the_cpu_does(tmp_path, algorithm, mixed, tolerance):
     settings = {
+        **toy_for(algorithm, "Noise"),
         "algorithm.name": algorithm,
         "network": {"convolutions": [[8, 3, 1]], "recurrent": ALGORITHMS[algorithm].can_recur},
         "learner.mixed_precision": mixed,

@@ -1,0 +1,73 @@
+"""Rainbow (Hessel et al., 2018): categorical values (Bellemare et al., 2017) and noisy layers."""
+
+from typing import Annotated, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from apex_zmq.algorithms.q_learning import QLearning, QSettings, of_action
+from apex_zmq.algorithms.returns import NStep
+from apex_zmq.networks.noise import Rng
+from apex_zmq.networks.q_network import QNetwork
+
+
+class RainbowSettings(QSettings):
+    noisy: bool = True
+    atoms: Annotated[int, Field(ge=2)] = 51
+    """Evenly spaced returns, from `min_value` to `max_value`, that each get a probability."""
+    min_value: float = -10.0
+    max_value: float = 10.0
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if self.min_value >= self.max_value:
+            raise ValueError(
+                f"algorithm.min_value ({self.min_value:g}) is not below algorithm.max_value "
+                f"({self.max_value:g})"
+            )
+        return self
+
+
+class Rainbow(QLearning[RainbowSettings]):
+    """An estimate is the log-probability of each atom; a target is the probability."""
+
+    settings_class = RainbowSettings
+
+    def make_head(self, features: int) -> nn.Module:
+        return self.action_head(features, self.settings.atoms)
+
+    def estimate(self, network: QNetwork, features: Tensor, rng: Rng) -> Tensor:
+        return network.head(features, rng).log_softmax(-1)
+
+    def q_values(self, estimates: Tensor) -> Tensor:
+        return (estimates.exp() * self._atoms(estimates)).sum(-1)
+
+    def target(self, returns: NStep, bootstrap: Tensor) -> Tensor:
+        moved, settings = returns.of(self._atoms(bootstrap)), self.settings
+        return project(moved, bootstrap.exp(), settings.min_value, settings.max_value)
+
+    def errors(self, taken: Tensor, target: Tensor) -> Tensor:
+        """The divergence, which can round to below 0."""
+        return (target.xlogy(target) - target * taken).sum(-1).clamp(min=0)
+
+    def losses(self, features: Tensor, a_t: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        taken = of_action(self.network.head(features, self.rng), a_t).log_softmax(-1)
+        return -(target * taken).sum(-1), taken
+
+    def _atoms(self, like: Tensor) -> Tensor:
+        s = self.settings
+        return torch.linspace(s.min_value, s.max_value, s.atoms, device=like.device)
+
+
+def project(values: Tensor, probabilities: Tensor, low: float, high: float) -> Tensor:
+    """Onto Z even atoms from `low` to `high` (Bellemare et al., 2017, eq. 7). All are [..., Z].
+
+    Each value's probability is split between the two atoms around it, by nearness.
+    """
+    last = values.shape[-1] - 1
+    position = ((values - low) * (last / (high - low))).clamp(0, last)
+    below = position.long().clamp(0, last - 1)  # also a NaN's, which must not index out of range
+    upper = probabilities * (position - below)
+    projected = torch.zeros_like(upper).scatter_add_(-1, below, probabilities - upper)
+    return projected.scatter_add_(-1, below + 1, upper)

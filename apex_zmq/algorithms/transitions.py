@@ -1,0 +1,42 @@
+"""A prioritized batch of single steps. `sequences.py` has its recurrent twin."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from apex_zmq.algorithms.returns import NStep
+from apex_zmq.networks.q_network import QNetwork
+
+
+class Batch(NamedTuple):
+    """B windows, as the table serves them."""
+
+    weight: Tensor  # [B] importance weights
+    observation: Tensor  # [B, rows, ...] unstacked, as stored
+    reward: Tensor  # [B, rows] the reward that led to each row
+    flags: Tensor  # [B, rows] uint8
+    action: Tensor  # [B, rows, ...]
+
+
+class Transitions(NamedTuple):
+    weight: Tensor  # [B]
+    s_t: Tensor  # [B, ...] stacked
+    a_t: Tensor  # [B, ...]
+    returns: NStep  # [B]
+    s_next: Tensor  # [B, ...] the bootstrap observation
+
+    def features(self, network: QNetwork, *, with_next: bool) -> tuple[Tensor, Tensor | None]:
+        """Of each step, and without a gradient of its bootstrap observation."""
+        with torch.no_grad():
+            following = self.next_features(network) if with_next else None
+        return network.torso(self.s_t), following
+
+    def next_features(self, network: QNetwork) -> Tensor:
+        return network.torso(self.s_next)
+
+    def mean(self, values: Tensor) -> Tensor:
+        return values.mean()
+
+    def priorities(self, errors: Tensor) -> Tensor:
+        return errors

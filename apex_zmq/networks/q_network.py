@@ -1,0 +1,67 @@
+"""The network of the Q-learning algorithms: a torso, an optional LSTM, and the algorithm's head."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from apex_zmq.config.schema import Config
+from apex_zmq.envs.spaces import ObservationSpace
+from apex_zmq.networks.recurrent import Lstm
+from apex_zmq.networks.torsos import Torso
+
+
+class QNetwork(nn.Module):
+    """The LSTM also sees the previous action and reward.
+
+    A recurrent state is the LSTM's, followed by the previous action, one-hot. Zeros start an
+    episode.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        space: ObservationSpace,
+        actions: int,
+        make_head: Callable[[int], nn.Module],
+    ) -> None:
+        super().__init__()
+        settings, self._actions = config.network, actions
+        self.torso = Torso(settings, space, config.env.frame_stack)
+        self.core, self.state_size, features = None, 0, self.torso.features
+        if settings.recurrent:
+            self.core = Lstm(features + actions + 1, settings.lstm_size)
+            self.state_size, features = 2 * settings.lstm_size + actions, settings.lstm_size
+        self.head = make_head(features)
+
+    def step(self, observation: Tensor, reward: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One row's [E, features], and a state that still needs `with_action`."""
+        if self.core is None:
+            return self.torso(observation), state
+        first = torch.zeros(len(state), 1, dtype=torch.bool)
+        action = torch.zeros(len(state), 1, dtype=torch.int64)
+        features, state = self.unroll(observation[:, None], reward[:, None], first, action, state)
+        return features[:, 0], state
+
+    def with_action(self, state: Tensor, action: Tensor) -> Tensor:
+        if self.core is None:
+            return state
+        return torch.cat([state[:, : -self._actions], self._one_hot(action)], dim=1)
+
+    def unroll(
+        self, observation: Tensor, reward: Tensor, first: Tensor, action: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """[B, T, ...] rows and the state before them -> [B, T, features] and the state after."""
+        assert self.core is not None
+        memory, action = state[:, : -self._actions], self._one_hot(action)
+        previous = torch.cat([state[:, None, -self._actions :], action[:, :-1]], dim=1)
+        previous = previous * ~first[..., None]
+        # A reward counts only where an action led to it. asinh keeps a large one from saturating
+        # the gates.
+        reward = reward.asinh()[..., None] * previous.sum(-1, keepdim=True)
+        seen = self.torso(observation.flatten(0, 1)).unflatten(0, first.shape)
+        features, memory = self.core(torch.cat([seen, previous, reward], dim=-1), first, memory)
+        return features, torch.cat([memory, action[:, -1]], dim=1)
+
+    def _one_hot(self, action: Tensor) -> Tensor:
+        return (action[..., None] == torch.arange(self._actions, device=action.device)).float()

@@ -1,0 +1,30 @@
+# Pong on two cores, with the small network of apex/pong.
+env:
+  id: ALE/Pong-v5
+algorithm:
+  name: rainbow
+  n_step: 5
+  learning_rate: 5e-4
+  epsilon_decay_steps: 30_000
+  atoms: 21
+  min_value: -3
+  max_value: 3  # a point takes so many steps that no discounted return goes beyond
+network:
+  convolutions: [[16, 4, 4], [32, 4, 3], [32, 3, 1]]
+  hidden: [256]
+actors:
+  envs: 8
+  chunk_length: 64
+  poll_seconds: 0.25
+replay:
+  capacity: 100_000
+  samples_per_step: 4
+learner:
+  batch_size: 64
+  publish_seconds: 0.25
+evaluation:
+  cpu_share: 0.15
+  confirm_episodes: 10
+stop:
+  env_steps: 2e6
+  eval_return: 18

@@ -1,0 +1,147 @@
+"""Steps in, transitions out, through the actor, the chunks and the table, for each algorithm."""
+
+import numpy as np
+import pytest
+import torch
+
+from apex_zmq import algorithms
+from apex_zmq.algorithms import iqn
+from apex_zmq.algorithms.returns import NStep, at_bootstrap
+from apex_zmq.algorithms.trainer import Trainer
+from apex_zmq.algorithms.transitions import Transitions
+from tests.pipeline import every_item, make_actor, parameters_of, plan_of, play, prepared, toy_for
+
+
+@pytest.fixture(params=["apex", "rainbow", "iqn", "dpg", "r2d2", "recurrent iqn"])
+def plan_with(request, monkeypatch):
+    """Without noise in the network, and with sequences that do not overlap."""
+    *recurrent, name = request.param.split()
+    own = {"rainbow": {"noisy": False}, "iqn": {"acting_quantiles": 8}}.get(name, {})
+    settings = {"algorithm": {"name": name, **own}}
+    if recurrent or name == "r2d2":
+        settings["algorithm"] |= {"burn_in": 2, "sequence_length": 4, "sequence_stride": 4}
+        settings["network.recurrent"] = True
+    draw = iqn._draw
+    monkeypatch.setattr(iqn, "_draw", lambda features, count, _: draw(features, count, None))
+    return lambda toy, overrides=None, **kwargs: plan_of(
+        toy_for(name, toy, **kwargs), {**settings, **(overrides or {})}
+    )
+
+
+def transitions(plan, steps, envs=1):
+    """Those that enter the loss, also where they come as sequences."""
+    return flattened(prepared(plan, steps, envs)[1].steps)
+
+
+def flattened(steps):
+    if isinstance(steps, Transitions):
+        return steps
+    seen = steps.inputs.observation[:, steps.burn_in :]
+    s_t = seen[:, : steps.a_t.shape[1]]
+    s_next = at_bootstrap(seen.flatten(2), steps.returns).view(s_t.shape)
+    s_t, a_t, s_next, *returns = (
+        x[steps.is_step] for x in (s_t, steps.a_t, s_next, *steps.returns)
+    )
+    return Transitions(None, s_t, a_t, NStep(*returns), s_next)
+
+
+@pytest.mark.parametrize("chunk_length", [1, 2, 32])
+@pytest.mark.parametrize(("terminate", "discounts"), [(False, [0.125, 0.25, 0.5]), (True, [0] * 3)])
+def test_returns_at_an_episodes_end(plan_with, terminate, discounts, chunk_length):
+    overrides = {"algorithm.gamma": 0.5, "algorithm.n_step": 3, "actors.chunk_length": chunk_length}
+    seen = transitions(plan_with("Script", overrides, rewards=[1, 2, 4], terminate=terminate), 7)
+    assert seen.returns.reward.tolist() == [3, 4, 4] * 2
+    assert seen.returns.discount.tolist() == discounts * 2
+    assert seen.s_next.tolist() == [[0, 3]] * 3 + [[1, 3]] * 3  # the true final observations
+
+
+@pytest.mark.parametrize("terminate", [False, True])
+def test_a_time_limit_bootstraps_from_the_final_observation(plan_with, terminate):
+    plan = plan_with("Script", rewards=[2], terminate=terminate)
+    algorithm, batch = algorithms.build(*plan), every_item(plan, play(make_actor(plan), 3))
+    final = algorithm.window.before + 1
+
+    def priority(moved_rows):
+        observation = batch.observation.clone()
+        observation[:, moved_rows] += 9
+        with torch.no_grad():
+            ready = algorithm.prepare(batch._replace(observation=observation), algorithm.network)
+            return algorithm.loss(ready).priorities[0].item()
+
+    assert (priority([final]) == priority([])) == terminate
+    if not plan.config.network.recurrent:  # a sequence goes on to train on the next episode
+        assert priority([final + 1]) == priority([])
+
+
+def test_environments_of_one_actor_never_mix(plan_with):
+    seen = transitions(plan_with("Payer", {"algorithm.gamma": 1}), 100, envs=2)
+    pay = seen.s_t[:, 0]
+    assert set(pay.tolist()) == {1, 100}
+    assert torch.equal(seen.returns.reward, pay * seen.returns.steps)
+    assert torch.equal(seen.s_next[:, 0], pay)
+
+
+def test_ten_episodes_of_three_steps_are_thirty_transitions(plan_with):
+    plan = plan_with("Script", {"algorithm.n_step": 1})
+    seen = transitions(plan, 40)
+    assert seen.s_t.tolist() == [[episode, t] for episode in range(10) for t in range(3)]
+    assert torch.equal(seen.s_next, seen.s_t + torch.tensor([0, 1]))
+    assert sum(chunk.steps for chunk in play(make_actor(plan), 40)) == 30
+
+
+def test_a_lost_life_cuts_the_bootstrap_and_rewards_are_clipped(plan_with):
+    overrides = {"env.life_loss_terminal": True, "algorithm.clip_rewards": True}
+    seen = transitions(plan_with("Lives", overrides), 6)
+    assert seen.returns.reward.tolist() == [1, 0] * 3
+    assert seen.returns.discount.tolist() == [0] * 6
+
+
+def test_the_learners_stacks_are_the_actors(plan_with):
+    plan = plan_with("Noise", {"env.frame_stack": 3, "actors.chunk_length": 7})
+    actor, stacks = make_actor(plan), []
+    own = actor._agent.algorithm
+
+    def act(seen, exploration):
+        if not actor._step.flags[0] & 6:  # no final observation
+            stacks.append(seen.observation)
+        return type(own).act(own, seen, exploration)
+
+    own.act = act
+    with torch.no_grad():
+        seen = flattened(own.prepare(every_item(plan, play(actor, 60)), own.network).steps)
+    assert len(seen.s_t) == actor.env_steps
+    assert torch.equal(seen.s_t, torch.cat(stacks)[: actor.env_steps])
+
+
+def test_each_importance_weight_scales_its_own_loss(plan_with):
+    algorithm, ready = prepared(plan_with("Script", rewards=[5, 50, 9], terminate=True), 8)
+
+    def loss(*weights):
+        weight = torch.zeros_like(ready.steps.weight)
+        weight.view(-1)[:2] = torch.tensor(weights)
+        return algorithm.loss(ready._replace(steps=ready.steps._replace(weight=weight))).total
+
+    assert loss(1, 0) != loss(0, 1)
+    torch.testing.assert_close(loss(1, 0.25), loss(1, 0) + 0.25 * loss(0, 1))
+
+
+def test_the_actors_priorities_are_the_learners(plan_with):
+    plan = plan_with("Noise", {"env.frame_stack": 3, "actors.chunk_length": 7})
+    algorithm, actor = algorithms.build(*plan), make_actor(plan, 3)
+    actor.load(parameters_of(algorithm))
+    chunks = play(actor, 50)
+    initial = [c.items["priority"][c.items["steps"] > 0] for c in chunks]
+    with torch.no_grad():
+        loss = algorithm.loss(algorithm.prepare(every_item(plan, chunks), algorithm.network))
+    np.testing.assert_allclose(np.concatenate(initial), loss.priorities, atol=1e-4)
+
+
+def test_the_target_network_is_copied_on_schedule(plan_with):
+    plan = plan_with("Script", {"algorithm.target_every_updates": 3})
+    trainer = Trainer(algorithms.build(*plan), torch.device("cpu"))
+    batch, same = every_item(plan, play(make_actor(plan), 9)), []
+    for _ in range(6):
+        trainer.update(trainer.prepare(batch))
+        network, target = (trainer.state()[group] for group in ("network", "target"))
+        same.append(all(np.array_equal(network[name], target[name]) for name in network))
+    assert same == [False, False, True] * 2

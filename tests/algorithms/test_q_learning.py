@@ -1,0 +1,88 @@
+"""The switches that the Q-learning algorithms share."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from apex_zmq import algorithms
+from apex_zmq.algorithms.base import Exploration, Seen
+from apex_zmq.algorithms.optimizers import take_gradients
+from apex_zmq.algorithms.returns import rescale
+from tests.pipeline import plan_of, prepared, toy
+
+NAMES = ["apex", "rainbow", "iqn", "r2d2"]
+
+
+@pytest.mark.parametrize("rescaled", [False, True])
+def test_the_priority_is_the_distance_from_the_target(rescaled):
+    settings = {"algorithm": {"gamma": 0.5, "rescale_values": rescaled}}
+    apex, ready = prepared(plan_of(toy("Script", rewards=[2]), settings), 1)
+    scale = rescale if rescaled else lambda value: value
+    loss = apex.loss(ready._replace(target_next=scale(torch.full((1, 2, 1), 30.0))))
+    taken = apex.network.head(apex.network.torso(ready.steps.s_t))[0, ready.steps.a_t[0], 0]
+    error = (scale(torch.tensor(2 + 0.5 * 30)) - taken).item()
+    assert loss.priorities.item() == pytest.approx(error)
+    assert loss.total.item() == pytest.approx(error - 0.5)  # Huber's linear part
+
+
+@pytest.mark.parametrize("double", [True, False])
+def test_double_q_lets_the_online_network_choose(double):
+    apex, ready = prepared(plan_of(toy("Script", rewards=[0]), {"algorithm.double": double}), 1)
+    target_next = torch.full((1, 2, 1), 200.0)
+    target_next[0, apex.network.head(apex.network.torso(ready.steps.s_next)).argmax()] = 100
+    loss = apex.loss(ready._replace(target_next=target_next))
+    target = loss.priorities.item() + loss.statistics["mean_q"].item()
+    assert target == pytest.approx(0.99 * (100 if double else 200))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_mix_of_switches_trains_every_weight(name):
+    for double, dueling, noisy, recurrent in itertools.product([False, True], repeat=4):
+        settings = {"name": name, "double": double, "dueling": dueling, "noisy": noisy}
+        network = {"recurrent": recurrent, "hidden": [16], "head_hidden": [16]}
+        plan = plan_of(toy("Noise"), {"algorithm": settings, "network": network})
+        algorithm, ready = prepared(plan, 30)
+        algorithm.loss(ready).total.backward()
+        names, parameters = zip(*algorithm.network.named_parameters(), strict=True)
+        assert all(gradient.any() for gradient in take_gradients(parameters))
+        found = [any(part in name for name in names) for part in ("value", "sigma", "core")]
+        assert found == [dueling, noisy, recurrent]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_actors_draw_their_own_noise_and_evaluation_none(name):
+    algorithm = algorithms.build(
+        *plan_of(toy("Script"), {"algorithm": {"name": name, "noisy": True}})
+    )
+    seen = Seen(torch.ones(1, 2), torch.zeros(1), torch.zeros(1, algorithm.state_size))
+
+    @torch.no_grad()
+    def value(seed=None):
+        rng = np.random.default_rng(seed)
+        return algorithm.act(seen, seed and Exploration(rng, np.zeros(1), 0)).value.item()
+
+    greedy = value()
+    assert len({greedy, value(1), value(2)}) == 3
+    assert value(1) == value(1)
+    for key, parameter in algorithm.network.named_parameters():
+        parameter.data *= 9 if "sigma" in key else 1
+    assert value() == greedy
+
+
+@pytest.mark.parametrize(
+    ("settings", "ladder"),
+    [({}, [0.4, 0.4**4.5, 0.4**8]), ({"noisy": True}, [0] * 3), ({"name": "rainbow"}, [0] * 3)],
+)
+def test_exploration_falls_to_the_papers_ladder(settings, ladder):
+    plan = plan_of(toy("Script"), {"algorithm": {"epsilon_decay_steps": 100, **settings}})
+    algorithm, ladder = algorithms.build(*plan), np.array(ladder)
+    for steps, expected in [(0, [1] * 3), (50, (1 + ladder) / 2), (100, ladder), (999, ladder)]:
+        exploration = Exploration(None, np.array([0, 0.5, 1]), steps)
+        assert algorithm.epsilons(exploration) == pytest.approx(expected)
+
+
+def test_on_atari_rescaling_takes_the_place_of_clipping():
+    assert plan_of("apex/pong").config.algorithm.clip_rewards
+    assert not plan_of("r2d2/pong").config.algorithm.clip_rewards

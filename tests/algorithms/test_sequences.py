@@ -1,0 +1,131 @@
+"""Recurrent replay, for each algorithm that has it."""
+
+import numpy as np
+import pytest
+import torch
+
+from apex_zmq import algorithms
+from apex_zmq.algorithms.optimizers import take_gradients
+from apex_zmq.algorithms.sequences import mixed_priority
+from apex_zmq.experience.rows import FINAL, FIRST, Step
+from apex_zmq.parts.replay import make_replay
+from apex_zmq.policy import Agent
+from apex_zmq.transport.messages import Request
+from tests.pipeline import every_item, make_actor, parameters_of, plan_of, play, toy
+
+
+@pytest.fixture(params=["r2d2", "iqn", "rainbow"])
+def plan_with(request):
+    settings = {"name": request.param, "burn_in": 3, "sequence_length": 6, "n_step": 2}
+    return lambda config, overrides=None: plan_of(
+        config, {"algorithm": settings, "network.recurrent": True, **(overrides or {})}
+    )
+
+
+def loss_of(algorithm, batch):
+    algorithm.rng = np.random.default_rng(0)
+    with torch.no_grad():
+        ready = algorithm.prepare(batch, algorithm.network)
+    return algorithm.loss(ready)
+
+
+@pytest.mark.parametrize("burn_in", [0, 3])
+def test_the_learners_outputs_are_the_actors(plan_with, burn_in):
+    overrides = {"env.frame_stack": 2, "algorithm.burn_in": burn_in, "actors.chunk_length": 5}
+    plan = plan_with(toy("Noise"), overrides)
+    actor, seen = make_actor(plan), []
+    algorithm = actor._agent.algorithm
+    hook = algorithm.network.head.register_forward_pre_hook(lambda _, args: seen.append(args[0]))
+    chunks = play(actor, 90)
+    hook.remove()
+    sequences = algorithm.sequences(every_item(plan, chunks))
+    assert sequences.inputs.first[:, 1:].any()  # some span a reset
+    assert not sequences.inputs.first[:, 0].all()  # and some start within an episode
+    features, following = sequences.features(algorithm.network, with_next=True)
+    acted, whole = torch.cat(seen), slice(0, 26)  # the last ones run past the actor's end
+    rows = 3 * torch.arange(26)[:, None] + torch.arange(6)
+    torch.testing.assert_close(features[whole], acted[rows])
+    torch.testing.assert_close(following[whole], acted[rows + sequences.returns.steps[whole]])
+    torch.testing.assert_close(sequences.next_features(algorithm.network), following)
+
+
+def test_burn_in_rows_add_nothing_to_the_gradient(plan_with):
+    plan = plan_with(toy("Script", rewards=[1] * 99))
+    algorithm, batch = algorithms.build(*plan), every_item(plan, play(make_actor(plan), 30))
+    batch.observation.requires_grad_()
+    batch.state.requires_grad_()
+    sequences = algorithm.sequences(batch)
+    with torch.no_grad():
+        ready = algorithm.prepare(batch, algorithm.network)
+    algorithm.loss(ready._replace(steps=sequences)).total.backward()
+    reached = batch.observation.grad.abs().sum((0, 2)) > 0
+    assert reached.tolist() == [False] * 3 + [True] * 6 + [False] * 2
+    assert batch.state.grad is None
+
+
+def test_burn_in_and_final_rows_add_nothing_to_loss_gradient_or_priority(plan_with):
+    plan = plan_with(toy("Script", rewards=[1, 2], terminate=True))  # a stride is an episode
+    algorithm, batch = algorithms.build(*plan), every_item(plan, play(make_actor(plan, 2), 30))
+    assert (batch.flags[:, 3] & FIRST).all()
+    final, burn_in = (batch.flags & FINAL) != 0, torch.arange(11) < 3
+    scrambled = batch._replace(
+        observation=batch.observation - 7 * (final | burn_in)[..., None],
+        action=batch.action ^ (final | burn_in),
+        reward=batch.reward + 5 * burn_in,
+    )
+    results = []
+    for each in (batch, scrambled):
+        loss = loss_of(algorithm, each)
+        loss.total.backward()
+        gradients = take_gradients([*algorithm.network.parameters()])
+        results.append((loss.total, loss.statistics, loss.priorities, gradients))
+    torch.testing.assert_close(*results)
+
+
+def test_overlapping_sequences_count_a_step_once_in_and_each_time_out(plan_with):
+    overrides = {"replay": {"warmup_steps": 60, "capacity": 60}, "learner.batch_size": 2}
+    plan = plan_with(toy("Script", rewards=[0] * 999), overrides)
+    actor, replay = make_actor(plan), make_replay(plan.config, algorithms.build(*plan).layout)
+    for chunk in play(actor, 200)[:3]:
+        replay.insert(chunk, actor.progress())
+    assert (replay.counts.steps_inserted, replay.counts.size) == (72, 60)
+    trained = []
+    while sample := replay.answer(Request(run_id="", updates=[])).sample:
+        trained += sample.items["steps"].tolist()
+    assert trained == [6] * 18  # 8 for each of 12 steps past the warm-up, and one batch more
+
+
+def test_the_network_sees_the_previous_action_and_reward(plan_with):
+    plan = plan_with(toy("Script"))
+    agent = Agent(plan)
+
+    def value(reward, flags=0):
+        step = Step(np.ones((1, 2), np.float32), np.array([reward]), np.uint8([flags]))
+        return agent.decide(step, remember=agent._state is None).value.item()
+
+    first = value(0)
+    assert value(0) != value(1)
+    assert value(5, FIRST) == first  # a reward from the episode before is not seen
+    before = value(0)
+    agent._state[:, -2:] = 1 - agent._state[:, -2:]
+    assert value(0) != before
+
+
+def test_the_priority_mixes_the_largest_and_the_mean_error():
+    errors, is_step = torch.tensor([[1.0, 99, 5, 3]]), torch.tensor([[True, False, True, True]])
+    assert mixed_priority(errors, is_step, 0.9).item() == pytest.approx(0.9 * 5 + 0.1 * 3)
+
+
+def test_states_stay_with_their_sequences_as_the_table_turns_over(plan_with):
+    overrides = {"replay": {"capacity": 40, "warmup_steps": 1}, "actors.chunk_length": 1}
+    plan = plan_with(toy("Script", rewards=[0] * 999), overrides)
+    algorithm, actor = algorithms.build(*plan), make_actor(plan)
+    actor.load(parameters_of(algorithm))
+    replay, sent = make_replay(plan.config, algorithm.layout), {}
+    for chunk in play(actor, 200)[:-1]:
+        sent[chunk.columns["observation"][0, 3, 1]] = chunk.items["state"][0, 0]
+        replay.insert(chunk, actor.progress())
+        sample = replay._table.sample(4)
+        starts = sample.columns["observation"][:, 3, 1]
+        np.testing.assert_array_equal(sample.items["state"], [sent[start] for start in starts])
+    assert sum(state is not None for state in replay._table._ring._items["state"]) <= 14
