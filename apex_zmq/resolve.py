@@ -14,6 +14,7 @@ from apex_zmq.envs.make import find_spec
 from apex_zmq.envs.spaces import ObservationSpace, Spaces
 from apex_zmq.envs.vector import Environments
 from apex_zmq.errors import ConfigError
+from apex_zmq.experience.layout import Window
 from apex_zmq.networks.torsos import NATURE_CONVOLUTIONS, NATURE_MIN_SIDE
 
 
@@ -59,7 +60,8 @@ def resolve(config: Config) -> Plan:
         }
     )
     with torch.random.fork_rng(devices=[]):
-        algorithms.build(config, spaces)
+        window = algorithms.build(config, spaces).window
+    _refuse_early_stop(config, window)
     return Plan(config, spaces)
 
 
@@ -89,6 +91,17 @@ def _refuse_unused(config: Config, unused: dict[str, str]) -> None:
         section = getattr(config, heading)
         if name in section.model_fields_set and getattr(section, name) is not None:
             raise ConfigError(f"{key}: {user} does not use it; remove it")
+
+
+def _refuse_early_stop(config: Config, window: Window) -> None:
+    actors, steps = config.actors, config.stop.env_steps
+    rows = window.rows_for(-(-actors.chunk_length // window.stride)) - window.before
+    if steps is not None and steps < (first := actors.envs * (rows - 1)):
+        raise ConfigError(
+            f"stop.env_steps ({steps}) is below the {first} steps of an actor's first chunk, so "
+            "the run would end before its first update; raise it, or lower actors.envs or "
+            "actors.chunk_length"
+        )
 
 
 def _probe(settings: EnvSettings) -> Spaces:

@@ -1,10 +1,10 @@
 """Ape-X DPG (Horgan et al., 2018), with the twin critics of TD3 (Fujimoto et al., 2018)."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from apex_zmq.algorithms.base import Decision, Exploration, Loss, Seen
@@ -27,6 +27,15 @@ class DpgSettings(OffPolicySettings):
     """That of the last. Those between have a geometric ladder."""
     noise_decay_steps: Whole = 10_000
     """Steps over which the deviation falls from 1 to that ladder."""
+
+    @model_validator(mode="after")
+    def _has_a_ladder(self) -> Self:
+        if (self.first_noise == 0) != (self.last_noise == 0):
+            raise ValueError(
+                "algorithm.first_noise and algorithm.last_noise: a geometric ladder that ends at 0 "
+                "leaves only one environment exploring; make both above 0"
+            )
+        return self
 
 
 class Prepared(NamedTuple):

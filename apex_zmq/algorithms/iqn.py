@@ -18,7 +18,7 @@ class IqnSettings(ApexSettings):
     target_quantiles: Count = 8
     """N': those that make up its target."""
     acting_quantiles: Count = 32
-    """K: those whose mean picks an action, on actors, in evaluation and for the bootstrap."""
+    """K: those whose mean picks an action, on actors, in evaluation, for a double bootstrap."""
 
 
 class Iqn(Apex[IqnSettings]):

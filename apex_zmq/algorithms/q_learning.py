@@ -23,7 +23,7 @@ from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column, Layout, Window
 from apex_zmq.experience.rows import FINAL, FIRST, Columns, is_step
 from apex_zmq.networks.heads import ActionHead
-from apex_zmq.networks.noise import Rng
+from apex_zmq.networks.noise import Rng, RowRng
 from apex_zmq.networks.q_network import QNetwork
 from apex_zmq.networks.stacking import stack_from
 
@@ -94,10 +94,10 @@ class QLearning(OffPolicy[S, Prepared]):
     def fit(cls, config: Config) -> Config:
         if config.network.recurrent:
             settings = cls.read_settings(config)
-            if config.replay.capacity < settings.sequence_length:
+            if config.replay.capacity < (rows := settings.burn_in + settings.sequence_length):
                 raise ConfigError(
-                    f"replay.capacity ({config.replay.capacity}) is below "
-                    f"algorithm.sequence_length ({settings.sequence_length}), so no sequence fits"
+                    f"replay.capacity ({config.replay.capacity}) is below algorithm.burn_in + "
+                    f"algorithm.sequence_length ({rows}), so no sequence fits"
                 )
             config = config.with_section_defaults(
                 actors={"chunk_length": 8 * settings.sequence_stride}, learner={"batch_size": 16}
@@ -138,7 +138,8 @@ class QLearning(OffPolicy[S, Prepared]):
 
     def act(self, seen: Seen, exploration: Exploration | None) -> Decision:
         features, state = self.network.step(*seen)
-        estimates = self.estimate(self.network, features, exploration.rng if exploration else None)
+        rng = RowRng(exploration.rng.bit_generator) if exploration else None
+        estimates = self.estimate(self.network, features, rng)
         q, envs = self.q_values(estimates).numpy(), np.arange(len(state))
         action = best = q.argmax(axis=1)
         if exploration is not None:

@@ -99,7 +99,9 @@ class Trainer:
         return copy.deepcopy(self.network).requires_grad_(False)
 
     def _precision(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision)
+        # Uncached, so that a weight cast without a gradient is never reused with one.
+        kind, mixed = self.device.type, self.mixed_precision
+        return torch.autocast(kind, torch.bfloat16, enabled=mixed, cache_enabled=False)
 
 
 def _take(value: Any, part: slice) -> Any:

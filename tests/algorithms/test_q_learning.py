@@ -10,6 +10,7 @@ from apex_zmq import algorithms
 from apex_zmq.algorithms.base import Exploration, Seen
 from apex_zmq.algorithms.optimizers import take_gradients
 from apex_zmq.algorithms.returns import rescale
+from apex_zmq.networks.noise import NoisyLinear, RowRng
 from tests.pipeline import plan_of, prepared, toy
 
 NAMES = ["apex", "rainbow", "iqn", "r2d2"]
@@ -69,6 +70,23 @@ def test_actors_draw_their_own_noise_and_evaluation_none(name):
     for key, parameter in algorithm.network.named_parameters():
         parameter.data *= 9 if "sigma" in key else 1
     assert value() == greedy
+
+
+@pytest.mark.parametrize("name", NAMES)
+@torch.no_grad()
+def test_environments_in_the_same_state_get_different_noise(name):
+    settings = {"name": name, "noisy": True, "epsilon_decay_steps": 0}
+    algorithm = algorithms.build(*plan_of(toy("Script"), {"algorithm": settings}))
+    seen = Seen(torch.ones(16, 2), torch.zeros(16), torch.zeros(16, algorithm.state_size))
+    decision = algorithm.act(seen, Exploration(np.random.default_rng(0), np.zeros(16), 0))
+    assert len(set(decision.value.round(6))) == 16
+
+
+@torch.no_grad()
+def test_a_rows_own_noise_is_what_it_would_draw_alone():
+    layer, rows, rng = NoisyLinear(5, 3), torch.randn(4, 2, 5), np.random.default_rng(0)
+    together = layer(rows, RowRng(np.random.PCG64(0)))
+    torch.testing.assert_close(together, torch.stack([layer(row, rng) for row in rows]))
 
 
 @pytest.mark.parametrize(

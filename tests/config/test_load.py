@@ -2,7 +2,7 @@ import pytest
 
 from apex_zmq import ConfigError
 from apex_zmq.config.load import dump_config, load_config, parse_assignments, shipped_names
-from tests.pipeline import plan_of, quick_config
+from tests.pipeline import plan_of, quick_config, toy
 
 TEXT = """\
 # Größe
@@ -112,12 +112,19 @@ def test_wrong_settings_are_named(assignment, message):
         ("rainbow", "algorithm.atoms=1", r"algorithm\.atoms"),
         ("r2d2", "algorithm.sequence_stride=99", "steps would be skipped"),
         ("r2d2", "replay.capacity=5", "no sequence fits"),
+        ("r2d2", "algorithm.burn_in=1e9", "no sequence fits"),
+        ("dpg", "algorithm.last_noise=0", "only one environment exploring"),
         ("r2d2", "network.recurrent=false", "not recurrent does not use it"),
     ],
 )
 def test_what_an_algorithm_cannot_use_is_refused(algorithm, assignment, message):
     with pytest.raises(ConfigError, match=message):
         plan_of(quick_config(algorithm), parse_assignments([assignment]))
+
+
+def test_a_run_that_would_end_before_its_first_chunk_is_refused():
+    with pytest.raises(ConfigError, match="an actor's first chunk"):
+        plan_of(toy("Script"), {"algorithm.name": "r2d2", "stop.env_steps": 1000})
 
 
 def test_a_run_that_would_end_in_its_warm_up_is_refused():

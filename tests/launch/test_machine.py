@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import apex_zmq
 from apex_zmq.checkpoint import Checkpoint
-from tests.pipeline import toy
+from tests.pipeline import quick_config, toy
 from tests.processes import (
     BRISK,
     ENDLESS,
@@ -50,6 +50,15 @@ def test_it_learns_and_leaves_a_whole_run_directory(shell, tmp_path):
     assert len(scores["returns"]) == 30
     assert scores["mean"] == pytest.approx(sum(scores["returns"]) / 30)
     assert scores["mean"] > 100
+
+
+@pytest.mark.parametrize("algorithm", ["rainbow", "iqn", "r2d2", "dpg"])
+def test_the_off_policy_family_trains_through_the_processes(tmp_path, algorithm):
+    summary = apex_zmq.train(quick_config(algorithm), tmp_path, {"stop.updates": 50})
+    assert summary["stop_reason"] == "updates"
+    assert summary["messages_refused"] == summary["priorities_refused"] == 0
+    policy, env = apex_zmq.load_policy(tmp_path), apex_zmq.make_env(tmp_path)
+    assert env.action_space.contains(policy.act(env.reset(seed=0)[0]))
 
 
 def test_two_at_once_one_of_them_without_redis(shell, tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.processes import read_summary
+from tests.processes import read_metrics, read_summary
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(4 * 3600)]
 
@@ -29,3 +29,21 @@ def test_it_reaches_its_target(shell, tmp_path, config, seed, least):
     shell("train", config, "--run-dir=run", f"--set=seed={seed}").expect(0, 4 * 3600)
     assert read_summary(tmp_path / "run")["stop_reason"] == "eval_return"
     assert shell("evaluate", "run", "--episodes=10", "--json").json()["mean"] >= least
+
+
+@pytest.mark.parametrize(
+    ("config", "recurrent"),
+    [("r2d2/cartpole", True), ("iqn/cartpole-lstm", True), ("apex/cartpole", False)],
+)
+def test_cartpole_without_velocities_takes_memory(shell, tmp_path, config, recurrent):
+    hidden = ["--set=env.id=tests.toys:Positions-v0", "--set=stop.eval_return=400"]
+    shell("train", config, "--run-dir=run", *hidden).expect(0, 3600)
+    assert (read_summary(tmp_path / "run")["stop_reason"] == "eval_return") == recurrent
+
+
+@pytest.mark.parametrize("algorithm", ["iqn", "r2d2", "impala", "a3c"])
+def test_the_other_pong_configs_rise(shell, tmp_path, algorithm):
+    shell("train", f"{algorithm}/pong", "--run-dir=run", "--set=stop.eval_return=-10").expect(
+        0, 3600
+    )
+    assert max(line["eval_return"] or -21 for line in read_metrics(tmp_path / "run")) >= -10

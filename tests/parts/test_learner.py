@@ -87,12 +87,15 @@ def test_weights_that_are_not_finite_are_neither_published_nor_saved(tmp_path, p
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(("mixed", "tolerance"), [(False, 0.02), (True, 0.2)])
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_a_gpu_trains_as_the_cpu_does(tmp_path, algorithm, mixed, tolerance):
+@pytest.mark.parametrize(
+    ("algorithm", "recurrent"),
+    [(name, on) for name, kind in ALGORITHMS.items() for on in sorted({False, kind.can_recur})],
+)
+def test_a_gpu_trains_as_the_cpu_does(tmp_path, algorithm, recurrent, mixed, tolerance):
     settings = {
         **toy_for(algorithm, "Noise"),
         "algorithm.name": algorithm,
-        "network": {"convolutions": [[8, 3, 1]], "recurrent": ALGORITHMS[algorithm].can_recur},
+        "network": {"convolutions": [[8, 3, 1]], "recurrent": recurrent},
         "learner.mixed_precision": mixed,
     }
     cpu = Run(tmp_path / "cpu", {**settings, "learner.device": "cpu"})
