@@ -36,9 +36,10 @@ class Agent:
     ) -> Decision:
         history = extend_history(self._history, step, self._stack)
         state = self._state
-        if state is None:
+        # Always a new array: an empty one comes back as a view, which would keep all before it.
+        if state is None or not state.size:
             state = np.zeros((len(history), self.algorithm.state_size), np.float32)
-        elif state.size:
+        else:
             state = state * ((step.flags & FIRST) == 0)[:, None]
         with torch.inference_mode():
             stacked = join(torch.from_numpy(history))
