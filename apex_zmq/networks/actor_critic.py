@@ -89,7 +89,8 @@ class ActorCritic(nn.Module):
         return torch.cat(parts) if parts else weight.new_empty(0)
 
     def absorb(self, measured: Tensor) -> None:
-        parts = measured.split(self.measured_sizes)
-        for normalizer, part in zip((self.observations, self.returns), parts, strict=True):
-            if normalizer is not None:
-                normalizer.absorb(part)
+        observations, returns = measured.split(self.measured_sizes)
+        if self.observations is not None:
+            self.observations.absorb(observations)
+        if self.returns is not None:
+            self.returns.absorb_behind(self.value.output, returns)

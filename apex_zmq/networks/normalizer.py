@@ -47,3 +47,15 @@ class Normalizer(nn.Module):
         share, shift = count / self.count[0].clamp(min=1), mean - self.mean
         self.mean += share * shift
         self.variance += share * (variance - self.variance + (1 - share) * shift**2)
+
+    @torch.no_grad()
+    def absorb_behind(self, layer: nn.Linear, measured: Tensor) -> None:
+        """Also rescales the layer, so that its restored outputs stay (van Hasselt et al., 2016).
+
+        Otherwise values would grow with statistics that are taken from them, without bound.
+        """
+        std, mean = self.std, self.mean.clone()
+        self.absorb(measured)
+        ratio = std / self.std
+        layer.weight.mul_(ratio)
+        layer.bias.mul_(ratio).add_((mean - self.mean) / self.std)

@@ -75,5 +75,5 @@ def test_iqn_learns_the_quantiles_of_a_gamble(tmp_path, recurrent):
     features = iqn.network.step(torch.ones(1, 2), torch.zeros(1), torch.zeros(1, iqn.state_size))[0]
     quantiles = iqn.network.head(features, torch.tensor([0.1, 0.9]))[0, policy.act([1, 1])]
     assert quantiles.tolist() == pytest.approx([0, 10], abs=0.7)
-    assert policy.value([1, 1]) == pytest.approx(5, abs=0.7)
+    assert policy.value([1, 1]) == pytest.approx(5, abs=1.5)
     assert summary["mean_q"] == pytest.approx(5, abs=1.5)

@@ -18,3 +18,14 @@ def test_parts_add_up_to_the_moments_of_the_whole(masks):
     np.testing.assert_allclose(normalizer.mean, whole.mean(0), atol=1e-3)
     np.testing.assert_allclose(normalizer.variance, whole.var(0), atol=1e-2)
     assert normalizer.state_dict().keys() == {"count", "mean", "variance"}
+
+
+def test_statistics_taken_from_the_values_do_not_move_the_values():
+    normalizer, layer, features = Normalizer(()), torch.nn.Linear(3, 1), torch.randn(1, 8, 3) * 9
+    values = normalizer.restore(layer(features))[..., 0].detach()
+    for scale in range(1, 50):
+        normalizer.absorb_behind(layer, normalizer.measure(scale * values, torch.ones(1, 8)))
+    assert normalizer.std > 10 * values.std()
+    torch.testing.assert_close(
+        normalizer.restore(layer(features))[..., 0], values, atol=1e-2, rtol=0
+    )

@@ -27,6 +27,7 @@ def test_eight_actors_with_tiny_chunks_and_a_slow_learner(shell, tmp_path, algor
     train = shell("train", f"{algorithm}/cartpole", "--run-dir=run", *(f"--set={s}" for s in sets))
 
     def all_have_long_been_there():
+        assert train.process.poll() is None, "the run has ended"
         lines = [line for line in read_metrics(tmp_path / "run") if len(line["actors"]) == 8]
         return lines and lines[-1]["updates"] > lines[0]["updates"] + 30 * LAG and lines
 
