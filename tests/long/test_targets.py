@@ -12,7 +12,7 @@ TARGETS = [
     ("apex/cartpole", 5, 450),
     *((f"{algorithm}/cartpole", 3, 400) for algorithm in ("rainbow", "iqn", "r2d2")),
     ("apex/pong", 2, 17),
-    ("rainbow/pong", 1, 17),
+    ("iqn/pong", 1, 17),
     ("dpg/pendulum", 3, -300),
     ("dpg/halfcheetah", 1, 2500),
     ("appo/pong", 1, 17),
@@ -41,7 +41,7 @@ def test_cartpole_without_velocities_takes_memory(shell, tmp_path, config, recur
     assert (read_summary(tmp_path / "run")["stop_reason"] == "eval_return") == recurrent
 
 
-@pytest.mark.parametrize("algorithm", ["iqn", "r2d2", "impala", "a3c"])
+@pytest.mark.parametrize("algorithm", ["rainbow", "r2d2", "impala", "a3c"])
 def test_the_other_pong_configs_rise(shell, tmp_path, algorithm):
     shell("train", f"{algorithm}/pong", "--run-dir=run", "--set=stop.eval_return=-10").expect(
         0, 3600
