@@ -81,6 +81,10 @@ def terminate(children: Iterable[subprocess.Popen[bytes]], seconds: float) -> No
     children = list(children)
     for child in children:
         child.terminate()
+    wait_out(children, seconds)
+
+
+def wait_out(children: list[subprocess.Popen[bytes]], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline and any(child.poll() is None for child in children):
         time.sleep(0.02)

@@ -9,7 +9,7 @@ from pathlib import Path
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.make import module_of
 from apex_zmq.errors import RunError
-from apex_zmq.launch.family import Family, describe_exit, terminate
+from apex_zmq.launch.family import Family, describe_exit, terminate, wait_out
 from apex_zmq.launch.private_store import start_store
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.run_dir import RunDirectory
@@ -35,6 +35,8 @@ def train_in_processes(
                 for name, arguments in _commands(config, run_dir, started).items()
             }
             failed = _watch(children, interrupt)
+            if (run_dir.latest_report() or {}).get("stop_reason") == "diverged":
+                wait_out([children["learner"]], _SAVE_SECONDS)  # a signal would hide its status
             terminate([children["learner"]], _SAVE_SECONDS)
             terminate(children.values(), _EXIT_SECONDS)
     finally:

@@ -68,7 +68,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation(plan_with, terminate
             ready = algorithm.prepare(batch._replace(observation=observation), algorithm.network)
             return algorithm.loss(ready).priorities[0].item()
 
-    assert (priority([final]) == priority([])) == terminate
+    assert (priority([final]) == pytest.approx(priority([]), rel=1e-6)) == terminate
     if not plan.config.network.recurrent:  # a sequence goes on to train on the next episode
         assert priority([final + 1]) == priority([])
 

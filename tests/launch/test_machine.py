@@ -109,6 +109,12 @@ def test_a_failing_environment_ends_the_run_with_its_cause(tmp_path, kind, messa
     assert read_summary(tmp_path)["stop_reason"] == "error"
 
 
+def test_divergence_is_the_learners_failure_although_every_role_exits(tmp_path):
+    with pytest.raises(apex_zmq.RunError, match=r"(?s)^learner exited with status 1.*NaN or inf"):
+        apex_zmq.train("apex/cartpole", tmp_path, {"algorithm.learning_rate": 1e30})
+    assert read_summary(tmp_path)["stop_reason"] == "diverged"
+
+
 def test_the_python_function_returns_the_summary_and_no_step_is_lost(tmp_path):
     handler, environ = signal.getsignal(signal.SIGINT), dict(os.environ)
     summary = apex_zmq.train("apex/cartpole", tmp_path, {"stop.env_steps": 3000})

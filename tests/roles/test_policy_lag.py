@@ -17,7 +17,7 @@ def expect_steps_to_add_up(summary):
 def test_eight_actors_with_tiny_chunks_and_a_slow_learner(shell, tmp_path, algorithm):
     lag = 3 if algorithm == "a3c" else LAG  # below the number of actors, so that some must go
     sets = [
-        f"algorithm={{unroll_length: 2, max_policy_lag: {lag}}}",
+        f"algorithm={{unroll_length: 2, max_policy_lag: {lag}, learning_rate: 1e-5}}",
         "actors={count: 8, envs: 1}",
         "network.hidden=[512, 512]",  # an update takes far longer than two steps
         "learner.metrics_seconds=0.2",
