@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from apex_zmq import algorithms
-from apex_zmq.config.load import dump_config
+from apex_zmq.config.load import dump_config, shipped_names
 from apex_zmq.config.schema import AlgorithmSection, Config, EnvSettings, NetworkSettings
 from apex_zmq.config.validate import nearest
 from apex_zmq.envs import atari
@@ -76,13 +76,17 @@ def _unused_keys(config: Config) -> dict[str, str]:
 
 def _refuse_foreign(config: Config) -> None:
     keys = {name: kind.settings_class.model_fields for name, kind in algorithms.ALGORITHMS.items()}
-    own = keys[config.algorithm.name]
-    for key in config.algorithm.model_dump().keys() - own:
-        if owners := [name for name in keys if key in keys[name]]:
-            raise ConfigError(
-                f"algorithm.{key}: {config.algorithm.name} does not use it, only "
-                f"{', '.join(owners)}; its own nearest key is {nearest(key, [*own])}"
-            )
+    chosen = config.algorithm.name
+    faults = [
+        f"algorithm.{key}: {chosen} does not use it, only {', '.join(owners)}; "
+        f"its own nearest key is {nearest(key, [*keys[chosen]])}"
+        for key in config.algorithm.model_dump()
+        if key not in keys[chosen] and (owners := [name for name in keys if key in keys[name]])
+    ]
+    if faults:
+        own = [name for name in shipped_names() if name.startswith(f"{chosen}/")]
+        advice = [f"configs made for {chosen}: {', '.join(own)}"] if own else []
+        raise ConfigError("\n".join(faults + advice))
 
 
 def _refuse_unused(config: Config, unused: dict[str, str]) -> None:
@@ -90,7 +94,7 @@ def _refuse_unused(config: Config, unused: dict[str, str]) -> None:
         heading, name = key.split(".")
         section = getattr(config, heading)
         if name in section.model_fields_set and getattr(section, name) is not None:
-            raise ConfigError(f"{key}: {user} does not use it; remove it")
+            raise ConfigError(f"{key}: {user} does not use it; remove it from the config")
 
 
 def _refuse_early_stop(config: Config, window: Window) -> None:

@@ -30,7 +30,7 @@ ALGORITHMS: dict[str, type[Algorithm[Any, Any]]] = {
 
 def find(name: str) -> type[Algorithm[Any, Any]]:
     if name not in ALGORITHMS:
-        suggestion = nearest(name, [*ALGORITHMS])
+        suggestion = "apex" if "dqn" in name.lower() else nearest(name, [*ALGORITHMS])
         raise ConfigError(f"algorithm.name: unknown algorithm {name}; did you mean {suggestion}?")
     return ALGORITHMS[name]
 

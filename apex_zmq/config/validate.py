@@ -58,8 +58,9 @@ def _describe(fault: Mapping[str, Any], prefix: str, keys: list[str]) -> str:
 def _suggest(key: str, keys: list[str]) -> str:
     """The same name in another section, or else the nearest name in this one."""
     section, _, name = key.rpartition(".")
+    headings = {other.rpartition(".")[0] for other in keys}
     for other in keys:
-        if other.rpartition(".")[2] == name:
+        if other.rpartition(".")[2] == name and other not in headings:
             return other
     siblings = [other.rpartition(".")[2] for other in keys if other.rpartition(".")[0] == section]
     return nearest(name, siblings)

@@ -32,3 +32,8 @@ def test_a_run_is_never_overwritten(shell, tmp_path):
 
 def test_status_names_a_redis_that_is_not_there(shell, idle_redis):
     assert str(idle_redis.port) in shell("status", "--redis", idle_redis.url).expect(1).stderr
+
+
+def test_a_run_that_made_no_update_says_so(shell):
+    train = shell("train", "apex/cartpole", "--serial", "--set=stop.env_steps=1000")
+    assert "untrained" in train.expect(0).stderr
