@@ -5,7 +5,7 @@ algorithm:
   name: impala
   gamma: 0.98
   trace_lambda: 0.85
-  learning_rate: [[0, 1e-3], [3e6, 2e-4]]
+  learning_rate: [[0, 1e-3], [3e5, 1e-3], [5e5, 4e-4], [3e6, 1e-4]]  # a good policy breaks at 8e-4
   entropy_cost: [[0, 0.01], [1.5e6, 0.002]]
   normalize_advantages: true
   normalize_returns: true
