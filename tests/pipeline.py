@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from apex_zmq import algorithms
+from apex_zmq.algorithms.optimizers import take_gradients
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import ReplaySettings
 from apex_zmq.envs.vector import Environments
@@ -84,3 +85,12 @@ def prepared(plan, steps, envs=1):
 def parameters_of(algorithm, version=0):
     weights = to_arrays(snapshot(algorithm.network))
     return Parameters(run_id="", version=version, weights=weights)
+
+
+def expect_the_same_update(algorithm, one, other):
+    """Two losses agree in every field, and in their gradients."""
+    results = []
+    for loss in (one, other):
+        loss.total.backward()
+        results.append((vars(loss), take_gradients([*algorithm.network.parameters()])))
+    torch.testing.assert_close(*results)

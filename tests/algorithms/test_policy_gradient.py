@@ -9,7 +9,15 @@ from apex_zmq.algorithms.optimizers import take_gradients
 from apex_zmq.algorithms.policy_gradient import Unrolls
 from apex_zmq.algorithms.trainer import Trainer
 from apex_zmq.experience.rows import FINAL
-from tests.pipeline import every_item, make_actor, parameters_of, plan_of, play, toy
+from tests.pipeline import (
+    every_item,
+    expect_the_same_update,
+    make_actor,
+    parameters_of,
+    plan_of,
+    play,
+    toy,
+)
 
 
 @pytest.fixture(params=["impala", "appo", "a3c"])
@@ -121,13 +129,7 @@ def test_final_observations_add_nothing_to_loss_gradient_or_statistics(name, rec
         action=batch.action ^ final,
         log_prob=batch.log_prob - 3 * final,
     )
-    results = []
-    for each in (batch, scrambled):
-        loss = loss_of(algorithm, each)
-        loss.total.backward()
-        gradients = take_gradients([*algorithm.network.parameters()])
-        results.append((loss.total, loss.statistics, loss.measured, gradients))
-    torch.testing.assert_close(*results)
+    expect_the_same_update(algorithm, loss_of(algorithm, batch), loss_of(algorithm, scrambled))
 
 
 def test_schedules_follow_the_runs_steps(name):

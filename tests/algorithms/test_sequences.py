@@ -5,13 +5,20 @@ import pytest
 import torch
 
 from apex_zmq import algorithms
-from apex_zmq.algorithms.optimizers import take_gradients
 from apex_zmq.algorithms.sequences import mixed_priority
 from apex_zmq.experience.rows import FINAL, FIRST, Step
 from apex_zmq.parts.replay import make_replay
 from apex_zmq.policy import Agent
 from apex_zmq.transport.messages import Request
-from tests.pipeline import every_item, make_actor, parameters_of, plan_of, play, toy
+from tests.pipeline import (
+    every_item,
+    expect_the_same_update,
+    make_actor,
+    parameters_of,
+    plan_of,
+    play,
+    toy,
+)
 
 
 @pytest.fixture(params=["r2d2", "iqn", "rainbow"])
@@ -73,13 +80,7 @@ def test_burn_in_and_final_rows_add_nothing_to_loss_gradient_or_priority(plan_wi
         action=batch.action ^ (final | burn_in),
         reward=batch.reward + 5 * burn_in,
     )
-    results = []
-    for each in (batch, scrambled):
-        loss = loss_of(algorithm, each)
-        loss.total.backward()
-        gradients = take_gradients([*algorithm.network.parameters()])
-        results.append((loss.total, loss.statistics, loss.priorities, gradients))
-    torch.testing.assert_close(*results)
+    expect_the_same_update(algorithm, loss_of(algorithm, batch), loss_of(algorithm, scrambled))
 
 
 def test_overlapping_sequences_count_a_step_once_in_and_each_time_out(plan_with):
