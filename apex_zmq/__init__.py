@@ -24,30 +24,35 @@ __version__ = "0.1.0"
 
 
 def train(
-    config: str | os.PathLike[str] | Mapping[str, Any],
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     run_dir: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
     serial: bool = False,
+    resume: bool = False,
+    init_from: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Trains on this machine until a stop condition or Ctrl-C, and returns the summary.
 
     `config` is a path, a shipped name such as "apex/cartpole", or a mapping. Keys of `overrides`
-    may be dotted. Raises ConfigError before anything starts, or RunError if a role fails.
+    may be dotted. With `resume`, the run in `run_dir` goes on, and needs no config. `init_from` is
+    a run whose best weights a new one starts from.
+
+    Raises ConfigError before anything starts, or RunError if a role keeps failing.
     """
     started = time.monotonic()
     from apex_zmq.launch import train as launch
+    from apex_zmq.launch.order import Order
 
-    return launch.train(config, run_dir, overrides, serial=serial, started=started)
+    order = Order(config, run_dir, overrides, resume, init_from)
+    return launch.train(order, serial=serial, started=started)
 
 
 def load_policy(run_dir: str | os.PathLike[str], checkpoint: str = "best") -> Policy:
     """The "best" or the "last" policy of a run, or the one in a checkpoint file."""
-    from apex_zmq.policy import Policy
-    from apex_zmq.run_dir import RunDirectory
+    from apex_zmq.policy import Policy, load_checkpoint
 
-    path = Path(run_dir).expanduser()
-    return Policy(path if path.is_file() else RunDirectory(path).find_checkpoint(checkpoint))
+    return Policy(load_checkpoint(Path(run_dir).expanduser(), checkpoint))
 
 
 def make_env(run_dir: str | os.PathLike[str]) -> gymnasium.Env[Any, Any]:

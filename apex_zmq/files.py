@@ -2,18 +2,41 @@
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 
-def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """With `durable`, the data is on the disk before it takes the name, so a power cut is safe."""
+@contextmanager
+def replacing(
+    path: Path, *, durable: bool = True, keep_as: Path | None = None
+) -> Iterator[BinaryIO]:
+    """With `durable`, the data is on the disk before it takes the name, so a power cut is safe.
+
+    With `keep_as`, the old contents move there, and for a moment are found only there.
+    """
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("wb") as file:
-            file.write(data)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
+        if keep_as and path.exists():
+            keep_as.unlink(missing_ok=True)  # freeing it is slow, and would prolong that moment
+            path.replace(keep_as)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as file:
+        file.write(data)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that a killed writer left. Only the folder's one writer may call it."""
+    for draft in folder.glob("." + "[0-9a-f]" * 32 + ".tmp"):
+        draft.unlink()

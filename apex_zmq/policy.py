@@ -9,10 +9,20 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import Decision, Exploration, Seen
 from apex_zmq.checkpoint import Checkpoint
+from apex_zmq.errors import ConfigError
 from apex_zmq.experience.rows import FIRST, Step
 from apex_zmq.networks.stacking import extend_history, join
 from apex_zmq.networks.weights import Weights, load_weights
 from apex_zmq.resolve import Plan
+from apex_zmq.run_dir import RunDirectory
+
+
+def load_checkpoint(path: Path, which: str) -> Checkpoint:
+    """A run's "best" or "last" checkpoint, or the one in a file."""
+    paths = [path] if path.is_file() else RunDirectory(path).checkpoints_for(which)
+    if not paths:
+        raise ConfigError(f"{path} holds no checkpoint")
+    return Checkpoint.first_whole(paths)
 
 
 class Agent:
@@ -55,8 +65,7 @@ class Agent:
 class Policy:
     """A trained, greedy policy for one environment. `apex_zmq.load_policy` makes it."""
 
-    def __init__(self, path: Path) -> None:
-        checkpoint = Checkpoint.load(path)
+    def __init__(self, checkpoint: Checkpoint) -> None:
         self._spaces = checkpoint.spaces
         self._agent = Agent(Plan(checkpoint.config, checkpoint.spaces))
         self._agent.load(checkpoint.arrays["network"])

@@ -35,6 +35,8 @@ def resolve(config: Config) -> Plan:
     settings = algorithm.read_settings(config)
     if config.network.recurrent and not algorithm.can_recur:
         raise ConfigError(f"network.recurrent: {name} has no recurrent form; use false")
+    if config.checkpoint.replay and algorithm.flow != "prioritized":
+        raise ConfigError(f"checkpoint.replay: {name} keeps no experience to save; use false")
     given, config = config, algorithm.fit(config)
     _refuse_unused(given, _unused_keys(config))
     env, evaluation = config.env, config.evaluation

@@ -4,20 +4,23 @@ import fcntl
 import itertools
 import json
 import os
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from apex_zmq.config.load import Source, load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
-from apex_zmq.files import write_atomically
+from apex_zmq.files import remove_drafts, write_atomically
 
 VERSION = 1  # of the metrics' lines and the summary
 
-_TAIL_BYTES = 1 << 20
+_TAIL_BYTES = 1 << 22
+_ORPHAN_SECONDS = 10.0  # that the learner of a killed `train` may take to end
+_FALLBACKS = {"best": ("best", "last", "previous"), "last": ("last", "previous")}
 
 
 class RunDirectory:
@@ -28,12 +31,13 @@ class RunDirectory:
         self.summary = self.path / "summary.json"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
+        self.snapshots = self.path / "replay"
         self.logs = self.path / "logs"
         self.store = self.path / "store"  # the embedded one, while the run lasts
         self.stop_request = self.path / "stop"
 
     @classmethod
-    def choose(cls, path: str | os.PathLike[str] | None, source: Source) -> "RunDirectory":
+    def choose(cls, path: str | os.PathLike[str] | None, source: Source | None) -> "RunDirectory":
         """Without a path, a new folder under `runs/`, named for the config and the time."""
         if path is not None:
             return cls(path)
@@ -55,26 +59,51 @@ class RunDirectory:
         """Starts a run here, and marks it as running. Nothing of a user's is overwritten."""
         with _writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            folder = os.open(self.path, os.O_RDONLY)
-        try:
+        with self._holding(self.path, 0.1):
             self.expect_no_run()
-            if not _try_lock(folder, fcntl.LOCK_EX):
-                raise ConfigError(f"{self.path} already holds a run; pick another --run-dir")
             with _writing(self.path):
-                self.logs.mkdir(exist_ok=True)
-                self.checkpoints.mkdir()
                 write_atomically(self.config, config_text)
+                self._make_folders()
             yield
-        finally:
-            os.close(folder)
+
+    @contextmanager
+    def reopen(self, config_text: bytes) -> Iterator[None]:
+        """Starts the run's next leg, and marks it as running."""
+        with self._holding(self.path, 0.1):
+            with _writing(self.path):
+                self._make_folders()
+            with self.writing(), _writing(self.path):
+                if config_text != self.config.read_bytes():
+                    write_atomically(self.config, config_text)
+                shutil.rmtree(self.store, ignore_errors=True)
+                self.stop_request.unlink(missing_ok=True)
+                self.tidy()
+            yield
+
+    def writing(self) -> AbstractContextManager[None]:
+        """Held by the learner of a `train`, which it may outlive for some seconds."""
+        return self._holding(self.checkpoints, _ORPHAN_SECONDS)
+
+    def tidy(self) -> None:
+        """Removes the summary of the leg before, and what a crash left half written."""
+        self.summary.unlink(missing_ok=True)
+        remove_drafts(self.path)
+        remove_drafts(self.checkpoints)
+        if tail := self._tail():
+            os.truncate(self.metrics, self.metrics.stat().st_size - len(tail[-1]))
 
     def expect_no_run(self) -> None:
         ours = (self.config, self.metrics, self.summary, self.checkpoints)
         for path in (*ours, self.store, self.stop_request):
             if path.exists():
                 raise ConfigError(
-                    f"{self.path} already holds a run ({path.name}); pick another --run-dir"
+                    f"{self.path} already holds a run ({path.name}); pick another --run-dir, or "
+                    "add --resume"
                 )
+
+    def expect_idle(self) -> None:
+        if self.is_running():
+            raise self._in_use()
 
     def is_running(self) -> bool:
         self._expect_run()
@@ -91,32 +120,68 @@ class RunDirectory:
     def checkpoint(self, which: str) -> Path:
         return self.checkpoints / f"{which}.safetensors"
 
-    def find_checkpoint(self, which: str) -> Path:
-        """`best` is the last one until an evaluation has finished."""
-        if which not in ("best", "last"):
+    def checkpoints_for(self, which: str) -> list[Path]:
+        """Those to try, in order. So `best` is the last one until an evaluation has finished."""
+        if which not in _FALLBACKS:
             raise ConfigError(f"checkpoint: expected best or last, not {which!r}")
-        for path in (self.checkpoint(which), self.checkpoint("last")):
-            if path.exists():
-                return path
-        raise ConfigError(f"{self.path} holds no checkpoint")
+        return [path for path in map(self.checkpoint, _FALLBACKS[which]) if path.exists()]
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, json.dumps(summary, indent=2).encode() + b"\n")
 
+    def read_summary(self) -> dict[str, Any] | None:
+        with suppress(FileNotFoundError, ValueError):
+            return dict(json.loads(self.summary.read_bytes()))
+        return None
+
     def latest_report(self) -> dict[str, Any] | None:
         """The summary, or else the last whole line of the metrics."""
-        if self.summary.exists():
-            return dict(json.loads(self.summary.read_bytes()))
+        return self.read_summary() or next(_reports(reversed(self._tail()[:-1])), None)
+
+    def earlier_seconds(self) -> float:
+        return float((self.latest_report() or {}).get("wall_seconds", 0))
+
+    def has_trained(self) -> bool:
+        return bool((self.latest_report() or {}).get("updates"))
+
+    def _tail(self) -> list[bytes]:
+        """The last lines of the metrics. The very last is what follows the final line end."""
         if not self.metrics.exists():
-            return None
+            return []
         with self.metrics.open("rb") as file:
             file.seek(max(0, self.metrics.stat().st_size - _TAIL_BYTES))
-            whole_lines = file.read().split(b"\n")[:-1]
-        return dict(json.loads(whole_lines[-1])) if whole_lines else None
+            return file.read().rsplit(b"\n", 10)
+
+    def _make_folders(self) -> None:
+        self.logs.mkdir(exist_ok=True)
+        self.checkpoints.mkdir(exist_ok=True)
+
+    @contextmanager
+    def _holding(self, path: Path, patience_seconds: float) -> Iterator[None]:
+        with _writing(self.path):
+            folder, deadline = os.open(path, os.O_RDONLY), time.monotonic() + patience_seconds
+        try:
+            while not _try_lock(folder, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise self._in_use()
+                time.sleep(0.02)
+            yield
+        finally:
+            fcntl.flock(folder, fcntl.LOCK_UN)  # also for any process that an environment forked
+            os.close(folder)
+
+    def _in_use(self) -> ConfigError:
+        return ConfigError(f"{self.path} already holds a run that has a learner; stop that first")
 
     def _expect_run(self) -> None:
         if not self.config.is_file():
             raise ConfigError(f"{self.path} is not a run directory: it has no config.yaml")
+
+
+def _reports(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    for line in lines:
+        with suppress(ValueError):  # a power cut can leave anything in the last ones
+            yield dict(json.loads(line))
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:

@@ -17,6 +17,9 @@ class Every:
         self._due = now + self._seconds
         return True
 
+    def restart(self) -> None:
+        self._due = time.monotonic() + self._seconds
+
 
 class Backoff:
     """Pauses for a poll: short while the answer may come soon, and cheap once it has not."""

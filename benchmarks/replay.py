@@ -17,6 +17,7 @@ import psutil
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from apex_zmq import algorithms
+from apex_zmq.roles.finder import ReplayFinder
 from apex_zmq.roles.outbox import Outbox
 from apex_zmq.timers import Every
 from apex_zmq.transport.board import Board
@@ -38,9 +39,9 @@ class StandIn:
         self.chunks = itertools.cycle(play(self.actor, 1_000)[:-1])
         self.layout = algorithms.build(*plan).layout
         dump = {name: part.model_dump(mode="json") for name, part in plan._asdict().items()}
-        self.run = Announcement(run_id=RUN, layout=self.layout, **dump)
+        self.run = Announcement(run_id=RUN, lineage=32 * "0", layout=self.layout, **dump)
         self.beat_due = Every(1.0)
-        self.outbox = Outbox(board, RUN, 0, self.layout.flow)
+        self.outbox = Outbox(ReplayFinder(board, None), RUN, 0, self.layout.flow)
 
     def beat(self):
         if self.beat_due():

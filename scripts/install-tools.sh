@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the programs that the tests need, redis-server and tmux, where they are missing.
+# Installs the programs that the tests need, redis-server, tmux and openssl, where they are missing.
 # As root they come from Debian's packages; otherwise they go into .venv/tools, without root.
 set -eu
 cd "$(dirname "$0")/.."
@@ -7,7 +7,7 @@ tools=$PWD/.venv/tools
 PATH=$PATH:$tools/bin
 
 missing=
-for program in redis-server tmux; do
+for program in redis-server tmux openssl; do
     command -v $program >/dev/null || missing="$missing $program"
 done
 [ -n "$missing" ] || exit 0

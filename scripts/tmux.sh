@@ -6,13 +6,20 @@ set -euo pipefail
 bin=$(dirname "$(dirname "$(readlink -f "$0")")")/bin
 session=apex-$$
 
-# A tmux server that is already running has an environment of its own.
-variables=()
-for name in PATH PYTHONPATH ${!APEX_@}; do variables+=(-e "$name=${!name-}"); done
+for word; do
+    [[ $word =~ ^--(redis|run|key-file)(=|$) ]] || continue
+    echo "error: every role needs ${word%%=*}; give it as its APEX_ variable" >&2
+    exit 2
+done
 
 pane() {
+    # A tmux server that is already running has an environment of its own. Ours goes through a
+    # private file, since a command line would show Redis's password to every user.
+    local file
+    file=$(mktemp)
+    for name in PATH PYTHONPATH ${!APEX_@}; do printf 'export %s=%q\n' "$name" "${!name-}"; done >"$file"
     # Quoted once for bash, and with a last word that keeps tmux from reading a ';' as its own.
-    tmux split-window -t "$session" "${variables[@]}" bash -c "exec $(printf '%q ' "$@")#"
+    tmux split-window -t "$session" bash -c "$(printf '. %q; rm %q;' "$file" "$file") exec $(printf '%q ' "$@")#"
     tmux select-layout -t "$session" tiled
 }
 

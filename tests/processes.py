@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from apex_zmq.run_dir import RunDirectory
+
 ROOT = Path(__file__).resolve().parent.parent
 ENDLESS = ["--set=stop.eval_return=null", "--set=stop.env_steps=null", "--set=stop.seconds=300"]
 BRISK = ["--set=learner.metrics_seconds=0.2", "--set=replay.samples_per_step=1"]
@@ -42,6 +44,25 @@ def read_metrics(run_dir):
     return [json.loads(line) for line in lines]
 
 
+def latest(run_dir):
+    """The last line of the metrics; empty before the first."""
+    return RunDirectory(run_dir).latest_report() or {}
+
+
+def wait_to_train(run_dir, updates=50, seconds=120):
+    """Until there are more steps than now, and more updates than buffered data could feed."""
+    seen = latest(run_dir)
+    first = wait_for(lambda: (line := latest(run_dir)) != seen and line, seconds)
+
+    def trained():
+        line = latest(run_dir)
+        return (
+            line["updates"] >= first["updates"] + updates and line["env_steps"] > first["env_steps"]
+        )
+
+    wait_for(trained, seconds)
+
+
 def read_summary(run_dir):
     return json.loads((run_dir / "summary.json").read_text())
 
@@ -67,6 +88,10 @@ class Command:
     def stderr(self):
         return self._err.read_text()
 
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
@@ -90,7 +115,9 @@ class Shell:
         self._commands = []
 
     def __call__(self, name, *arguments, env=None):
-        arguments = [ROOT / "bin" / name, *map(str, arguments)]
+        return self.start([ROOT / "bin" / name, *map(str, arguments)], env)
+
+    def start(self, arguments, env=None):
         self._commands.append(Command(arguments, self.folder, len(self._commands), env or {}))
         return self._commands[-1]
 
@@ -100,8 +127,7 @@ class Shell:
                 for child in command.descendants():
                     with contextlib.suppress(psutil.NoSuchProcess):
                         child.kill()
-                command.process.kill()
-                command.process.wait()
+                command.kill()
 
 
 class RedisServer:
@@ -109,20 +135,20 @@ class RedisServer:
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self._folder = folder
-        self._process = None
+        self.process = None
 
-    def start(self):
-        options = ["--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
-        self._process = subprocess.Popen(
+    def start(self, *more):
+        options = ["--port", str(self.port), "--bind", "127.0.0.1", "--save", "", *map(str, more)]
+        self.process = subprocess.Popen(
             ["redis-server", *options], cwd=self._folder, stdout=subprocess.DEVNULL
         )
         wait_for(self._listens)
         return self
 
     def close(self):
-        if self._process:
-            self._process.kill()
-            self._process.wait()
+        if self.process:
+            self.process.kill()
+            self.process.wait()
 
     def _listens(self):
         with socket.socket() as probe:

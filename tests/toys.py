@@ -1,6 +1,7 @@
 """Small environments whose right answers are known. Configs name them as `tests.toys:NAME-v0`."""
 
 import os
+import signal
 import time
 
 import gymnasium as gym
@@ -180,21 +181,28 @@ class Positions(gym.ObservationWrapper):
 
 
 class Trouble(Script):
-    """Goes wrong at its fiftieth step."""
+    """Goes wrong at its fiftieth step. With `once`, only if it is the first to make that file."""
 
-    def __init__(self, kind):
+    def __init__(self, kind, once=None):
         super().__init__(numbered=False)
-        self.kind, self.steps = kind, 0
+        self.kind, self.once, self.steps = kind, once, 0
 
     def step(self, action):
         self.steps += 1
         observation, reward, *rest = super().step(action)
+        if self.steps == 50 and self.once:
+            try:
+                os.mkdir(self.once)
+            except FileExistsError:
+                self.kind = None
         if self.steps >= 50:
             match self.kind:
                 case "raise":
                     raise OSError("the simulator is on fire")
                 case "crash":
-                    os.abort()
+                    signal.raise_signal(signal.SIGSEGV)
+                case "dawdle":
+                    time.sleep(30)
                 case "hang":
                     print("hanging", flush=True)
                     time.sleep(300)

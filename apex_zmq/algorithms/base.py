@@ -132,10 +132,11 @@ class Algorithm(ABC, Generic[S, Prepared]):
         columns = {"reward": Column("float32"), "flags": Column("uint8"), **notes}
         columns["action"] = self.spaces.action.stored
         items, observation = {"steps": Column("uint32"), **items}, self.spaces.observation
-        if observation.kind == "image":
-            return Layout(self.flow, self.window, columns, items, frame=observation.stored)
-        columns["observation"] = observation.stored
-        return Layout(self.flow, self.window, columns, items, frame=None)
+        frame = observation.stored if observation.kind == "image" else None
+        if frame is None:
+            columns["observation"] = observation.stored
+        choices = () if self.spaces.action.kind == "Box" else self.spaces.action.counts
+        return Layout(self.flow, self.window, columns, items, frame, choices)
 
     @abstractmethod
     def act(self, seen: Seen, exploration: Exploration | None) -> Decision:

@@ -11,7 +11,7 @@ from apex_zmq.algorithms.base import Algorithm, Settings
 from apex_zmq.algorithms.optimizers import Optimizer, take_gradients
 from apex_zmq.algorithms.schedules import value_at
 from apex_zmq.errors import ConfigError
-from apex_zmq.networks.weights import Weights, to_arrays
+from apex_zmq.networks.weights import Weights, load_weights, to_arrays
 
 
 def pick_device(name: str) -> torch.device:
@@ -90,6 +90,16 @@ class Trainer:
         if self._target is not None:
             state["target"] = self._target.state_dict()
         return {group: to_arrays(tensors) for group, tensors in state.items()}
+
+    def restore(self, state: dict[str, Weights], updates: int) -> None:
+        """Where `state` has only a network, the target is its copy and the optimizer is new."""
+        self.updates = updates
+        load_weights(self.network, state["network"])
+        if self._target is not None:
+            load_weights(self._target, state.get("target", state["network"]))
+        if "optimizer" in state:
+            for name, tensor in self._optimizer.state().items():
+                tensor.copy_(torch.from_numpy(state["optimizer"][name]))
 
     @property
     def _learning_rate(self) -> float:

@@ -1,5 +1,6 @@
 """The `apex-zmq` command. Each subcommand imports what it needs only when it runs."""
 
+import importlib
 import os
 import sys
 import time
@@ -7,9 +8,10 @@ from typing import Any
 
 import click
 
-from apex_zmq import __version__
+from apex_zmq import __version__, pulse
 from apex_zmq.cli import inspection, roles, training
 from apex_zmq.errors import ConfigError, RunError
+from apex_zmq.launch import nursery
 from apex_zmq.memory import keep_freed_memory
 from apex_zmq.reports.logs import log_to_stderr
 
@@ -31,6 +33,7 @@ def commands(context: click.Context) -> None:
     context.obj = time.monotonic()  # the command's start
     log_to_stderr(context.invoked_subcommand or "")
     keep_freed_memory()
+    pulse.adopt()
 
 
 for _command in (
@@ -39,6 +42,7 @@ for _command in (
     roles.replay,
     roles.actor,
     roles.evaluator,
+    roles.keygen,
     inspection.status,
     inspection.stop,
     inspection.evaluate,
@@ -49,4 +53,9 @@ for _command in (
 def main() -> None:
     # Before NumPy loads: its pool would start a thread for each core in every role.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    commands(prog_name="apex-zmq")
+    arguments = sys.argv[1:]
+    if arguments == [nursery.ARGUMENT]:
+        for role in ("launch.learner", "roles.learner", "roles.actor", "roles.evaluator"):
+            importlib.import_module(f"apex_zmq.{role}")
+        arguments = nursery.serve()
+    commands(arguments, prog_name="apex-zmq")

@@ -62,13 +62,13 @@ def evaluate(run_dir: str, episodes: int | None, checkpoint: str, seed: int, as_
     from apex_zmq.run_dir import RunDirectory
 
     directory = RunDirectory(run_dir)
-    config, path = directory.read_config(), directory.find_checkpoint(checkpoint)
-    from apex_zmq.checkpoint import Checkpoint
+    config = directory.read_config()
     from apex_zmq.parts.evaluator import Evaluator
+    from apex_zmq.policy import load_checkpoint
     from apex_zmq.resolve import Plan
     from apex_zmq.threads import torch_threads
 
-    saved = Checkpoint.load(path)
+    saved = load_checkpoint(directory.path, checkpoint)
     episodes = episodes or config.evaluation.episodes
     # The environment's name comes from the local config: a checkpoint has nothing imported.
     settings = {

@@ -1,9 +1,13 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from apex_zmq.transport.keys import Key
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,6 +33,20 @@ def connection(command: F) -> F:
     )(command)
 
 
+def read_key(path: Path | None) -> "Key | None":
+    from apex_zmq.transport.keys import Key
+
+    return Key.read(path.expanduser()) if path else None
+
+
+key_file = click.option(
+    "--key-file",
+    type=Path,
+    metavar="FILE",
+    envvar="APEX_KEY_FILE",
+    show_envvar=True,
+    help="The run's key, from `apex-zmq keygen`.",
+)
 assignments = click.option(
     "--set",
     "assignments",

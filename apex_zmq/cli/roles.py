@@ -1,6 +1,7 @@
-"""The commands that join a learner's run: `replay`, `actor` and `evaluator`."""
+"""The commands that join a learner's run: `replay`, `actor` and `evaluator`; and `keygen`."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,7 +12,7 @@ from apex_zmq.roles.interrupt import Interrupt
 if TYPE_CHECKING:
     from apex_zmq.resolve import Plan
 
-# These roles hold nothing that must be saved, so not even a hung environment delays their exit.
+# Only a snapshot delays these roles' exit; a hung environment does not.
 _GRACE_SECONDS = 4.0
 
 
@@ -31,7 +32,16 @@ _PORT: dict[str, Any] = {"type": click.IntRange(0, 65535), "default": 0, "metava
 @_listening("--actor-port", "For the actors' chunks.  [default: a free one]", **_PORT)
 @_listening("--learner-port", "For the learner's requests.  [default: a free one]", **_PORT)
 @_listening("--insecure", "Listen beyond loopback, open to anyone who can reach it.", is_flag=True)
-def replay(config: str | None, url: str, run: str, **listening: Any) -> None:
+@options.key_file
+@click.option(
+    "--run-dir",
+    metavar="DIR",
+    help="Snapshots go under its replay/.  [default: runs]",
+    default="runs",
+)
+def replay(
+    config: str | None, url: str, run: str, key_file: Path | None, run_dir: str, **listening: Any
+) -> None:
     """Hold the actors' experience, and serve prioritized batches.
 
     With a CONFIG, the keys in its replay section stand in for the learner's.
@@ -39,47 +49,66 @@ def replay(config: str | None, url: str, run: str, **listening: Any) -> None:
     with Interrupt(grace_seconds=_GRACE_SECONDS) as interrupt:
         from apex_zmq.config.load import load_config
         from apex_zmq.roles.replay import run_replay
+        from apex_zmq.run_dir import RunDirectory
         from apex_zmq.transport.addresses import Listening
         from apex_zmq.transport.board import Board
 
         own = load_config(config).replay if config else None
-        run_replay(Board(url, run), interrupt, Listening(**listening), own)
+        where = Listening(**listening, key=options.read_key(key_file))
+        run_replay(Board(url, run), interrupt, where, own, RunDirectory(run_dir).snapshots)
 
 
 @click.command()
 @click.argument("config", required=False)
 @options.connection
-@click.option("--processes", type=click.IntRange(1), default=1, help="Actors to run on this host.")
+@options.key_file
+@click.option(
+    "--processes",
+    type=click.IntRange(1),
+    help="Actors to run on this host, each started again if it crashes or hangs.",
+)
 @options.allow_import
 def actor(
-    config: str | None, url: str, run: str, processes: int, allow_import: tuple[str, ...]
+    config: str | None,
+    url: str,
+    run: str,
+    key_file: Path | None,
+    processes: int | None,
+    allow_import: tuple[str, ...],
 ) -> None:
     """Step environments, and send the experience to the replay.
 
-    With a CONFIG, its actors section and env.kwargs stand in for the learner's.
+    With a CONFIG, its actors and restart sections and env.kwargs stand in for the learner's.
     """
     with Interrupt(grace_seconds=_GRACE_SECONDS) as interrupt:
         from apex_zmq.transport.board import Board
 
-        board, own = Board(url, run), _own_plan(config)
-        if processes > 1:
+        board, key, own = Board(url, run), options.read_key(key_file), _own_plan(config)
+        if processes:
             from apex_zmq.launch.actors import run_actors
 
             arguments = [f"--allow-import={module}" for module in allow_import]
+            arguments += [f"--key-file={key_file}"] if key_file else []
+            arguments += ["--", config] if config else []
+            variables = {"APEX_REDIS": url, "APEX_RUN": run}
             run_actors(
-                processes, arguments + (["--", config] if config else []), url, run, interrupt
+                processes, arguments, variables, board, interrupt, own and own.config.restart
             )
         else:
             from apex_zmq.roles.actor import run_actor
+            from apex_zmq.roles.finder import ReplayFinder
 
-            run_actor(board, interrupt, own, allow_import)
+            run_actor(ReplayFinder(board, key), interrupt, own, allow_import)
 
 
 @click.command()
 @click.argument("config", required=False)
 @options.connection
+@options.key_file
 @options.allow_import
-def evaluator(config: str | None, url: str, run: str, allow_import: tuple[str, ...]) -> None:
+def evaluator(
+    config: str | None, url: str, run: str, key_file: Path | None, allow_import: tuple[str, ...]
+) -> None:
     """Score the newest parameters with greedy episodes.
 
     With a CONFIG, its evaluation section and env.kwargs stand in for the learner's.
@@ -87,10 +116,20 @@ def evaluator(config: str | None, url: str, run: str, allow_import: tuple[str, .
     with Interrupt(grace_seconds=_GRACE_SECONDS) as interrupt:
         from apex_zmq.transport.board import Board
 
+        options.read_key(key_file)  # every role takes one, but this role speaks only to the store
         board, own = Board(url, run), _own_plan(config)
         from apex_zmq.roles.evaluator import run_evaluator
 
         run_evaluator(board, interrupt, own, allow_import)
+
+
+@click.command()
+@click.argument("file", type=Path)
+def keygen(file: Path) -> None:
+    """Write a new key to FILE. Copy it to every machine, and name it with --key-file."""
+    from apex_zmq.transport.keys import Key
+
+    click.echo(f"wrote the key {Key.create(file.expanduser()).fingerprint} to {file}", err=True)
 
 
 def _own_plan(config: str | None) -> "Plan | None":

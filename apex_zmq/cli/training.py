@@ -1,82 +1,80 @@
-"""The commands that start a run: `train` and `learner`."""
+"""The commands that start a run, or its next leg: `train` and `learner`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from apex_zmq.cli import options
 from apex_zmq.roles.interrupt import Interrupt
 
+if TYPE_CHECKING:
+    from apex_zmq.launch.order import Order
+
+
+def _ordering(command: options.F) -> options.F:
+    for decorate in (
+        click.option("--init-from", metavar="RUN", help="Start from another run's best weights."),
+        click.option("--resume", is_flag=True, help="Go on from the checkpoint in --run-dir."),
+        options.assignments,
+        options.new_run_dir,
+        click.argument("config", required=False),
+    ):
+        command = decorate(command)
+    return command
+
+
+def _order(config: str | None, assignments: tuple[str, ...], **more: Any) -> "Order":
+    from apex_zmq.config.load import parse_assignments
+    from apex_zmq.launch.order import Order
+
+    return Order(config, overrides=parse_assignments(assignments), **more)
+
 
 @click.command()
-@click.argument("config")
-@options.new_run_dir
-@options.assignments
+@_ordering
 @click.option("--serial", is_flag=True, help="One process; a seed repeats exactly.")
 @click.pass_obj
-def train(
-    started: float, config: str, run_dir: str | None, assignments: tuple[str, ...], serial: bool
-) -> None:
+def train(started: float, /, serial: bool, **ordered: Any) -> None:
     """Run every role on this machine.
 
-    CONFIG is a YAML file, or a shipped config such as apex/cartpole.
+    CONFIG is a YAML file, or a shipped config such as apex/cartpole. --resume needs none.
     """
-    from apex_zmq.config.load import load_config, parse_assignments
-
-    overrides = parse_assignments(assignments)
-    load_config(config, overrides)  # most mistakes show before the slow imports
     from apex_zmq.launch import train as launch
+
+    summary = launch.train(_order(**ordered), serial=serial, started=started)
     from apex_zmq.reports.text import ending
 
-    summary = launch.train(config, run_dir, overrides, serial=serial, started=started)
     click.echo(ending(summary), err=True)
 
 
 @click.command()
-@click.argument("config")
+@_ordering
 @options.connection
-@options.new_run_dir
-@options.assignments
+@options.key_file
 # From `train`, which has made the run directory and holds it.
 @click.option("--parent-started", type=float, hidden=True)
 @click.pass_obj
 def learner(
     started: float,
-    config: str,
+    /,
     url: str,
     run: str,
-    run_dir: str | None,
-    assignments: tuple[str, ...],
+    key_file: Path | None,
     parent_started: float | None,
+    **ordered: Any,
 ) -> None:
     """Train on the replay's batches, and publish parameters.
 
-    CONFIG is a YAML file, or a shipped config such as apex/cartpole.
+    CONFIG is a YAML file, or a shipped config such as apex/cartpole. --resume needs none.
     """
     with Interrupt() as interrupt:
-        from apex_zmq.config.load import load_config, parse_assignments
-        from apex_zmq.reports.logs import log_file
-        from apex_zmq.run_dir import RunDirectory
+        from apex_zmq.launch.learner import start_child_learner, start_learner
+        from apex_zmq.roles.finder import ReplayFinder
         from apex_zmq.transport.board import Board
 
-        settings, board = load_config(config, parse_assignments(assignments)), Board(url, run)
-        if run_dir and parent_started is None:
-            RunDirectory(run_dir).expect_no_run()
-        from apex_zmq.algorithms.trainer import pick_device
-        from apex_zmq.resolve import resolve
-        from apex_zmq.roles.learner import run_learner
-
-        plan = resolve(settings)
-        pick_device(plan.config.learner.device)
-
-        @contextmanager
-        def directory() -> Iterator[RunDirectory]:
-            chosen = RunDirectory.choose(run_dir, config)
-            if parent_started is not None:
-                yield chosen
-                return
-            with chosen.create(plan.config_text()), log_file(chosen.logs / "learner.log"):
-                yield chosen
-
-        run_learner(board, interrupt, plan, directory(), parent_started or started)
+        finder = ReplayFinder(Board(url, run), options.read_key(key_file))
+        if parent_started is None:
+            start_learner(_order(**ordered), finder, interrupt, started)
+        else:
+            start_child_learner(_order(**ordered), finder, interrupt, parent_started)

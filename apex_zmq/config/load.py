@@ -18,9 +18,15 @@ SHIPPED = Path(__file__).parent.parent / "configs"
 Source = str | PathLike[str] | Mapping[str, Any]
 
 
-def load_config(source: Source, overrides: Mapping[str, Any] | None = None) -> Config:
-    """`source` is a path, a shipped name or a mapping. Overrides may be dotted or nested."""
-    data = _merge({}, source if isinstance(source, Mapping) else _read_file(_find(source)))
+def load_config(
+    source: Source, overrides: Mapping[str, Any] | None = None, base: Path | None = None
+) -> Config:
+    """`source` is a path, a shipped name or a mapping. Overrides may be dotted or nested.
+
+    The file at `base` gives the keys that neither sets.
+    """
+    given = source if isinstance(source, Mapping) else _read_file(_find(source))
+    data = _merge(_read_file(base) if base else {}, given)
     for key, value in (overrides or {}).items():
         for part in reversed(key.split(".")):
             value = {part: value}

@@ -134,7 +134,18 @@ class EvaluationSettings(Section):
 
 class CheckpointSettings(Section):
     every_seconds: Positive = 60.0
+    """How often the last checkpoint is saved."""
     replay: bool = False
+    """The replay saves its contents as often, and at its end. Not for a queue."""
+
+
+class RestartSettings(Section):
+    """How `train` and `actor --processes` treat their children."""
+
+    tries: Count = 5
+    """A child that fails so many times in a row, each soon after its start, is given up."""
+    hung_seconds: Annotated[float, Field(ge=1)] = 120.0
+    """A child that is stuck this long in one step, reset or update is killed and started again."""
 
 
 class StopSettings(Section):
@@ -144,6 +155,12 @@ class StopSettings(Section):
     updates: Count | None = None
     seconds: Positive | None = None
     eval_return: float | None = None
+
+
+def _dotted(data: dict[str, Any]) -> dict[str, Any]:
+    sections = {name: keys for name, keys in data.items() if isinstance(keys, dict)}
+    dotted = {f"{name}.{key}": keys[key] for name, keys in sections.items() for key in keys}
+    return {name: data[name] for name in data if name not in sections} | dotted
 
 
 class Config(Section):
@@ -157,6 +174,7 @@ class Config(Section):
     learner: LearnerSettings = LearnerSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
+    restart: RestartSettings = RestartSettings()
     stop: StopSettings = StopSettings()
 
     @property
@@ -164,6 +182,17 @@ class Config(Section):
         if self.replay.warmup_steps is not None:
             return self.replay.warmup_steps
         return min(self.replay.capacity // 20, 50_000, (self.stop.env_steps or 2**63) // 2)
+
+    @property
+    def modules(self) -> list[str]:
+        """The user's own, which acting on this config imports."""
+        module = self.env.id.rpartition(":")[0]
+        return [module] if module else []
+
+    def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
+        """Each dotted key that both have and do not agree on, with this value and the other."""
+        ours, theirs = (_dotted(config.model_dump(mode="json")) for config in (self, other))
+        return {k: (value, theirs[k]) for k, value in ours.items() if theirs.get(k, value) != value}
 
     def with_section_defaults(self, **sections: dict[str, Any]) -> Self:
         filled = {
@@ -184,6 +213,4 @@ class Config(Section):
                 f"replay.warmup_steps ({warmup}) is not below stop.env_steps ({steps}), "
                 "so the run would end before its first update"
             )
-        if self.checkpoint.replay:
-            raise ValueError("checkpoint.replay: this version cannot save the replay; use false")
         return self

@@ -15,11 +15,6 @@ from apex_zmq.envs import atari, minigrid
 from apex_zmq.errors import ConfigError
 
 
-def module_of(env_id: str) -> str:
-    """The module that building this environment imports; empty if none."""
-    return env_id.rpartition(":")[0]
-
-
 def find_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     minigrid.register(name)

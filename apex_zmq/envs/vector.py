@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from apex_zmq import pulse
 from apex_zmq.config.schema import EnvSettings
 from apex_zmq.envs.make import make_vector
 from apex_zmq.envs.spaces import describe_spaces
@@ -47,6 +48,7 @@ class Environments:
         self._envs.close()
 
     def _step(self, observations: Any, rewards: np.ndarray, flags: np.ndarray) -> Step:
+        pulse.beat()
         step = Step(
             self.spaces.observation.encode(observations),
             rewards.astype(np.float64),

@@ -33,10 +33,10 @@ class Chunk:
         return int(self.items["steps"].sum())
 
     def check(self, layout: Layout) -> None:
-        """Raises ValueError unless every array is what `layout` says."""
+        """Raises ValueError unless every array is what `layout` says, and a learner can use it."""
         for found, wanted in ((self.columns, layout.columns), (self.items, layout.items)):
             if found.keys() != wanted.keys():
-                raise ValueError(f"columns are {sorted(found)}, not {sorted(wanted)}")
+                raise ValueError(f"columns are {sorted(found)!r:.300}, not {sorted(wanted)}")
         steps = self.items["steps"]
         if steps.ndim != 2 or not steps.size:
             raise ValueError(f"items have the shape {steps.shape}")
@@ -46,10 +46,27 @@ class Chunk:
             _expect(name, self.items[name], (envs, count), column)
         for name, column in layout.columns.items():
             _expect(name, self.columns[name], grid, column)
-        if layout.frame is not None:
-            if self.frame_sizes is None or self.frame_sizes.sum() != len(self.frames):
-                raise ValueError("frame sizes do not add up to the frames")
+        if layout.columns:
+            self._check_values(layout)
+        if (self.frame_sizes is None) != (layout.frame is None):
+            raise ValueError(f"frames are {'missing' if layout.frame else 'not expected'}")
+        if layout.frame is not None and self.frame_sizes is not None:
             _expect("frame sizes", self.frame_sizes, grid, Column("uint32"))
+            if self.frame_sizes.sum() != len(self.frames):
+                raise ValueError("frame sizes do not add up to the frames")
+            frames.check(self.frames, self.frame_sizes, layout.frame)
+
+    def _check_values(self, layout: Layout) -> None:
+        """What a network computed may be NaN: it is the learner that must stop for that."""
+        columns = self.columns
+        for name in columns.keys() & {"reward", "observation"}:
+            if columns[name].dtype.kind == "f" and not np.isfinite(columns[name]).all():
+                raise ValueError(f"{name}: holds NaN or infinity")
+        action = columns["action"]
+        if layout.choices and ((action < 0) | (action >= layout.choices)).any():
+            raise ValueError(f"action: outside the {layout.choices} choices")
+        if (self.items["steps"] > layout.window.item_steps(columns["flags"])).any():
+            raise ValueError("steps: more than the rows hold")
 
 
 def _select(arrays: Columns, columns: dict[str, Column]) -> Columns:

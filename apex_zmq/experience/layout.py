@@ -60,6 +60,7 @@ class Layout:
     columns: dict[str, Column]  # of each row, stored as they are
     items: dict[str, Column]  # of each item: `steps`, and `priority` or the policy's `version`
     frame: Column | None  # the observation, where it is stored compressed instead
+    choices: tuple[int, ...] = ()  # in each part of a discrete action
 
     @property
     def queued(self) -> bool:

@@ -1,23 +1,53 @@
 """Several actors on one host."""
 
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from apex_zmq.config.schema import RestartSettings
 from apex_zmq.errors import ConfigError, RunError
-from apex_zmq.launch.family import Family, describe_exit, terminate
+from apex_zmq.launch.child import Child
+from apex_zmq.launch.family import Family, Process, terminate, wait_out
+from apex_zmq.launch.nursery import Nursery
+from apex_zmq.roles.follower import Follower
 from apex_zmq.roles.interrupt import Interrupt
+from apex_zmq.transport.board import Board
+
+log = logging.getLogger(__name__)
 
 
 def run_actors(
-    count: int, arguments: Sequence[str], url: str, run: str, interrupt: Interrupt
+    count: int,
+    arguments: Sequence[str],
+    variables: Mapping[str, str],
+    board: Board,
+    interrupt: Interrupt,
+    own: RestartSettings | None,
 ) -> None:
-    """Until all have ended. One that fails has said why, and the others go on."""
-    with Family() as family:
-        actors = [family.start_role(["actor", *arguments], url, run) for _ in range(count)]
-        while not interrupt.requested and any(actor.poll() is None for actor in actors):
+    """Until the run or all actors have ended. One that is given up has said why; the rest go on."""
+    with (
+        Family() as family,
+        Nursery(family) as nursery,
+        Follower(board, "actors", interrupt, unseen=True) as follower,
+    ):
+
+        def start(more: dict[str, str]) -> Process:
+            return nursery.start_command(["actor", *arguments], {**variables, **more})
+
+        names = [f"actor-process-{i}" for i in range(count)]
+        actors = tended = [Child(name, start, family.scratch / name) for name in names]
+        while tended and not follower.ending:
+            run = follower.newest
+            settings = own or RestartSettings(**run.config["restart"] if run else {})
+            for actor in tended:
+                actor.tend(settings)
+                if actor.status:
+                    log.error("giving up on %s: it %s", actor.name, actor.fate)
+            tended = [actor for actor in tended if actor.status is None]
             time.sleep(0.05)
-        failures = [status for actor in actors if (status := actor.poll())]
-        terminate(actors, 3.5)
-    if failures:
-        error = ConfigError if set(failures) == {2} else RunError
-        raise error(f"{len(failures)} of {count} actors failed; one {describe_exit(failures[0])}")
+        processes = [actor.process for actor in actors]
+        wait_out(processes, 0 if interrupt.requested else 2)
+        terminate(processes, 3.5)
+    if failed := [actor for actor in actors if actor.status]:
+        error = ConfigError if {actor.status for actor in failed} == {2} else RunError
+        raise error(f"{len(failed)} of {count} actors failed; one {failed[0].fate}")

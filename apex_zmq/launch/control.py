@@ -4,7 +4,8 @@ import time
 from typing import Any
 
 from apex_zmq.errors import RunError
-from apex_zmq.reports.ledger import Ledger, describe_role
+from apex_zmq.reports.activity import describe_role
+from apex_zmq.reports.ledger import Ledger
 from apex_zmq.run_dir import RunDirectory
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.notices import Beat, Report, Stop
@@ -38,7 +39,7 @@ def store_status(url: str, run: str) -> dict[str, Any]:
 def directory_status(path: str) -> dict[str, Any]:
     run_dir = RunDirectory(path)
     running, fields = run_dir.is_running(), run_dir.latest_report() or _blank_report()
-    state = "ended" if "stop_reason" in fields else "running" if running else "dead"
+    state = "running" if running else "ended" if "stop_reason" in fields else "dead"
     return {"state": state, **fields, "roles": fields["roles"] if state == "running" else []}
 
 

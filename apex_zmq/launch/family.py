@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 # Leads the children's process group, and wakes when its standard input closes: that is, when the
 # parent has died, by whatever signal. The pause lets a learner save its checkpoint.
@@ -17,19 +19,27 @@ trap '' TERM HUP INT
 read line
 kill -TERM 0
 sleep 5
-rm -rf -- "$@"
+rm -rf -- "$1"
 kill -KILL 0
 """
+
+
+class Process(Protocol):
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+    def send_signal(self, number: int, /) -> None: ...
 
 
 class Family:
     """Children, and their own children, share a process group that a terminal's Ctrl-C misses."""
 
-    def __init__(self, scratch: Sequence[Path] = ()) -> None:
-        """`scratch` folders are removed if the parent is killed."""
+    def __init__(self) -> None:
+        self.scratch = Path(tempfile.mkdtemp(prefix="apex-zmq-"))  # goes with the family
         self._children: list[subprocess.Popen[bytes]] = []
         self._warden = subprocess.Popen(
-            ["/bin/sh", "-c", _WARDEN, "apex-zmq-warden", *scratch],
+            ["/bin/sh", "-c", _WARDEN, "apex-zmq-warden", self.scratch],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -45,52 +55,58 @@ class Family:
         self._warden.communicate()
         for child in self._children:
             child.wait()
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def start(
-        self, command: Sequence[str], log: Path | None = None, env: Mapping[str, str] | None = None
-    ) -> subprocess.Popen[bytes]:
+        self,
+        command: Sequence[str],
+        log: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: int = subprocess.DEVNULL,
+    ) -> Process:
         """Without `log`, the child writes where the parent does."""
         with log.open("ab") if log else contextlib.nullcontext() as output:
             child = subprocess.Popen(
                 command,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=output,
                 stderr=output,
                 env=env,
                 process_group=self._warden.pid,
             )
-        self._children.append(child)
+        self._children = [*(other for other in self._children if other.poll() is None), child]
         return child
 
-    def start_role(
-        self, arguments: Sequence[str], url: str, run: str, log: Path | None = None
-    ) -> subprocess.Popen[bytes]:
-        """The role imports what this process would. The URL stays off its command line."""
+    def start_command(
+        self,
+        arguments: Sequence[str],
+        variables: Mapping[str, str],
+        log: Path | None = None,
+        stdin: int = subprocess.DEVNULL,
+    ) -> Process:
+        """`apex-zmq`, importing what this process would. Secrets belong in `variables`."""
         env = {name: value for name, value in os.environ.items() if name not in _OWN_VARIABLES}
-        env |= {"APEX_REDIS": url, "APEX_RUN": run, "PYTHONUNBUFFERED": "1"}
+        env |= {**variables, "PYTHONUNBUFFERED": "1"}
         env["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-        return self.start([sys.executable, "-P", "-m", "apex_zmq", *arguments], log, env)
+        return self.start([sys.executable, "-P", "-m", "apex_zmq", *arguments], log, env, stdin)
 
 
-# These steer a replay that a user starts by hand.
-_OWN_VARIABLES = {"APEX_BIND", "APEX_ADVERTISE", "APEX_ACTOR_PORT", "APEX_LEARNER_PORT"}
+# These steer a role that a user starts by hand.
+_OWN_VARIABLES = {
+    f"APEX_{name}"
+    for name in ("REDIS", "RUN", "KEY_FILE", "BIND", "ADVERTISE", "ACTOR_PORT", "LEARNER_PORT")
+}
 
 
-def terminate(children: Iterable[subprocess.Popen[bytes]], seconds: float) -> None:
+def terminate(children: Iterable[Process], seconds: float) -> None:
     """Asks the children to end, and waits up to `seconds` for them."""
     children = list(children)
     for child in children:
-        child.terminate()
+        child.send_signal(signal.SIGTERM)
     wait_out(children, seconds)
 
 
-def wait_out(children: list[subprocess.Popen[bytes]], seconds: float) -> None:
+def wait_out(children: list[Process], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline and any(child.poll() is None for child in children):
         time.sleep(0.02)
-
-
-def describe_exit(status: int) -> str:
-    if status < 0:
-        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
-    return f"exited with status {status}"

@@ -1,86 +1,107 @@
 """The whole run on one machine, as the very programs that users start on several."""
 
+import contextlib
+import logging
 import shutil
-import subprocess
-import tempfile
 import time
-from pathlib import Path
+from typing import Self
 
 from apex_zmq.config.schema import Config
-from apex_zmq.envs.make import module_of
 from apex_zmq.errors import RunError
-from apex_zmq.launch.family import Family, describe_exit, terminate, wait_out
+from apex_zmq.launch.child import Child, describe_exit
+from apex_zmq.launch.family import Family, Process, terminate, wait_out
+from apex_zmq.launch.nursery import Nursery
 from apex_zmq.launch.private_store import start_store
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.run_dir import RunDirectory
 
-_SAVE_SECONDS = 60.0  # for the learner's last checkpoint
+log = logging.getLogger(__name__)
+
+_SAVE_SECONDS = 600.0  # for the last checkpoint and snapshot
 _EXIT_SECONDS = 1.5
-_LOG_LINES = 30
-
-Children = dict[str, subprocess.Popen[bytes]]
-
-
-def train_in_processes(
-    config: Config, run_dir: RunDirectory, started: float, interrupt: Interrupt
-) -> None:
-    try:
-        with (
-            tempfile.TemporaryDirectory(prefix="apex-zmq-") as scratch,
-            Family([Path(scratch), run_dir.store]) as family,
-        ):
-            url = start_store(family, Path(scratch), run_dir)
-            children = {
-                name: family.start_role(arguments, url, "default", run_dir.logs / f"{name}.log")
-                for name, arguments in _commands(config, run_dir, started).items()
-            }
-            failed = _watch(children, interrupt)
-            if (run_dir.latest_report() or {}).get("stop_reason") == "diverged":
-                wait_out([children["learner"]], _SAVE_SECONDS)  # a signal would hide its status
-            terminate([children["learner"]], _SAVE_SECONDS)
-            terminate(children.values(), _EXIT_SECONDS)
-    finally:
-        shutil.rmtree(run_dir.store, ignore_errors=True)
-    learner = children["learner"].returncode
-    if learner > 0 or (learner and run_dir.metrics.exists() and not failed):
-        failed = "learner"  # the others' failures follow from its own
-    if failed:
-        _raise_failure(failed, children[failed].returncode, run_dir)
+_LEFT_SECONDS = 10.0  # by which the summary may lag a role's clean exit
+_LOG_LINES = 40
 
 
-def _commands(config: Config, run_dir: RunDirectory, started: float) -> dict[str, list[str]]:
-    module = module_of(config.env.id)
-    imports = [f"--allow-import={module}"] if module else []
-    learner = [str(run_dir.config), f"--run-dir={run_dir.path}", f"--parent-started={started}"]
-    return {
-        "learner": ["learner", *learner],
-        "replay": ["replay"],
-        **{f"actor-process-{i}": ["actor", *imports] for i in range(config.actors.count)},
-        "evaluator": ["evaluator", *imports],
-    }
+class Machine:
+    """Make it early: the roles' imports then run beside the parent's own."""
 
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            self._family = stack.enter_context(Family())
+            self._nursery = stack.enter_context(Nursery(self._family))
+            self._stack = stack.pop_all()
+        return self
 
-def _watch(children: Children, interrupt: Interrupt) -> str:
-    """Until the run ends. Returns the name of a child that failed, if one did."""
-    left_at = None
-    while not interrupt.requested:
-        statuses = {name: child.poll() for name, child in children.items()}
-        if failed := [name for name, status in statuses.items() if status]:
-            return failed[0]
-        if statuses["learner"] == 0:
-            break
-        if left := [name for name, status in statuses.items() if status == 0]:
-            left_at = left_at or time.monotonic()  # the learner is normally just behind
-            if time.monotonic() - left_at > 10:
-                return left[0]
-        time.sleep(0.05)
-    return ""
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
 
+    def train(
+        self, config: Config, run_dir: RunDirectory, for_learner: list[str], interrupt: Interrupt
+    ) -> None:
+        """`for_learner` are more of its arguments."""
+        self._run_dir = run_dir
+        try:
+            self._url, redis = start_store(self._family, run_dir)
+            imports = [f"--allow-import={module}" for module in config.modules]
+            here = f"--run-dir={run_dir.path}"
+            replay = self._child("replay", ["replay", here])
+            learner = self._child("learner", ["learner", str(run_dir.config), here, *for_learner])
+            names = (f"actor-process-{i}" for i in range(config.actors.count))
+            others = [self._child(name, ["actor", *imports]) for name in names]
+            others.append(self._child("evaluator", ["evaluator", *imports]))
+            children = [learner, replay, *others, *([redis] if redis else [])]
+            failed = self._watch(children, config, interrupt)
+            if self._stop_reason():
+                wait_out([learner.process], _SAVE_SECONDS)  # a signal would hide its status
+            terminate([learner.process], _SAVE_SECONDS)
+            terminate([child.process for child in (replay, *others)], _EXIT_SECONDS)
+            wait_out([replay.process], _SAVE_SECONDS * config.checkpoint.replay)
+            self._conclude(failed, learner)
+        finally:
+            self._stack.close()
+            shutil.rmtree(run_dir.store, ignore_errors=True)
 
-def _raise_failure(name: str, status: int, run_dir: RunDirectory) -> None:
-    summary = run_dir.latest_report()
-    if summary and summary.get("stop_reason") == "interrupted":
-        run_dir.write_summary({**summary, "stop_reason": "error"})
-    log = run_dir.logs / f"{name}.log"
-    tail = "\n".join(log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
-    raise RunError(f"{name} {describe_exit(status)}. The end of {log}:\n{tail}")
+    def _child(self, name: str, arguments: list[str]) -> Child:
+        starter = self._family if name == "replay" else self._nursery  # which needs no torch
+
+        def start(more: dict[str, str]) -> Process:
+            variables = {"APEX_REDIS": self._url, **more}
+            return starter.start_command(arguments, variables, self._run_dir.logs / f"{name}.log")
+
+        return Child(name, start, self._family.scratch / name)
+
+    def _watch(self, children: list[Child], config: Config, interrupt: Interrupt) -> Child | None:
+        """Until the run ends. Returns the child that was given up, if one was."""
+        left_at: dict[Child, float] = {}
+        while not interrupt.requested and not self._stop_reason():
+            for child in children:
+                child.tend(config.restart)
+                if child.status:
+                    return child
+                now = time.monotonic()
+                if child.status == 0 and now - left_at.setdefault(child, now) > _LEFT_SECONDS:
+                    log.warning("%s left the run; starting it again", child.name)
+                    del left_at[child]
+                    child.start()
+            time.sleep(0.05)
+        return None
+
+    def _stop_reason(self) -> str:
+        """Of a run that no restart would take further."""
+        reason: str = (self._run_dir.read_summary() or {}).get("stop_reason", "")
+        return "" if reason == "error" else reason
+
+    def _conclude(self, failed: Child | None, learner: Child) -> None:
+        run_dir, status, fate = self._run_dir, learner.process.poll(), failed and failed.fate
+        if not failed and status and status > 0:
+            failed, fate = learner, describe_exit(status)
+        reason, report = self._stop_reason(), run_dir.latest_report()
+        if report and (not reason or (failed and reason == "interrupted")):
+            with contextlib.suppress(OSError):
+                reason = "error" if failed else "interrupted"
+                run_dir.write_summary({**report, "stop_reason": reason})
+        if failed:
+            path = run_dir.logs / f"{failed.name}.log"
+            tail = "\n".join(path.read_text(errors="replace").splitlines()[-_LOG_LINES:])
+            raise RunError(f"{failed.name} {fate}. The end of {path}:\n{tail}")

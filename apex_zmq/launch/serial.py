@@ -1,6 +1,7 @@
 """The whole run in one process. Nothing here depends on the clock, so a seed repeats exactly."""
 
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 from apex_zmq.envs.vector import Environments
 from apex_zmq.experience.chunks import Chunk
@@ -16,12 +17,15 @@ from apex_zmq.threads import torch_threads
 from apex_zmq.transport.notices import Seat
 
 
-def train_serially(plan: Plan, run_dir: RunDirectory, started: float, interrupt: Interrupt) -> None:
+def train_serially(
+    plan: Plan, run_dir: RunDirectory, started: float, initial: Path | None, interrupt: Interrupt
+) -> None:
     config = plan.config
     count, envs = config.actors.count, config.actors.envs
     with ExitStack() as stack:
         stack.enter_context(torch_threads(config.learner.threads or 1))
-        learner = Learner(plan, run_dir, started)
+        learner = Learner(plan, run_dir, started, initial)
+        seated = learner.ledger.actors.seated
         stack.enter_context(learner.recording())
         evaluator = Evaluator(plan, lambda: not interrupt.requested)
         stack.callback(evaluator.close)
@@ -29,7 +33,7 @@ def train_serially(plan: Plan, run_dir: RunDirectory, started: float, interrupt:
             Actor(
                 plan,
                 stack.enter_context(closing(Environments(config.env, envs))),
-                Seat(index=index, first_env=index * envs, total_envs=count * envs),
+                Seat(index=seated + index, first_env=index * envs, total_envs=count * envs),
             )
             for index in range(count)
         ]
@@ -50,7 +54,9 @@ class _Serial:
         self._actors = actors
         self._evaluator = evaluator
         self._interrupt = interrupt
-        self._replay = make_replay(plan.config, learner.layout)
+        self._replay = make_replay(
+            plan.config, learner.layout, learner.lineage, learner.run_dir.snapshots
+        )
         self._priorities: list[Priorities] = []
         self._evaluation_due_steps = 0
 
@@ -64,11 +70,13 @@ class _Serial:
         for actor in self._actors:
             if actor.env_steps:
                 self._insert(actor, actor.finish())
+        self._replay.save()
 
     def _going(self) -> bool:
         if self._interrupt.requested:
             self._learner.stop("interrupted")
         self._learner.keep_house()
+        self._replay.keep_house()
         return not self._learner.stop_reason
 
     def _act(self, actor: Actor) -> None:

@@ -49,7 +49,7 @@ class Feeder:
             run_id=run_id,
             updates=[each.message() for each in priorities],
             version=self._version,
-            oldest_version=0 if lag is None else last - lag,
+            oldest_version=0 if lag is None else max(0, last - lag),
         )
 
     def load(self, sample: Sample) -> Loaded:

@@ -3,8 +3,10 @@
 import logging
 import math
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +15,11 @@ from torch import Tensor
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms.trainer import Trainer, pick_device
-from apex_zmq.checkpoint import Checkpoint
-from apex_zmq.errors import DivergedError
+from apex_zmq.errors import DivergedError, RunError
 from apex_zmq.networks.weights import Weights, all_finite, snapshot, to_arrays
+from apex_zmq.parts.archive import Archive
 from apex_zmq.parts.feeder import Feeder, Loaded, Priorities
+from apex_zmq.parts.origin import Origin, find_origin
 from apex_zmq.reports.ledger import Ledger
 from apex_zmq.reports.metrics import MetricsWriter
 from apex_zmq.resolve import Plan
@@ -45,26 +48,35 @@ class Snapshot(NamedTuple):
 class Learner:
     """Belongs to one thread, apart from the feeder's `request` and `load`."""
 
-    def __init__(self, plan: Plan, run_dir: RunDirectory, started: float) -> None:
-        """`started` is the command's start, by `time.monotonic`."""
+    def __init__(
+        self, plan: Plan, run_dir: RunDirectory, started: float, initial: Path | None = None
+    ) -> None:
+        """It goes on from the directory's last checkpoint, or else from the `initial` weights.
+
+        `started` is the run's start by `time.monotonic`, as if its legs had no gaps between them.
+        """
         config = self._config = plan.config
-        self._spaces = plan.spaces
-        self._run_dir = run_dir
+        self.plan = plan
+        self.run_dir = run_dir
         with torch.random.fork_rng(devices=[]):
             seed = generator(config.seed, Stream.NETWORK).integers(2**63)
             torch.default_generator.manual_seed(int(seed))
             algorithm = algorithms.build(*plan)
         self.layout = algorithm.layout
         self.trainer = Trainer(algorithm, pick_device(config.learner.device))
-        self.feeder = Feeder(self.trainer)
         self.ledger = Ledger(started, self.layout.flow)
+        self.lineage = uuid.uuid4().hex
         self.report: dict[str, Any] = {}  # the latest line of metrics, and at the end the summary
         self.stop_reason = ""
+        run_dir.tidy()
+        if origin := find_origin(run_dir, initial):
+            self._start_from(origin)
+        self.feeder = Feeder(self.trainer)
+        self._archive = Archive(plan, run_dir)
         self._metrics = MetricsWriter(run_dir)
         self._metrics_due = Every(config.learner.metrics_seconds)
         self._checkpoint_due = Every(config.checkpoint.every_seconds, wait_first=True)
         self._look_for_stop = Every(0.25)
-        self._best = -math.inf
 
     def train(self, loaded: Loaded) -> list[Priorities]:
         """Makes all of the batch's updates, unless `stop.updates` comes first."""
@@ -89,40 +101,30 @@ class Learner:
     def record_evaluation(self, returns: list[float], parameters: Parameters) -> None:
         mean = self.ledger.eval_return = float(np.mean(returns))
         log.info("evaluation after %d updates: %.2f", parameters.version, mean)
-        if mean >= self._best:
-            self._best = mean
-            counters = {"updates": parameters.version, "eval_return": mean}
-            self._save("best", counters, {"network": parameters.weights})
-        target = self._config.stop.eval_return
-        if target is not None and mean >= target:
-            self.stop("eval_return")
+        self._archive.offer_best(mean, parameters)
+        self._check_limits()
 
     def stop(self, reason: str) -> None:
         self.stop_reason = self.stop_reason or reason
 
     def keep_house(self) -> None:
         """Checks the limits, and writes what is due. Call it after each update and each wait."""
-        stop, ledger = self._config.stop, self.ledger
-        for reason, value, limit in (
-            ("env_steps", ledger.env_steps, stop.env_steps),
-            ("updates", ledger.updates, stop.updates),
-            ("seconds", ledger.wall_seconds, stop.seconds),
-        ):
-            if limit is not None and value >= limit:
-                self.stop(reason)
-        if self._look_for_stop() and self._run_dir.stop_request.exists():
+        self._check_limits()
+        if self._look_for_stop() and self.run_dir.stop_request.exists():
             self.stop("stopped")
         if self._metrics_due():
             _check_finite(self.trainer.updates, float(self.trainer.loss_sum), {})
             self._write_metrics()
         if self._checkpoint_due():
             self._save_last()
+            self._checkpoint_due.restart()  # so that a slow disk leaves time to train
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         """However the body ends, a sound last checkpoint and the summary are left behind."""
         try:
-            self._save_last()
+            if not self.ledger.updates:
+                self._save_last()
             try:
                 yield
             except DivergedError:
@@ -130,31 +132,50 @@ class Learner:
             except BaseException:
                 self._save_last()
                 raise
-            self._save_last()
+            if not self._save_last():
+                raise RunError(f"the run's last checkpoint is lost: {self._archive.failure}")
         except BaseException as error:
             self.stop_reason = "diverged" if isinstance(error, DivergedError) else "error"
             raise
         finally:
             self.ledger.end()
             self._write_metrics()
-            self._metrics.close()
             self.report = {**self.report, "stop_reason": self.stop_reason}
-            self._run_dir.write_summary(self.report)
-            self._run_dir.stop_request.unlink(missing_ok=True)
+            self._archive.write_summary(self.report)
+
+    def _start_from(self, origin: Origin) -> None:
+        arrays, counters = origin.checkpoint.arrays, origin.checkpoint.counters
+        if not origin.is_own:
+            self.trainer.restore({"network": arrays["network"]}, updates=0)
+            return
+        self.trainer.restore(arrays, counters["updates"])
+        self.ledger.resume(counters, self.run_dir.latest_report() or {})
+        self.lineage = counters.get("lineage", self.lineage)
+        log.info("resuming at %d updates and %d steps", self.ledger.updates, self.ledger.env_steps)
+        self._check_limits()
+        if self.stop_reason:
+            log.warning("stop.%s is reached already; raise it with --set", self.stop_reason)
+
+    def _check_limits(self) -> None:
+        stop, ledger = self._config.stop, self.ledger
+        for reason, value, limit in (
+            ("eval_return", ledger.eval_return, stop.eval_return),
+            ("env_steps", ledger.env_steps, stop.env_steps),
+            ("updates", ledger.updates, stop.updates),
+            ("seconds", ledger.wall_seconds, stop.seconds),
+        ):
+            if limit is not None and value is not None and value >= limit:
+                self.stop(reason)
 
     def _write_metrics(self) -> None:
         self.report = self.ledger.report(self.trainer.take_statistics())
         self._metrics.write(self.report)
 
-    def _save_last(self) -> None:
+    def _save_last(self) -> bool:
         state = self.trainer.state()
         for arrays in state.values():
             _check_finite(self.trainer.updates, float(self.trainer.loss_sum), arrays)
-        self._save("last", self.ledger.counters(), state)
-
-    def _save(self, which: str, counters: dict[str, Any], arrays: dict[str, Weights]) -> None:
-        checkpoint = Checkpoint(self._config, self._spaces, counters, arrays)
-        checkpoint.save(self._run_dir.checkpoint(which))
+        return self._archive.save_last({**self.ledger.saved(), "lineage": self.lineage}, state)
 
 
 def _check_finite(updates: int, loss: float, arrays: Weights) -> None:

@@ -1,6 +1,8 @@
 """Prioritized experience replay (Schaul et al., 2016), proportional variant."""
 
+import threading
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,13 +24,16 @@ class _Held:
     keys: np.ndarray  # [N] of its items, oldest first
     steps: np.ndarray  # [N] that each item adds
     end: int  # the key after its last row
+    shape: tuple[int, ...]  # of its rows
 
 
 class PrioritizedTable:
     """Holds the newest `capacity` steps. A row is an item while its weight in the tree is not 0."""
 
     def __init__(self, settings: ReplaySettings, layout: Layout, rng: np.random.Generator) -> None:
-        self._settings = settings
+        self.settings = settings
+        self.layout = layout
+        self._inserting = threading.Lock()
         self._window = layout.window
         self._rng = rng
         self._ring = Ring(layout, settings.capacity * 5 // 4)
@@ -47,21 +52,36 @@ class PrioritizedTable:
         self.steps_refused += int(steps.sum()) - taken
         if not taken:
             return 0
-        self._make_room(chunk.columns["flags"].size)
-        keys = self._window.at_items(self._ring.append(chunk))[is_item]
-        self._set(keys, priorities[is_item])
-        compact = steps[is_item].astype(np.min_scalar_type(self._window.stride))
-        self._held.append(_Held(keys, compact, self._ring.head))
-        self.size += taken
-        self._evict()
+        with self._inserting:
+            self._make_room(chunk.columns["flags"].size)
+            rows = self._ring.append(chunk)
+            keys = self._window.at_items(rows)[is_item]
+            self._set(keys, priorities[is_item])
+            compact = steps[is_item].astype(np.min_scalar_type(self._window.stride))
+            self._held.append(_Held(keys, compact, self._ring.head, rows.shape))
+            self.size += taken
+            self._evict()
         return taken
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Those held now, less what is evicted before its turn. Another thread may go through them.
+
+        Inserted in this order, they make the same table again.
+        """
+        with self._inserting:
+            remaining = list(self._held)
+        for held in remaining:
+            with self._inserting:
+                chunk = self._chunk(held) if len(held.keys) else None
+            if chunk:
+                yield chunk
 
     def sample(self, count: int) -> Sample:
         """One draw from each of `count` equal parts of the total weight. Needs `size` above 0."""
         targets = (np.arange(count) + self._rng.random(count)) * (self._tree.total / count)
         slots = self._tree.find(targets)
         drawn = self._tree.get(slots)
-        weights = (drawn.min() / drawn) ** self._settings.beta
+        weights = (drawn.min() / drawn) ** self.settings.beta
         keys = self._ring.keys(slots)
         columns, frames = self._ring.windows(keys)
         steps = self._window.trained_steps(columns["flags"])
@@ -75,6 +95,14 @@ class PrioritizedTable:
         held &= self._acceptable(priorities)
         self._set(keys[held], priorities[held])
 
+    def _chunk(self, held: _Held) -> Chunk:
+        keys = np.arange(held.end - np.prod(held.shape), held.end).reshape(held.shape)
+        weights = self._tree.get(self._ring.slots(self._window.at_items(keys)))
+        steps = np.zeros(weights.shape, np.uint32)
+        steps[weights > 0] = held.steps
+        priority = (weights ** (1 / (self.settings.alpha or 1))).astype(np.float32)
+        return self._ring.chunk(keys, {"steps": steps, "priority": priority})
+
     def _acceptable(self, priorities: np.ndarray) -> np.ndarray:
         acceptable = np.isfinite(priorities) & (priorities >= 0)
         self.priorities_refused += int((~acceptable).sum())
@@ -82,13 +110,13 @@ class PrioritizedTable:
 
     def _set(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         floored = np.maximum(priorities.astype(np.float64), PRIORITY_FLOOR)
-        self._tree.set(self._ring.slots(keys), floored**self._settings.alpha)
+        self._tree.set(self._ring.slots(keys), floored**self.settings.alpha)
 
     def _evict(self) -> None:
         """Items go one by one, oldest first; a chunk's rows go with its last item."""
-        while self.size > self._settings.capacity:
+        while self.size > self.settings.capacity:
             oldest = self._held[0]
-            excess = self.size - self._settings.capacity
+            excess = self.size - self.settings.capacity
             count = int(np.searchsorted(oldest.steps.cumsum(), excess)) + 1
             self._tree.set(self._ring.slots(oldest.keys[:count]), 0.0)
             self.size -= int(oldest.steps[:count].sum())

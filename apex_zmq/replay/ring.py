@@ -60,6 +60,17 @@ class Ring:
                 column[slots] = None
         self.tail = key
 
+    def chunk(self, keys: np.ndarray, items: Columns) -> Chunk:
+        """The chunk whose rows have these [E, T] keys. It gets `items`, and those held here."""
+        slots, starts = self.slots(keys), self._window.at_items(keys)
+        columns = {name: column.take(slots, axis=0) for name, column in self._columns.items()}
+        for name, held in self.items(starts.ravel()).items():
+            items = {**items, name: held.reshape(*starts.shape, *held.shape[1:])}
+        if not self._frames:
+            return Chunk(columns, items)
+        sizes = self._frames["end"][slots] - self._frames["start"][slots]
+        return Chunk(columns, items, self._frames["bytes"][slots[0, 0]], sizes)
+
     def items(self, keys: np.ndarray) -> Columns:
         """What these items were sent with, besides their steps and priorities."""
         return {name: np.stack(column[self.slots(keys)]) for name, column in self._items.items()}

@@ -7,6 +7,7 @@ import time
 import uuid
 from typing import Any
 
+from apex_zmq import pulse
 from apex_zmq.transport.notices import Status
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class Activity:
 
     def wait(self, reason: str, *, quietly: bool = False) -> None:
         """Call it again as the wait goes on, and the log says what for."""
+        pulse.beat()
         now = time.monotonic()
         current, since, waited = self._state
         if reason != current:
@@ -56,3 +58,23 @@ class Activity:
             cpu_seconds=time.process_time() - self._cpu_before,
             **details,
         )
+
+
+def describe_role(status: Status, earlier: Status | None = None) -> dict[str, Any]:
+    """Shares of the time since `earlier`, or else since the role began."""
+    seconds, waited, cpu = status.seconds, status.waited_seconds, status.cpu_seconds
+    if earlier and earlier.seconds < seconds:
+        seconds -= earlier.seconds
+        waited -= earlier.waited_seconds
+        cpu -= earlier.cpu_seconds
+    wait_share = round(min(max(waited / seconds, 0.0), 1.0), 3)
+    return {
+        "name": f"actor-{status.progress.index}" if status.progress else status.role,
+        "role": status.role,
+        "host": status.host,
+        "pid": status.pid,
+        "waiting_for": status.waiting_for or None,
+        "work_share": round(1 - wait_share, 3),
+        "wait_share": wait_share,
+        "cpu_share": round(cpu / seconds, 3),
+    }

@@ -1,41 +1,42 @@
 """The run's counters, added up from what the roles report."""
 
 import math
-import statistics
 import time
-from collections import Counter, deque
-from collections.abc import Collection
+from collections import Counter
 from typing import Any
 
 from apex_zmq.experience.layout import Flow
 from apex_zmq.experience.rows import Columns
+from apex_zmq.reports.activity import describe_role
+from apex_zmq.reports.actors import ActorBook, mean
 from apex_zmq.run_dir import VERSION
-from apex_zmq.transport.messages import RECENT_EPISODES, Progress, ReplayCounts
+from apex_zmq.transport.messages import Progress, ReplayCounts
 from apex_zmq.transport.notices import Status
 
-_MOST_UNTRAINED = 50
 _RATES = {
     "steps_per_second": "env_steps",
     "updates_per_second": "updates",
     "samples_per_second": "samples_trained",
 }
+_LOSSES = (
+    "steps_dropped",
+    "steps_stale",
+    "gradients_dropped",
+    "priorities_refused",
+    "messages_refused",
+)
 
 
 class Ledger:
     def __init__(self, started: float, flow: Flow = "prioritized") -> None:
-        self.env_steps = 0
+        self.actors = ActorBook()
         self.updates = 0
         self.samples_trained = 0
-        self.episodes = 0
         self.eval_return: float | None = None
         self._statuses: list[Status] = []
         self._started = started
-        self._returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self._actors: dict[int, Progress] = {}
-        self._lags: dict[int, int] = {}  # as each actor's latest chunk arrived
         self._flow = flow
-        self._trained_lags: dict[int, int] = {}  # as a queue's items were trained on
-        self._untrained: Counter[int] = Counter()  # reports of each actor since then
+        self._earlier: Counter[str] = Counter()  # of the legs before this one
         self._most_lag = 0
         self._steps_trained = 0
         self._apply_seconds = 0.0
@@ -46,14 +47,40 @@ class Ledger:
         self._reported_statuses: dict[str, Status] = {}
 
     @property
+    def env_steps(self) -> int:
+        return self.actors.env_steps
+
+    @property
     def wall_seconds(self) -> float:
         return time.monotonic() - self._started
+
+    def saved(self) -> dict[str, Any]:
+        """What a checkpoint keeps."""
+        actors = {"returns": [*self.actors.returns], "actors_seated": self.actors.seated}
+        return {**self._counters(), **actors}
+
+    def resume(self, saved: dict[str, Any], latest: dict[str, Any]) -> None:
+        """What was trained goes back to the checkpoint. What the actors did since then, as the
+        `latest` line of metrics has it, stays done: so no curve runs backwards."""
+        actors, newest = self.actors, max(latest, saved, key=lambda c: c.get("env_steps", -1))
+        self.updates, self.samples_trained = saved["updates"], saved["samples_trained"]
+        self.eval_return = saved["eval_return"]
+        actors.env_steps, actors.episodes = newest["env_steps"], newest["episodes"]
+        actors.returns.extend(saved.get("returns", []))
+        numbers = [int(actor["name"].removeprefix("actor-")) for actor in latest.get("actors", [])]
+        actors.seated = max(saved.get("actors_seated", 0), max(numbers, default=-1) + 1)
+        self._earlier.update({name: newest.get(name, 0) for name in _LOSSES})
+        self._earlier["updates"] = self.updates
+        if self._flow != "prioritized":
+            self._most_lag = newest.get("max_policy_lag", 0)
+            trained = self._earlier["steps_trained"] = {**latest, **saved}.get("steps_trained", 0)
+            self._earlier["steps_dropped"] = self.env_steps - trained
+        self._reported = {**self._counters(), "wall_seconds": latest.get("wall_seconds", 0)}
 
     def count_queued(self, items: Columns, is_first_use: bool) -> None:
         """Call it before `count_update`, with the queue's items that the update trained on."""
         lags = self.updates - items["version"]
-        for index, lag in dict(zip(items["actor"].tolist(), lags.tolist(), strict=True)).items():
-            self._trained_lags[index], self._untrained[index] = lag, 0
+        self.actors.note_trained(dict(zip(items["actor"].tolist(), lags.tolist(), strict=True)))
         self._most_lag = max(self._most_lag, int(lags.max()))
         if is_first_use:
             self._steps_trained += int(items["steps"].sum())
@@ -68,20 +95,7 @@ class Ledger:
         self._ended = True
 
     def hear_actor(self, progress: Progress) -> None:
-        """Reports may come twice, or out of order."""
-        known = self._actors.get(progress.index)
-        steps, dropped, episodes = (
-            (known.env_steps, known.steps_dropped, known.episodes) if known else (0, 0, 0)
-        )
-        if known and (progress.env_steps, progress.steps_dropped) <= (steps, dropped):
-            return
-        self._actors[progress.index] = progress
-        self._lags[progress.index] = self.updates - progress.version
-        self._untrained[progress.index] += 1
-        self.env_steps += progress.env_steps - steps
-        if new := progress.episodes - episodes:
-            self.episodes += new
-            self._returns.extend(progress.returns[-new:])
+        self.actors.hear(progress, self.updates)
 
     def hear_replay(self, counts: ReplayCounts) -> None:
         known = self._replays.get(counts.replay_id)
@@ -90,33 +104,18 @@ class Ledger:
 
     def hear_statuses(self, statuses: list[Status]) -> None:
         self._statuses = statuses
+        self.actors.living = {status.progress.index for status in statuses if status.progress}
         for status in statuses:
             if status.progress and status.progress.env_steps:
                 self.hear_actor(status.progress)
             if status.counts:
                 self.hear_replay(status.counts)
 
-    def counters(self) -> dict[str, Any]:
-        """What a checkpoint keeps."""
-        replays = self._replays.values()
-        return {
-            "env_steps": self.env_steps,
-            "updates": self.updates,
-            "samples_trained": self.samples_trained,
-            "steps_dropped": self._steps_dropped(),
-            "episodes": self.episodes,
-            "episode_return": _mean(self._returns),
-            "eval_return": self.eval_return,
-            "wall_seconds": self.wall_seconds,
-            "priorities_refused": sum(replay.priorities_refused for replay in replays),
-            "messages_refused": sum(replay.messages_refused for replay in replays),
-        }
-
     def report(self, training_statistics: dict[str, float]) -> dict[str, Any]:
         """One line of metrics. Rates and shares cover the time since the line before."""
         for name, value in training_statistics.items():
             self._statistics[name] = value if math.isfinite(value) else None
-        counters, before = self.counters(), self._reported
+        counters, before = self._counters(), self._reported
         seconds = counters["wall_seconds"] - before["wall_seconds"]
         roles = [describe_role(s, self._reported_statuses.get(s.id)) for s in self._statuses]
         self._reported = counters
@@ -124,19 +123,35 @@ class Ledger:
         return {
             "version": VERSION,
             **counters,
-            **self._flow_fields(),
             "replay_size": [0, *(replay.size for replay in self._replays.values())][-1],
             **self._statistics,
             **{rate: (counters[key] - before[key]) / seconds for rate, key in _RATES.items()},
-            "policy_lag": _mean(self._living_lags()),
-            "actors": [self._describe_actor(index) for index in sorted(self._actors)],
+            **self.actors.fields(),
             "roles": roles,
         }
 
+    def _counters(self) -> dict[str, Any]:
+        return {
+            "env_steps": self.env_steps,
+            "updates": self.updates,
+            "samples_trained": self.samples_trained,
+            "steps_dropped": self._steps_dropped(),
+            "episodes": self.actors.episodes,
+            "episode_return": mean(self.actors.returns),
+            "eval_return": self.eval_return,
+            "wall_seconds": self.wall_seconds,
+            **{name: self._sum(name) for name in ("priorities_refused", "messages_refused")},
+            **self._flow_fields(),
+        }
+
+    def _sum(self, name: str, field: str = "") -> int:
+        """Over the earlier legs, and this leg's replays."""
+        return self._earlier[name] + sum(getattr(r, field or name) for r in self._replays.values())
+
     def _steps_dropped(self) -> int:
         replays = [*self._replays.values()]
-        dropped = sum(actor.steps_dropped for actor in self._actors.values())
-        dropped += sum(replay.steps_refused + replay.steps_stale for replay in replays)
+        dropped = self._sum("steps_dropped", "steps_refused") + sum(r.steps_stale for r in replays)
+        dropped += sum(actor.steps_dropped for actor in self.actors.latest.values())
         if self._flow != "prioritized":
             dropped += sum(replay.size for replay in replays[:-1])  # lost with their replay
             if self._ended:
@@ -147,68 +162,23 @@ class Ledger:
         if self._flow == "prioritized":
             return {}
         fields: dict[str, Any] = {
-            "steps_trained": self._steps_trained,
-            "steps_stale": sum(replay.steps_stale for replay in self._replays.values()),
+            "steps_trained": self._earlier["steps_trained"] + self._steps_trained,
+            "steps_stale": self._sum("steps_stale"),
             "max_policy_lag": self._most_lag,
         }
         if self._flow == "lockstep":
-            actors = self._actors.values()
+            actors = self.actors.latest.values()
             chunks = max(1, sum(actor.chunks for actor in actors))
+            updates = max(1, self.updates - self._earlier["updates"])
             fields |= {
-                "gradients_dropped": sum(r.items_stale for r in self._replays.values()),
+                "gradients_dropped": self._sum("gradients_dropped", "items_stale"),
                 "compute_seconds": sum(actor.compute_seconds for actor in actors) / chunks,
-                "apply_seconds": self._apply_seconds / max(1, self.updates),
+                "apply_seconds": self._apply_seconds / updates,
                 "sync_seconds": sum(actor.sync_seconds for actor in actors) / chunks,
             }
         return fields
-
-    def _lag(self, index: int) -> int:
-        """An actor whose chunks all go stale shows their age, not that of its last good one."""
-        if self._untrained[index] > _MOST_UNTRAINED:
-            return self._lags[index]
-        return self._trained_lags.get(index, self._lags[index])
-
-    def _living_lags(self) -> list[int]:
-        living = {status.progress.index for status in self._statuses if status.progress}
-        return [self._lag(index) for index in self._lags if index in living or not living]
-
-    def _describe_actor(self, index: int) -> dict[str, Any]:
-        actor = self._actors[index]
-        return {
-            "name": f"actor-{index}",
-            "host": actor.host,
-            "pid": actor.pid,
-            "env_steps": actor.env_steps,
-            "episode_return": _mean(actor.returns),
-            "policy_lag": self._lag(index),
-            "policy_version": actor.version,
-        }
-
-
-def describe_role(status: Status, earlier: Status | None = None) -> dict[str, Any]:
-    """Shares of the time since `earlier`, or else since the role began."""
-    seconds, waited, cpu = status.seconds, status.waited_seconds, status.cpu_seconds
-    if earlier and earlier.seconds < seconds:
-        seconds -= earlier.seconds
-        waited -= earlier.waited_seconds
-        cpu -= earlier.cpu_seconds
-    wait_share = round(min(max(waited / seconds, 0.0), 1.0), 3)
-    return {
-        "name": f"actor-{status.progress.index}" if status.progress else status.role,
-        "role": status.role,
-        "host": status.host,
-        "pid": status.pid,
-        "waiting_for": status.waiting_for or None,
-        "work_share": round(1 - wait_share, 3),
-        "wait_share": wait_share,
-        "cpu_share": round(cpu / seconds, 3),
-    }
 
 
 def _age(counts: ReplayCounts) -> int:
     """Only grows while a replay lives."""
     return counts.steps_inserted + counts.steps_served + counts.steps_stale
-
-
-def _mean(values: Collection[float]) -> float | None:
-    return statistics.fmean(values) if values else None

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _PACKAGE = logging.getLogger("apex_zmq")
@@ -14,7 +14,8 @@ class _StandardError(logging.Handler):
     """Looks the stream up for each line, since the progress bar swaps it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        with suppress(OSError):  # a full disk, or a terminal that has gone
+            print(self.format(record), file=sys.stderr, flush=True)
 
 
 def log_to_stderr(command: str) -> None:
@@ -24,6 +25,7 @@ def log_to_stderr(command: str) -> None:
     _PACKAGE.handlers = [handler]
     _PACKAGE.setLevel(logging.INFO)
     _PACKAGE.propagate = False
+    logging.raiseExceptions = False  # no traceback for each line that a full disk refuses
 
 
 @contextmanager
@@ -39,4 +41,5 @@ def log_file(path: Path) -> Iterator[None]:
         raise
     finally:
         _PACKAGE.removeHandler(handler)
-        handler.close()
+        with suppress(OSError):
+            handler.close()

@@ -7,6 +7,7 @@ from contextlib import closing
 from apex_zmq.envs.vector import Environments
 from apex_zmq.parts.actor import Actor
 from apex_zmq.resolve import Plan
+from apex_zmq.roles.finder import ReplayFinder
 from apex_zmq.roles.follower import Follower
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.roles.joining import expect_spaces, plan_for
@@ -14,14 +15,14 @@ from apex_zmq.roles.outbox import Outbox
 from apex_zmq.roles.poller import Poller
 from apex_zmq.threads import torch_threads
 from apex_zmq.timers import Backoff
-from apex_zmq.transport.board import Board
 
 _AWAIT_SECONDS = 10.0
 
 
 def run_actor(
-    board: Board, interrupt: Interrupt, own: Plan | None, allowed_imports: Collection[str]
+    finder: ReplayFinder, interrupt: Interrupt, own: Plan | None, allowed_imports: Collection[str]
 ) -> None:
+    board = finder.board
     with Follower(board, "actor", interrupt) as follower, torch_threads(1):
         for run in follower.runs():
             plan = plan_for(run, own, allowed_imports)
@@ -35,7 +36,7 @@ def run_actor(
                     follower.pause("the learner's parameters", 0.01)
                 if poller.seat and poller.parameters:
                     actor = Actor(plan, envs, poller.seat)
-                    outbox = Outbox(board, run.run_id, poller.seat.index, run.layout.flow)
+                    outbox = Outbox(finder, run.run_id, poller.seat.index, run.layout.flow)
                     with closing(outbox):
                         _act(actor, outbox, poller, follower, settings.chunk_seconds)
 

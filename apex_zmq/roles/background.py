@@ -3,8 +3,6 @@
 import threading
 from collections.abc import Callable
 
-_JOIN_SECONDS = 1.0
-
 
 class Background:
     def __init__(self, function: Callable[[], None]) -> None:
@@ -18,9 +16,9 @@ class Background:
         if self._error is not None:
             raise self._error
 
-    def join(self) -> None:
+    def join(self, seconds: float = 1.0) -> None:
         """Gives up on a thread that is stuck on the network."""
-        self._thread.join(_JOIN_SECONDS)
+        self._thread.join(seconds)
 
     def _run(self) -> None:
         try:

@@ -20,7 +20,11 @@ log = logging.getLogger(__name__)
 class Follower:
     """A thread posts the role's status and watches the store; the main loop reads the outcome."""
 
-    def __init__(self, board: Board, role: str, interrupt: Interrupt) -> None:
+    def __init__(
+        self, board: Board, role: str, interrupt: Interrupt, *, unseen: bool = False
+    ) -> None:
+        """One that is `unseen` posts no status."""
+        self._unseen = unseen
         self.board = board
         self.activity = Activity(role)
         self.details: dict[str, Any] = {}  # the role's own fields of its status
@@ -29,7 +33,7 @@ class Follower:
         self.stop: Stop | None = None
         self._interrupt = interrupt
         self._run_id = ""  # that the role has joined
-        self._newest: Announcement | None = None
+        self.newest: Announcement | None = None
         self._closing = threading.Event()
 
     def __enter__(self) -> Self:
@@ -52,12 +56,12 @@ class Follower:
     @property
     def following(self) -> bool:
         """Whether the role should go on with the run that it joined."""
-        return not self.ending and self._newest is not None and self._newest.run_id == self._run_id
+        return not self.ending and self.newest is not None and self.newest.run_id == self._run_id
 
     def runs(self) -> Iterator[Announcement]:
         """Each run that a learner announces, until the role is told to end."""
         while not self.ending:
-            run = self._newest
+            run = self.newest
             if run is None:
                 self.pause(f"a learner of run {self.board.run!r} in {self.board.store.name}", 0.02)
                 continue
@@ -79,19 +83,23 @@ class Follower:
     def _watch(self) -> None:
         while not self._closing.is_set():
             self._look()
-            self.board.post_status(self.activity.status(self._run_id, **self.details))
+            self._post_status()
             if self.lease:
                 self.lease.renew()
             self._closing.wait(TICK_SECONDS)
-        self.board.post_status(self.activity.status(self._run_id, **self.details, left=True))
+        self._post_status(left=True)
         if self.lease:
-            self.lease.release()
+            self.lease.close()
+
+    def _post_status(self, *, left: bool = False) -> None:
+        if not self._unseen:
+            self.board.post_status(self.activity.status(self._run_id, **self.details, left=left))
 
     def _look(self) -> None:
-        newest_id = self._newest.run_id if self._newest else None
+        newest_id = self.newest.run_id if self.newest else None
         stop = self.board.read(Stop)
         if stop and (stop.run_id == newest_id or self.activity.id in stop.role_ids):
             self.stop = stop
         beat = self.beat = self.board.read(Beat)
         if beat and beat.run_id != newest_id and not (stop and stop.run_id == beat.run_id):
-            self._newest = self.board.read(Announcement, run_id=beat.run_id) or self._newest
+            self.newest = self.board.read(Announcement, run_id=beat.run_id) or self.newest

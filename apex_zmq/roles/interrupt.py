@@ -3,6 +3,9 @@
 import os
 import signal
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
@@ -13,6 +16,8 @@ class Interrupt:
     def __init__(self, *, grace_seconds: float | None = None) -> None:
         """With `grace_seconds`, a process that is stuck for that long after a signal just exits."""
         self.requested = False
+        self.by_keyboard = False
+        self._saving = threading.Lock()
         self._grace_seconds = grace_seconds
         self._previous: dict[int, Any] = {}
 
@@ -28,11 +33,23 @@ class Interrupt:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """The grace does not run out while the body lasts."""
+        with self._saving:
+            yield
+
     def _handle(self, number: int, _: FrameType | None) -> None:
         if self.requested and number == signal.SIGINT:
             raise KeyboardInterrupt
         if not self.requested and self._grace_seconds is not None:
-            timer = threading.Timer(self._grace_seconds, os._exit, [0])
-            timer.daemon = True
-            timer.start()
+            threading.Thread(
+                target=self._exit_late, args=[self._grace_seconds], daemon=True
+            ).start()
+        self.by_keyboard |= number == signal.SIGINT
         self.requested = True
+
+    def _exit_late(self, seconds: float) -> None:
+        time.sleep(seconds)
+        with self._saving:
+            os._exit(0)

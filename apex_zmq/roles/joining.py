@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from apex_zmq.config.validate import parse_config
-from apex_zmq.envs.make import module_of
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.resolve import Plan
@@ -16,19 +15,15 @@ _LOCAL_KEYS = {"env.kwargs"}
 def plan_for(run: Announcement, own: Plan | None, allowed_imports: Collection[str]) -> Plan:
     learners = Plan(parse_config(run.config), Spaces.model_validate(run.spaces))
     if own is None:
-        module = module_of(learners.config.env.id)
-        if module and module not in allowed_imports:
+        for module in set(learners.config.modules) - set(allowed_imports):
             raise ConfigError(
-                f"the learner's environment needs the module {module}, and a name read from the "
+                f"the learner's config needs the module {module}, and a name read from the "
                 f"store is not imported unasked. Give the config, or --allow-import {module}"
             )
         return learners
-    ours = own.config.model_dump(mode="json")
-    for section in ("env", "algorithm", "network"):
-        for key, value in ours[section].items():
-            theirs = run.config[section].get(key)
-            if value != theirs and f"{section}.{key}" not in _LOCAL_KEYS:
-                raise ConfigError(f"{section}.{key} is {value} here, and {theirs} at the learner")
+    for key, (ours, theirs) in own.config.differences(learners.config).items():
+        if key.startswith(("env.", "algorithm.", "network.")) and key not in _LOCAL_KEYS:
+            raise ConfigError(f"{key} is {ours} here, and {theirs} at the learner")
     expect_spaces(own.spaces, learners.spaces)
     shared = {"seed": learners.config.seed, "stop": learners.config.stop}
     return Plan(own.config.model_copy(update=shared), own.spaces)

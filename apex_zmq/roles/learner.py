@@ -2,8 +2,9 @@
 
 import logging
 import socket
+import time
 import uuid
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 
 import torch
 
@@ -11,13 +12,11 @@ from apex_zmq.errors import DivergedError
 from apex_zmq.parts.learner import Learner
 from apex_zmq.reports.activity import Activity
 from apex_zmq.reports.text import ending, one_line
-from apex_zmq.resolve import Plan
-from apex_zmq.roles.background import Background
+from apex_zmq.roles.finder import ReplayFinder
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.roles.lease import Lease
 from apex_zmq.roles.liaison import Liaison
 from apex_zmq.roles.loader import Loader
-from apex_zmq.run_dir import RunDirectory
 from apex_zmq.threads import learner_threads, torch_threads, usable_cores
 from apex_zmq.timers import Every
 from apex_zmq.transport.board import Board
@@ -26,69 +25,62 @@ from apex_zmq.transport.notices import TICK_SECONDS, Announcement
 
 log = logging.getLogger(__name__)
 
+_TELL_SECONDS = 600.0  # that a finished run waits for an absent store, to end the other roles
+
 
 def run_learner(
-    board: Board,
-    interrupt: Interrupt,
-    plan: Plan,
-    directory: AbstractContextManager[RunDirectory],
-    started: float,
+    learner: Learner, lease: Lease, finder: ReplayFinder, interrupt: Interrupt, *, alone: bool
 ) -> None:
-    """`directory` is entered only once this is the run's one learner."""
-    activity = Activity("learner")
-    lease = Lease(board, "learner", activity)
-    if not lease.acquire(lambda: interrupt.requested):
-        return
-    try:
-        with directory as run_dir, torch_threads(1):
-            activity.work()
-            learner = Learner(plan, run_dir, started)
-            log.info("training on %s, in %s", learner.trainer.device, run_dir.path)
-            run = Announcement(
-                run_id=uuid.uuid4().hex,
-                config=plan.config.model_dump(mode="json"),
-                spaces=plan.spaces.model_dump(mode="json"),
-                layout=learner.layout,
-            )
-            with closing(Liaison(board, run, learner, activity, lease)) as liaison:
-                loader = Loader(board, run.run_id, learner.feeder)
-                _Training(plan, learner, loader, liaison, activity, board).run(interrupt)
-            log.info("%s", ending(learner.report))
-    finally:
-        Background(lease.release).join()
+    """A learner that was started `alone` and gets SIGTERM, as at a reboot, ends no other role."""
+    lease.activity.work()
+    log.info("training on %s, in %s", learner.trainer.device, learner.run_dir.path)
+    run = Announcement(
+        run_id=uuid.uuid4().hex,
+        lineage=learner.lineage,
+        config=learner.plan.config.model_dump(mode="json"),
+        spaces=learner.plan.spaces.model_dump(mode="json"),
+        layout=learner.layout,
+    )
+    with torch_threads(1), closing(Liaison(finder.board, run, learner, lease)) as liaison:
+        loader = Loader(finder, run.run_id, learner.feeder)
+        _Training(learner, loader, liaison, lease.activity, finder.board).run(interrupt, alone)
+    log.info("%s", ending(learner.report))
 
 
 class _Training:
     def __init__(
-        self,
-        plan: Plan,
-        learner: Learner,
-        loader: Loader,
-        liaison: Liaison,
-        activity: Activity,
-        board: Board,
+        self, learner: Learner, loader: Loader, liaison: Liaison, activity: Activity, board: Board
     ) -> None:
-        self._config = plan.config
+        self._config = learner.plan.config
         self._learner = learner
         self._loader = loader
         self._liaison = liaison
         self._activity = activity
         self._board = board
 
-    def run(self, interrupt: Interrupt) -> None:
+    def run(self, interrupt: Interrupt, alone: bool) -> None:
         """After any failure but divergence the other roles stay, and wait for a new learner."""
+        learner, liaison = self._learner, self._liaison
         try:
-            with self._learner.recording(), closing(self._loader):
+            with learner.recording(), closing(self._loader):
                 self._loop(interrupt)
-                self._liaison.end_run(self._learner.stop_reason)
+                if alone and learner.stop_reason == "interrupted" and not interrupt.by_keyboard:
+                    log.info("the other roles stay, and wait for a learner with --resume")
+                else:
+                    liaison.end_run(learner.stop_reason)
                 self._hear_replay()
                 self._hear_store()
         except DivergedError as error:
-            self._liaison.end_run(str(error), failed=True)
+            liaison.end_run(str(error), failed=True)
             raise
+        deadline = time.monotonic() + _TELL_SECONDS * alone
+        while not (liaison.end_is_posted or interrupt.requested) and time.monotonic() < deadline:
+            liaison.check()
+            self._activity.wait(f"{self._board.trouble or 'the store'}, to end the other roles")
+            time.sleep(0.02)
 
     def _loop(self, interrupt: Interrupt) -> None:
-        learner, loader, published = self._learner, self._loader, 0
+        learner, loader, published = self._learner, self._loader, self._learner.trainer.updates
         publish_due = Every(self._config.learner.publish_seconds)
         store_due = Every(TICK_SECONDS / 2)
         log_due = Every(10.0, wait_first=True)
@@ -101,7 +93,7 @@ class _Training:
                 loader.priorities.extend(learner.train(loaded))
             if learner.trainer.updates != published and publish_due():
                 published = learner.trainer.updates
-                self._liaison.publish(learner.snapshot())
+                self._liaison.publisher.publish(learner.snapshot())
             self._hear_replay()
             if store_due():
                 self._hear_store()
@@ -121,7 +113,7 @@ class _Training:
 
     def _hear_store(self) -> None:
         learner, liaison = self._learner, self._liaison
-        liaison.thread.check()
+        liaison.check()
         while liaison.evaluations:
             evaluation = liaison.evaluations.popleft()
             learner.record_evaluation(evaluation.returns, evaluation.parameters)

@@ -5,37 +5,45 @@ from collections.abc import Callable
 
 from apex_zmq.errors import ConfigError, RunError
 from apex_zmq.reports.activity import Activity
+from apex_zmq.roles.background import Background
 from apex_zmq.transport.board import Board
-from apex_zmq.transport.notices import LIVE_SECONDS
+from apex_zmq.transport.notices import LIVE_SECONDS, ReplayAddress
 
 
 class Lease:
-    def __init__(self, board: Board, role: str, activity: Activity) -> None:
+    def __init__(self, board: Board, role: str, activity: Activity | None = None) -> None:
+        self.activity = activity or Activity(role)
         self._board = board
         self._role = role
-        self._activity = activity
+        self._held = False
 
     def acquire(self, give_up: Callable[[], bool]) -> bool:
         """Waits out a dead holder's lease, and refuses to join a living one."""
-        deadline = time.monotonic() + LIVE_SECONDS + 1
+        board, deadline = self._board, time.monotonic() + LIVE_SECONDS + 1
         while not give_up():
-            claimed = self._board.claim(self._role, self._activity.id)
+            board.read(ReplayAddress)  # finds out whether the store is away
+            # One that has only just come back may have lost a living holder's lease.
+            claimed = None if board.trouble else board.claim(self._role, self.activity.id)
             if claimed:
+                self._held = True
                 return True
             if claimed is None:
                 deadline = time.monotonic() + LIVE_SECONDS + 1
             elif time.monotonic() > deadline:
                 raise ConfigError(
-                    f"run {self._board.run!r} already has a {self._role}; stop that one, or give "
+                    f"run {board.run!r} already has a {self._role}; stop that one, or give "
                     "this run another name with --run"
                 )
-            self._activity.wait(self._board.trouble or f"the last {self._role}'s lease to run out")
+            self.activity.wait(board.trouble or f"the last {self._role}'s lease to run out")
             time.sleep(0.1)
         return False
 
     def renew(self) -> None:
-        if self._board.claim(self._role, self._activity.id) is False:
+        if self._board.claim(self._role, self.activity.id) is False:
             raise RunError(f"another {self._role} took over run {self._board.run!r}")
 
-    def release(self) -> None:
-        self._board.release(self._role, self._activity.id)
+    def close(self) -> None:
+        """Lets the next holder start at once."""
+        if self._held:
+            self._held = False
+            Background(lambda: self._board.release(self._role, self.activity.id)).join()

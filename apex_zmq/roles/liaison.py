@@ -1,19 +1,17 @@
-"""The learner's thread for the store, so that training waits for neither Redis nor msgpack."""
+"""The learner's thread for the store, so that training never waits for Redis."""
 
 import threading
 import time
 from collections import deque
 
-from apex_zmq.parts.learner import Learner, Snapshot
-from apex_zmq.reports.activity import Activity
+from apex_zmq.parts.learner import Learner
 from apex_zmq.roles.background import Background
 from apex_zmq.roles.lease import Lease
+from apex_zmq.roles.publisher import Publisher
 from apex_zmq.roles.seating import Seating
-from apex_zmq.timers import Every
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.notices import (
     FAREWELL_SECONDS,
-    LIVE_SECONDS,
     TICK_SECONDS,
     Announcement,
     Beat,
@@ -28,31 +26,27 @@ from apex_zmq.transport.notices import (
 class Liaison:
     """It only reads the learner. What it hears, it leaves in attributes for the main thread."""
 
-    def __init__(
-        self, board: Board, run: Announcement, learner: Learner, activity: Activity, lease: Lease
-    ) -> None:
+    def __init__(self, board: Board, run: Announcement, learner: Learner, lease: Lease) -> None:
         self.statuses: list[Status] = []  # of this run's roles
         self.evaluations: deque[Evaluation] = deque()
         self.stop_reason = ""  # from `bin/stop`
+        self.end_is_posted = False
         self._board = board
         self._run = run
         self._run_id = run.run_id
         self._learner = learner
-        self._activity = activity
         self._lease = lease
-        self._seating = Seating()
-        self._snapshot = learner.snapshot()
-        self._published: int | None = None
-        self._repeat_due = Every(LIVE_SECONDS)
+        self._seating = Seating(learner.ledger.actors.seated)
         self._reported: object = None
         self._stop: Stop | None = None
         self._wake = threading.Event()
         self._closing = False
-        self.thread = Background(self._work)
+        self.publisher = Publisher(board, run.run_id, learner)
+        self._thread = Background(self._work)
 
-    def publish(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._wake.set()
+    def check(self) -> None:
+        self._thread.check()
+        self.publisher.thread.check()
 
     def end_run(self, reason: str, *, failed: bool = False) -> None:
         """Tells every role, and gives the actors and the replay a moment for their last counts."""
@@ -67,16 +61,12 @@ class Liaison:
     def close(self) -> None:
         self._closing = True
         self._wake.set()
-        self.thread.join()
-        Background(self._sign_off).join()
+        Background(self._sign_off).join(2.0)
 
     def _work(self) -> None:
-        tick_due = Every(TICK_SECONDS)
         while not self._closing:
             self._wake.clear()
-            if tick_due() or self._stop:
-                self._tick()
-            self._post_parameters()
+            self._tick()
             self._wake.wait(0.05 if self._stop else TICK_SECONDS)
 
     def _tick(self) -> None:
@@ -84,7 +74,8 @@ class Liaison:
         self._lease.renew()
         self._post_ending()
         board.post(self._run)
-        board.post_status(self._activity.status(self._run_id))
+        self.publisher.post_beat()
+        board.post_status(self._lease.activity.status(self._run_id))
         if statuses := [status for status in board.statuses() if status.run_id == self._run_id]:
             self.statuses = statuses
             board.post(Roster(run_id=self._run_id, seats=self._seating.assign(statuses)))
@@ -96,16 +87,6 @@ class Liaison:
             self.stop_reason = stop.reason
         self._post_report()
 
-    def _post_parameters(self) -> None:
-        snapshot = self._snapshot
-        # Unchanged ones are repeated now and then, in case the store has lost them.
-        stale = self._repeat_due() or snapshot.version != self._published
-        if stale and self._board.post(snapshot.parameters(self._run_id)):
-            self._published = snapshot.version
-        if self._published is not None:
-            steps = self._learner.ledger.env_steps
-            self._board.post(Beat(run_id=self._run_id, version=self._published, env_steps=steps))
-
     def _post_report(self) -> None:
         report = self._learner.report
         if report and report is not self._reported:
@@ -116,12 +97,13 @@ class Liaison:
         if self._stop:
             # By name too, for the roles that have not joined yet.
             ids = [status.id for status in self._board.statuses()]
-            self._board.post(self._stop.model_copy(update={"role_ids": ids}))
+            self.end_is_posted |= self._board.post(self._stop.model_copy(update={"role_ids": ids}))
 
     def _sign_off(self) -> None:
+        self.publisher.close()
+        self._thread.join()
         self._lease.renew()  # a learner that was replaced leaves its successor's keys alone
         self._post_ending()
         self._post_report()
-        self._board.post_status(self._activity.status(self._run_id, left=True))
+        self._board.post_status(self._lease.activity.status(self._run_id, left=True))
         self._board.remove(Beat)
-        self._lease.release()

@@ -8,10 +8,10 @@ from contextlib import suppress
 from apex_zmq.experience.sample import Sample
 from apex_zmq.parts.feeder import Feeder, Loaded, Priorities
 from apex_zmq.roles.background import Background
+from apex_zmq.roles.finder import ReplayFinder
 from apex_zmq.threads import torch_threads
 from apex_zmq.timers import Backoff, Every
-from apex_zmq.transport.board import Board
-from apex_zmq.transport.codec import decode, encode
+from apex_zmq.transport.codec import MessageError, decode, encode
 from apex_zmq.transport.messages import Progress, ReplayCounts, Reply
 from apex_zmq.transport.notices import TICK_SECONDS, ReplayAddress
 from apex_zmq.transport.sockets import Requester
@@ -21,11 +21,11 @@ _WAIT_SECONDS = 0.05
 
 
 class Loader:
-    def __init__(self, board: Board, run_id: str, feeder: Feeder) -> None:
+    def __init__(self, finder: ReplayFinder, run_id: str, feeder: Feeder) -> None:
         self.waiting_for = "the replay"
         self.priorities: deque[Priorities] = deque()  # the learner appends; they go with a request
         self.news: deque[Progress | ReplayCounts] = deque()  # for the learner to take
-        self._board = board
+        self._finder = finder
         self._run_id = run_id
         self._feeder = feeder
         self._queued = feeder.layout.queued
@@ -90,10 +90,14 @@ class Loader:
     def _receive(self) -> Reply | None:
         data = self._requester.receive(_WAIT_SECONDS) if self._ask() and self._requester else None
         if data is None:
-            where = f" at {self._replay.for_learner}" if self._replay else ""
-            self.waiting_for = f"the replay{where}"
+            address = self._replay.for_learner if self._replay else ""
+            self.waiting_for = self._finder.awaited(address)
             return None
-        reply = decode(Reply, data)
+        try:
+            reply = decode(Reply, data)
+        except MessageError as error:
+            self.waiting_for = f"a sound reply from the replay ({error})"
+            return None
         self.waiting_for = reply.waiting_for or "its loader"
         self.news.extend([*reply.progress, reply.counts] if reply.counts else [])
         return reply
@@ -107,8 +111,8 @@ class Loader:
     def _find_replay(self) -> None:
         if not self._lookup_due():
             return
-        replay = self._board.read(ReplayAddress, run_id=self._run_id)
+        replay = self._finder.find(self._run_id)
         if replay and replay != self._replay:
             if self._requester:
                 self._requester.close()
-            self._replay, self._requester = replay, Requester(replay.for_learner)
+            self._replay, self._requester = replay, Requester(replay.for_learner, self._finder.key)

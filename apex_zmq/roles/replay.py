@@ -3,8 +3,9 @@
 import logging
 import time
 from contextlib import closing
+from pathlib import Path
 
-from apex_zmq.config.schema import ReplaySettings
+from apex_zmq.config.schema import Config, ReplaySettings
 from apex_zmq.config.validate import parse_config
 from apex_zmq.parts.replay import make_replay
 from apex_zmq.roles.follower import Follower
@@ -14,50 +15,64 @@ from apex_zmq.roles.replay_desk import ReplayDesk
 from apex_zmq.timers import Every
 from apex_zmq.transport.addresses import Listening
 from apex_zmq.transport.board import Board
-from apex_zmq.transport.notices import FAREWELL_SECONDS, ReplayAddress
+from apex_zmq.transport.keys import fingerprint_of
+from apex_zmq.transport.notices import FAREWELL_SECONDS, Announcement, ReplayAddress
 from apex_zmq.transport.sockets import ReplaySockets
 
 log = logging.getLogger(__name__)
 
 
 def run_replay(
-    board: Board, interrupt: Interrupt, listening: Listening, own: ReplaySettings | None
+    board: Board,
+    interrupt: Interrupt,
+    listening: Listening,
+    own: ReplaySettings | None,
+    snapshots: Path,
 ) -> None:
-    sockets = ReplaySockets(listening.interface(), listening.actor_port, listening.learner_port)
+    ports = (listening.actor_port, listening.learner_port)
+    sockets = ReplaySockets(listening.interface(), *ports, listening.key)
     with closing(sockets), Follower(board, "replay", interrupt) as follower:
         lease = Lease(board, "replay", follower.activity)
         if not lease.acquire(lambda: follower.ending):
             return
-        follower.lease = lease
+        follower.lease, replay = lease, None
         for run in follower.runs():
-            config = parse_config(run.config)
-            given = own.model_dump(exclude_unset=True) if own else {}
-            settings = config.replay.model_copy(update=given)
-            replay = make_replay(config.model_copy(update={"replay": settings}), run.layout)
+            replay = make_replay(_config(run, own), run.layout, run.lineage, snapshots, replay)
             host = listening.advertised_host(board.store)
             address = ReplayAddress(
                 run_id=run.run_id,
                 replay_id=replay.id,
                 for_actors=f"tcp://{host}:{sockets.actor_port}",
                 for_learner=f"tcp://{host}:{sockets.learner_port}",
+                key_fingerprint=fingerprint_of(listening.key),
             )
             log.info(
                 "actors send to %s; the learner asks %s", address.for_actors, address.for_learner
             )
             _serve(ReplayDesk(replay, board, address), sockets, follower)
+        if replay:
+            with interrupt.saving():
+                replay.save()
+
+
+def _config(run: Announcement, own: ReplaySettings | None) -> Config:
+    config = parse_config(run.config)
+    given = own.model_dump(exclude_unset=True) if own else {}
+    return config.model_copy(update={"replay": config.replay.model_copy(update=given)})
 
 
 def _serve(desk: ReplayDesk, sockets: ReplaySockets, follower: Follower) -> None:
     def turn() -> None:
         follower.wait("actors or the learner")
         delivery, request = sockets.receive(0.05)
-        if delivery is not None or request is not None:
+        if delivery or request:
             follower.activity.work()
-        if delivery is not None:
+        if delivery:
             desk.take(delivery)
-        if request is not None:
+        if request:
             sockets.reply(desk.answer(request))
         desk.post_receipts()
+        desk.replay.keep_house()
 
     notices_due = Every(1.0)
     while follower.following:

@@ -10,6 +10,7 @@ from apex_zmq.transport.board import Board
 from apex_zmq.transport.codec import MessageError, decode, encode
 from apex_zmq.transport.messages import Delivery, Reply, Request
 from apex_zmq.transport.notices import LIVE_SECONDS, Receipt, ReplayAddress
+from apex_zmq.transport.sockets import Parts, body_of
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,6 @@ class _Account:
     received: int = 0
     released: int = 0
     version: int = 0
-    refusal: str = ""
     changed_at: float = 0.0
 
 
@@ -35,9 +35,9 @@ class ReplayDesk:
         self._unposted: set[int] = set()
         self._warning_due = Every(10.0)
 
-    def take(self, data: bytes) -> None:
+    def take(self, parts: Parts) -> None:
         try:
-            delivery = decode(Delivery, data)
+            delivery = decode(Delivery, body_of(parts))
         except MessageError as error:
             self._refuse(error)
             return
@@ -49,14 +49,13 @@ class ReplayDesk:
         try:
             self.replay.insert(delivery.chunk, delivery.progress)
         except ValueError as error:
-            account.refusal = str(error)
             self._refuse(error)
         self._held.add(index)
         self._unposted.add(index)
 
-    def answer(self, data: bytes) -> bytes:
+    def answer(self, parts: Parts) -> bytes:
         try:
-            request = decode(Request, data)
+            request = decode(Request, body_of(parts))
         except MessageError as error:
             self._refuse(error)
             return encode(Reply(waiting_for=f"the replay, which refuses its request: {error}"))
@@ -92,7 +91,6 @@ class ReplayDesk:
             received=account.received,
             released=account.released,
             version=account.version,
-            refusal=account.refusal,
         )
         return self._board.post(receipt, index)
 

@@ -5,6 +5,7 @@ import socket
 from dataclasses import dataclass
 
 from apex_zmq.errors import ConfigError
+from apex_zmq.transport.keys import Key
 from apex_zmq.transport.redis_store import RedisStore
 from apex_zmq.transport.store import Store
 
@@ -16,17 +17,19 @@ class Listening:
     actor_port: int = 0
     learner_port: int = 0
     insecure: bool = False
+    key: Key | None = None
 
     def interface(self) -> str:
-        """The IPv4 address to bind. Beyond loopback it needs `insecure`."""
+        """The IPv4 address to bind. Beyond loopback it needs a key, or `insecure`."""
         try:
             address = socket.gethostbyname(self.bind)
         except (OSError, UnicodeError):
             raise ConfigError(f"--bind {self.bind}: not an IPv4 address or a known host") from None
-        if not ipaddress.ip_address(address).is_loopback and not self.insecure:
+        if not ipaddress.ip_address(address).is_loopback and not (self.key or self.insecure):
             raise ConfigError(
                 f"--bind {self.bind} lets anyone who reaches this host insert and read "
-                "experience. Add --insecure if you trust the network."
+                "experience. Make a key with `apex-zmq keygen FILE` and give every role "
+                "--key-file, or add --insecure if you trust the network."
             )
         return address
 

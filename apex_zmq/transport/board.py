@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote
 
-from apex_zmq.transport.codec import MessageError, decode, encode
+from apex_zmq.errors import ConfigError
+from apex_zmq.transport.codec import MessageError, ProtocolError, decode, encode
 from apex_zmq.transport.file_store import FileStore
-from apex_zmq.transport.notices import LIVE_SECONDS, Notice, Status
+from apex_zmq.transport.notices import LIVE_SECONDS, Beat, Notice, Status
 from apex_zmq.transport.redis_store import RedisStore
 from apex_zmq.transport.store import Store, StoreError
 
@@ -93,6 +94,10 @@ class Board:
         try:
             return decode(kind, data)
         except MessageError as error:
+            if kind is Beat and isinstance(error, ProtocolError):  # so that learner is alive
+                raise ConfigError(
+                    f"the learner runs another release of apex-zmq: {error}"
+                ) from None
             if kind.key not in self._complaints:
                 self._complaints.add(kind.key)
                 log.warning("ignoring a key in %s: %s", self.store.name, error)

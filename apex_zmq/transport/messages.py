@@ -1,10 +1,11 @@
 """What goes over the ZeroMQ sockets."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
+from apex_zmq.config.schema import Whole
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.sample import Sample
 from apex_zmq.transport.codec import Message
@@ -15,15 +16,15 @@ RECENT_EPISODES = 100  # that `episode_return` is the mean of
 class Progress(Message):
     """One actor's totals in this run. Totals, so that a lost or repeated copy does no harm."""
 
-    index: int  # its number in the run
-    host: str
-    pid: int
-    env_steps: int
-    steps_dropped: int
-    episodes: int
-    returns: list[float]  # of its latest episodes, oldest first
-    version: int  # updates behind the parameters with which it began its latest chunk
-    chunks: int = 0
+    index: Whole  # its number in the run
+    host: Annotated[str, Field(max_length=255)]
+    pid: Whole
+    env_steps: Whole
+    steps_dropped: Whole
+    episodes: Whole
+    returns: Annotated[list[float], Field(max_length=RECENT_EPISODES)]  # the latest, oldest first
+    version: Whole  # updates behind the parameters with which it began its latest chunk
+    chunks: Whole = 0
     compute_seconds: float = 0.0  # spent on its chunks' priorities or gradients
     sync_seconds: float = 0.0  # from sending a chunk to holding the weights for the next
 
@@ -44,7 +45,7 @@ class Delivery(Message):
     """Actor to replay, over PUSH."""
 
     run_id: str
-    sequence: int  # from 1
+    sequence: Whole  # from 1
     chunk: Chunk
     progress: Progress
 
@@ -56,8 +57,9 @@ class PriorityUpdate(Message):
     @model_validator(mode="after")
     def _pairs(self) -> Self:
         keys, priorities = self.keys, self.priorities
-        if keys.dtype != np.int64 or keys.ndim != 1 or priorities.shape != keys.shape:
-            raise ValueError("expected one priority for each int64 key")
+        typed = keys.dtype == np.int64 and priorities.dtype == np.float32
+        if not typed or keys.ndim != 1 or priorities.shape != keys.shape:
+            raise ValueError("expected one float32 priority for each int64 key")
         return self
 
 
@@ -66,8 +68,8 @@ class Request(Message):
 
     run_id: str
     updates: list[PriorityUpdate] = []
-    version: int = 0  # that the learner will have when it turns to this batch
-    oldest_version: int = 0  # a queue drops what older weights made
+    version: Whole = 0  # that the learner will have when it turns to this batch
+    oldest_version: Whole = 0  # a queue drops what older weights made
 
 
 class Reply(Message):

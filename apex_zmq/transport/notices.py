@@ -1,8 +1,9 @@
 """What roles leave for each other in the store. Writers repeat them, so a flush loses nothing."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from apex_zmq.experience.layout import Layout
 from apex_zmq.transport.codec import Message
@@ -28,6 +29,7 @@ class Announcement(Notice):
 
     key = "run"
 
+    lineage: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]  # the same in each leg of a run
     config: dict[str, Any]
     spaces: dict[str, Any]
     layout: Layout
@@ -70,6 +72,7 @@ class ReplayAddress(Notice):
     replay_id: str
     for_actors: str
     for_learner: str
+    key_fingerprint: str = ""
 
 
 class Receipt(Notice):
@@ -81,7 +84,6 @@ class Receipt(Notice):
     received: int
     released: int  # lags `received` while the actors are ahead of the learner
     version: int = 0  # of the parameters that the actor must have before it goes on
-    refusal: str = ""
 
 
 class Evaluation(Notice):

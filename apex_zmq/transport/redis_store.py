@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
@@ -13,6 +13,7 @@ from apex_zmq.errors import ConfigError
 from apex_zmq.transport.store import StoreError
 
 _TIMEOUT_SECONDS = 3.0
+_PIECE_BYTES = 1 << 20  # the time-out covers a whole write, so a large value goes in pieces
 _CLAIM = """
 local owner = redis.call('GET', KEYS[1])
 if owner and owner ~= ARGV[1] then return 0 end
@@ -24,18 +25,24 @@ return 1
 class RedisStore:
     def __init__(self, url: str, run: str) -> None:
         try:
+            parts = urlsplit(url)
+            if parts.scheme != "unix" and "@" in parts.path + parts.fragment:
+                raise ValueError  # a password that the parser would take for the address
             self._redis: Any = redis.Redis.from_url(
                 url,
                 socket_timeout=_TIMEOUT_SECONDS,
                 socket_connect_timeout=_TIMEOUT_SECONDS,
                 retry=Retry(NoBackoff(), 0),  # callers come back soon enough
             )
-        except ValueError:
+            pool = self._redis.connection_pool
+            pool.connection_class(**pool.connection_kwargs)  # checks the options; connects later
+        except (ValueError, TypeError, redis.RedisError):
             # Neither the URL nor the parser's words are shown: they may hold a password.
             raise ConfigError(
-                "--redis: expected a URL such as redis://host:6379, rediss://... or unix://..."
+                "--redis: expected a URL such as redis://host:6379, rediss://... or unix://..., "
+                "with only redis-py's options, and any / ? # or % in a password percent-encoded"
             ) from None
-        self._where = self._redis.connection_pool.connection_kwargs
+        self._where, self._was_let_in = pool.connection_kwargs, False
         address = f"{self._where.get('host', 'localhost')}:{self._where.get('port', 6379)}"
         self.name = f"Redis at {self._where.get('path', address)}"
         self._prefix = f"apex:{quote(run, safe='')}:"
@@ -47,8 +54,16 @@ class RedisStore:
         return self._where.get("host", "localhost"), self._where.get("port", 6379)
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
+        key, ttl = self._prefix + key, _milliseconds(ttl_seconds)
         with self._calling():
-            self._redis.set(self._prefix + key, value, px=_milliseconds(ttl_seconds))
+            if len(value) <= _PIECE_BYTES:
+                self._redis.set(key, value, px=ttl)
+                return
+            with self._redis.pipeline(transaction=True) as pipeline:
+                pipeline.set(key, b"", px=ttl)
+                for start in range(0, len(value), _PIECE_BYTES):
+                    pipeline.append(key, memoryview(value)[start : start + _PIECE_BYTES])
+                pipeline.execute()
 
     def get(self, key: str) -> bytes | None:
         with self._calling():
@@ -83,8 +98,14 @@ class RedisStore:
     def _calling(self) -> Iterator[None]:
         try:
             yield
+            self._was_let_in = True
         except redis.AuthenticationError:
+            if self._was_let_in:  # the server has changed, and may be put right
+                raise StoreError("it refuses the password") from None
             raise ConfigError(f"{self.name} wants another password in the --redis URL") from None
+        except redis.ResponseError as error:
+            # A pipeline's error begins by quoting the command, with its value.
+            raise StoreError(str(error).rpartition("caused error: ")[2]) from None
         except (redis.RedisError, OSError) as error:
             raise StoreError(str(error)) from None
 

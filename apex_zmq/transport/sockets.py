@@ -1,48 +1,93 @@
 """The ZeroMQ sockets. No call blocks for long, and closing never waits for a peer that is gone."""
 
+import logging
 import time
 from typing import Any
 
 import zmq
 
 from apex_zmq.errors import ConfigError
+from apex_zmq.transport.codec import MessageError
+from apex_zmq.transport.keys import Key
 
+MOST_MESSAGE_BYTES = 256 << 20  # that the replay takes
 _QUEUED_MESSAGES = 8  # for each peer; receipts keep actors well under this
 _REPLY_SECONDS = 10.0
 
+Parts = list[zmq.Frame]
 
-def _open(kind: int) -> zmq.Socket[bytes]:
-    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
+
+def _open(context: zmq.Context[Any], kind: int) -> zmq.Socket[bytes]:
+    socket: zmq.Socket[bytes] = context.socket(kind)
     socket.linger = 0
     socket.hwm = _QUEUED_MESSAGES
     socket.immediate = 1  # or messages would queue for a dead peer
     socket.reconnect_ivl = 50
-    socket.tcp_keepalive = 1
+    # A link that stays silent is dropped and made anew. TCP alone would keep a rebooted host's
+    # connection for hours, and after a partition would wait about as long as it had lasted.
+    socket.connect_timeout, socket.tcp_maxrt = 2_000, 8_000
+    socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 4, 2
     return socket
+
+
+def _connect(kind: int, address: str, key: Key | None, **options: int) -> zmq.Socket[bytes]:
+    socket = _open(zmq.Context.instance(), kind)
+    for name, value in options.items():
+        setattr(socket, name, value)
+    if key:
+        socket.curve_serverkey = key.replay.public
+        socket.curve_publickey, socket.curve_secretkey = key.client
+    socket.connect(address)
+    return socket
+
+
+class _Doorkeeper:
+    """Answers ZAP's requests. Without one, CURVE lets in any client that knows the public key."""
+
+    def __init__(self, context: zmq.Context[Any], key: Key) -> None:
+        from zmq.auth.thread import ThreadAuthenticator  # imports asyncio
+
+        self._client = key.client.public
+        quiet = logging.Logger("zap", logging.CRITICAL)
+        self.thread = ThreadAuthenticator(context, log=quiet)
+        self.thread.start()
+        self.thread.configure_curve_callback(credentials_provider=self)
+
+    def callback(self, domain: str, client: bytes) -> bool:
+        return client == self._client
 
 
 class ReplaySockets:
     """The replay's PULL socket for actors and REP socket for the learner."""
 
-    def __init__(self, host: str, actor_port: int, learner_port: int) -> None:
+    def __init__(
+        self, host: str, actor_port: int, learner_port: int, key: Key | None = None
+    ) -> None:
         """Port 0 takes a free one."""
-        self._pull, self._rep = _open(zmq.PULL), _open(zmq.REP)
+        self._context = zmq.Context()  # its own, since a context has one authenticator
+        self._doorkeeper = _Doorkeeper(self._context, key) if key else None
+        self._pull, self._rep = _open(self._context, zmq.PULL), _open(self._context, zmq.REP)
+        self._poller = zmq.Poller()
+        for socket in (self._pull, self._rep):
+            # Only a backstop: it drops the connection unseen, with the good messages behind it.
+            socket.maxmsgsize = 2 * MOST_MESSAGE_BYTES
+            if key:
+                socket.curve_server, socket.curve_secretkey = 1, key.replay.secret
+            self._poller.register(socket, zmq.POLLIN)
         try:
             self.actor_port = _bind(self._pull, host, actor_port, "--actor-port")
             self.learner_port = _bind(self._rep, host, learner_port, "--learner-port")
         except ConfigError:
             self.close()
             raise
-        self._poller = zmq.Poller()
-        for socket in (self._pull, self._rep):
-            self._poller.register(socket, zmq.POLLIN)
 
-    def receive(self, seconds: float) -> tuple[bytes | None, bytes | None]:
-        """The next delivery and the next request, where there is one. A request needs a `reply`."""
+    def receive(self, seconds: float) -> tuple[Parts, Parts]:
+        """The next delivery and the next request; empty for none. A request needs a `reply`."""
         ready: dict[Any, int] = dict(self._poller.poll(round(seconds * 1000)))
-        delivery = b"".join(self._pull.recv_multipart()) if self._pull in ready else None
-        request = b"".join(self._rep.recv_multipart()) if self._rep in ready else None
-        return delivery, request
+        return (
+            _receive(self._pull) if self._pull in ready else [],
+            _receive(self._rep) if self._rep in ready else [],
+        )
 
     def reply(self, data: bytes) -> None:
         self._rep.send(data, copy=False)
@@ -50,6 +95,25 @@ class ReplaySockets:
     def close(self) -> None:
         self._pull.close()
         self._rep.close()
+        if self._doorkeeper:
+            self._doorkeeper.thread.stop()
+        self._context.term()
+
+
+def body_of(parts: Parts) -> memoryview:
+    """Raises MessageError for what no role would send."""
+    if len(parts) != 1:
+        raise MessageError(f"it has {len(parts)} parts, not 1")
+    if len(parts[0]) > MOST_MESSAGE_BYTES:
+        raise MessageError(f"it has {len(parts[0]):,} bytes, over {MOST_MESSAGE_BYTES:,}")
+    return parts[0].buffer
+
+
+def _receive(socket: zmq.Socket[bytes]) -> Parts:
+    try:
+        return socket.recv_multipart(zmq.NOBLOCK, copy=False)
+    except zmq.Again:  # REP drops a request that has no envelope, after it has shown as ready
+        return []
 
 
 def _bind(socket: zmq.Socket[bytes], host: str, port: int, flag: str) -> int:
@@ -65,9 +129,8 @@ def _bind(socket: zmq.Socket[bytes], host: str, port: int, flag: str) -> int:
 class Pusher:
     """An actor's PUSH socket."""
 
-    def __init__(self, address: str) -> None:
-        self._socket = _open(zmq.PUSH)
-        self._socket.connect(address)
+    def __init__(self, address: str, key: Key | None = None) -> None:
+        self._socket = _connect(zmq.PUSH, address, key)
 
     def send(self, data: bytes, seconds: float) -> bool:
         """False if the replay was not connected within `seconds`."""
@@ -80,11 +143,8 @@ class Pusher:
 class Requester:
     """The learner's REQ socket. A request that gets no reply is given up, and another can go."""
 
-    def __init__(self, address: str) -> None:
-        self._socket = _open(zmq.REQ)
-        self._socket.req_relaxed = 1
-        self._socket.req_correlate = 1
-        self._socket.connect(address)
+    def __init__(self, address: str, key: Key | None = None) -> None:
+        self._socket = _connect(zmq.REQ, address, key, req_relaxed=1, req_correlate=1)
         self._deadline = 0.0
 
     @property
@@ -100,12 +160,10 @@ class Requester:
     def receive(self, seconds: float) -> memoryview | None:
         if not self._socket.poll(round(seconds * 1000)):
             return None
-        try:
-            reply = self._socket.recv(zmq.NOBLOCK, copy=False)
-        except zmq.Again:  # it was the late reply to a request that had been given up
-            return None
+        if not (parts := _receive(self._socket)):
+            return None  # it was the late reply to a request that had been given up
         self._deadline = 0.0
-        return reply.buffer
+        return parts[0].buffer
 
     def close(self) -> None:
         self._socket.close()

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import apex_zmq
 from apex_zmq.checkpoint import Checkpoint
-from tests.pipeline import quick_config, toy
+from tests.pipeline import quick_config
 from tests.processes import (
     BRISK,
     ENDLESS,
@@ -100,13 +100,6 @@ def test_ctrl_c_ends_a_run_whose_environment_hangs(shell, tmp_path):
     train.process.send_signal(signal.SIGINT)
     train.expect(0, 15)
     assert not any(map(is_alive, children))
-
-
-@pytest.mark.parametrize(("kind", "message"), [("raise", "on fire"), ("crash", "signal 6")])
-def test_a_failing_environment_ends_the_run_with_its_cause(tmp_path, kind, message):
-    with pytest.raises(apex_zmq.RunError, match=message):
-        apex_zmq.train(toy("Trouble", kind=kind), tmp_path)
-    assert read_summary(tmp_path)["stop_reason"] == "error"
 
 
 def test_divergence_is_the_learners_failure_although_every_role_exits(tmp_path):

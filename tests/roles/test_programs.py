@@ -10,27 +10,18 @@ import pytest
 from apex_zmq.checkpoint import Checkpoint
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.notices import Parameters
-from tests.processes import BRISK, ENDLESS, ROOT, is_alive, read_summary, wait_for, wait_for_updates
-
-
-@pytest.fixture
-def role(shell, idle_redis):
-    return lambda name, *arguments: shell(name, *arguments, env={"APEX_REDIS": idle_redis.url})
-
-
-def learner(role, *arguments, run_dir="run"):
-    return role("learner", "apex/cartpole", f"--run-dir={run_dir}", *BRISK, *ENDLESS, *arguments)
+from tests.processes import ROOT, is_alive, read_summary, wait_for, wait_for_updates
 
 
 def test_roles_start_in_any_order_say_what_they_wait_for_and_stop_together(
-    role, idle_redis, tmp_path
+    role, learner, idle_redis, tmp_path
 ):
     actors, evaluator = role("actor", "--processes=2"), role("evaluator")
     actors.wait_to_say(f"waiting for Redis at 127.0.0.1:{idle_redis.port}")
     idle_redis.start()
     evaluator.wait_to_say("waiting for a learner")
     assert role("status", "--json").json()["state"] == "waiting for a learner"
-    trainer = learner(role)
+    trainer = learner()
     for waiting in (trainer, actors):
         waiting.wait_to_say("waiting for the replay")
     replay = role("replay")
@@ -53,20 +44,20 @@ def test_roles_start_in_any_order_say_what_they_wait_for_and_stop_together(
     assert role("status", "--json").json()["state"] == "ended"
 
 
-def test_a_stop_condition_ends_every_role_and_leaves_the_name_free(role, redis, tmp_path):
+def test_a_stop_condition_ends_every_role_and_leaves_the_name_free(role, learner, redis, tmp_path):
     for run_dir in ("first", "second"):
         others = [role("replay"), role("actor")]
         for other in others:
             other.wait_to_say("waiting for a learner")
-        for command in (learner(role, "--set=stop.updates=20", run_dir=run_dir), *others):
+        for command in (learner("--set=stop.updates=20", run_dir=run_dir), *others):
             command.expect(0)
         assert read_summary(tmp_path / run_dir)["updates"] == 20
 
 
 @pytest.mark.parametrize(("gone", "number"), [("replay", signal.SIGINT), ("redis", signal.SIGTERM)])
-def test_a_signal_ends_a_role_whose_peer_is_gone(role, redis, tmp_path, gone, number):
+def test_a_signal_ends_a_role_whose_peer_is_gone(role, learner, redis, tmp_path, gone, number):
     replay = role("replay")
-    others = [learner(role), role("actor"), role("evaluator")]
+    others = [learner(), role("actor"), role("evaluator")]
     wait_for_updates(tmp_path / "run")
     replay.process.send_signal(signal.SIGSTOP)  # so that messages queue up
     others[1].wait_to_say("waiting for the replay")
@@ -81,9 +72,9 @@ def test_a_signal_ends_a_role_whose_peer_is_gone(role, redis, tmp_path, gone, nu
     assert saved.counters["updates"] == read_summary(tmp_path / "run")["updates"] > 0
 
 
-def test_a_diverged_learner_publishes_no_nan_and_ends_every_role(role, redis, tmp_path):
+def test_a_diverged_learner_publishes_no_nan_and_ends_every_role(role, learner, redis, tmp_path):
     others = [role("replay"), role("actor")]
-    trainer = learner(role, "--set=algorithm.learning_rate=1e30")
+    trainer = learner("--set=algorithm.learning_rate=1e30")
     for command in (trainer, *others):
         assert "NaN or infinite" in command.expect(1).stderr
     published = Board(redis.url, "default").read(Parameters).weights
@@ -91,12 +82,16 @@ def test_a_diverged_learner_publishes_no_nan_and_ends_every_role(role, redis, tm
     assert all(abs(array).max() < float("inf") for array in (*published.values(), *saved.values()))
 
 
-def test_roles_refuse_what_does_not_fit_the_run(role, redis):
-    learner(role, "--set=env.id=tests.toys:Script-v0")
+def test_roles_refuse_what_does_not_fit_the_run(role, learner, redis, tmp_path):
+    learner("--set=env.id=tests.toys:Script-v0")
     assert "--allow-import tests.toys" in role("actor").expect(2).stderr
     message = "env.id is CartPole-v1 here, and tests.toys:Script-v0 at the learner"
     assert message in role("actor", "apex/cartpole").expect(2).stderr
-    assert "already has a learner" in learner(role, run_dir="other").expect(2).stderr
+    own = (tmp_path / "run/config.yaml").read_text().replace("- 128", "- 8")
+    (tmp_path / "own.yaml").write_text(own)
+    assert "hidden is [8, 8] here, and [128, 128] at" in role("actor", "own.yaml").expect(2).stderr
+    assert "has a learner" in role("learner", "--run-dir=run", "--resume").expect(2).stderr
+    assert "already has a learner" in learner(run_dir="other").expect(2).stderr
     assert "knows no run named 'other'" in role("status", "--run=other").expect(1).stderr
 
 

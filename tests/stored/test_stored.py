@@ -1,5 +1,6 @@
 """Runs that a release wrote open in every later one. The folders here are never regenerated."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,10 @@ import pytest
 
 import apex_zmq
 from tests.pipeline import plan_of
+from tests.processes import read_summary
 
 # What the last checkpoint made of a second observation of 0.1s, when it was written.
-VALUES = {"v1-apex": -0.32085675, "v1-appo": -21.153137}
+VALUES = {"v1-apex": -0.32085675, "v1-appo": -21.153137, "v1-snapshot": -0.8459491}
 
 
 @pytest.mark.parametrize("name", VALUES)
@@ -21,3 +23,14 @@ def test_it_opens_whole(shell, name):
     assert policy.value(observation) == pytest.approx(VALUES[name], rel=1e-4)
     assert plan_of(run_dir / "config.yaml").config.stop.updates == 8
     assert shell("status", "--run-dir", run_dir, "--json").json()["updates"] == 8
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_it_resumes(tmp_path, name):
+    run_dir = shutil.copytree(Path(__file__).parent / name, tmp_path / name)
+    before = read_summary(run_dir)
+    after = apex_zmq.train(None, run_dir, {"stop.updates": 10}, serial=True, resume=True)
+    assert after["updates"] == 10
+    assert after["samples_trained"] > before["samples_trained"]
+    if (run_dir / "replay").exists():
+        assert after["replay_size"] == after["env_steps"] > before["env_steps"]

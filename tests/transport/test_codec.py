@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from apex_zmq.transport.codec import MessageError, decode, encode
+from apex_zmq.transport.codec import PROTOCOL, MessageError, decode, encode, pack
 from apex_zmq.transport.messages import PriorityUpdate, Request
 from apex_zmq.transport.notices import Parameters
 
@@ -36,13 +36,34 @@ def test_a_damaged_message_is_refused_or_is_still_well_formed(position, patch):
 
 
 def test_another_protocol_version_is_named():
-    with pytest.raises(MessageError, match="protocol version 99, and this is 1"):
+    with pytest.raises(MessageError, match=f"protocol version 99, and this is {PROTOCOL}"):
         decode(Request, msgpack.packb([99, {"run_id": "a"}]))
 
 
 def test_arrays_of_objects_are_refused():
-    array = msgpack.ExtType(1, msgpack.packb(["|O", [1], bytes(8)]))
+    array = msgpack.ExtType(1, b"|O8\x00" + bytes(8))
     with pytest.raises(MessageError, match="unknown type"):
         decode(
-            Parameters, msgpack.packb([1, {"run_id": "", "version": 0, "weights": {"w": array}}])
+            Parameters, msgpack.packb([2, {"run_id": "", "version": 0, "weights": {"w": array}}])
         )
+
+
+@given(st.binary() | st.recursive(st.none() | st.integers(0, 9) | st.text(), st.lists).map(pack))
+def test_arbitrary_bytes_are_refused(data):
+    with pytest.raises(MessageError):
+        decode(Request, data)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\x91" * 100_000,  # nested for ever
+        b"\xdd\x7f\xff\xff\xff",  # a list of two billion
+        msgpack.packb([[[]] * 60_000] * 60),
+        msgpack.packb(msgpack.ExtType(1, b"<f8\x02" + b"\xff" * 16)),  # an array of exabytes
+    ],
+    ids=len,
+)
+def test_a_small_message_cannot_become_a_large_object(data):
+    with pytest.raises(MessageError, match="bad msgpack"):
+        decode(Request, data)

@@ -5,7 +5,7 @@ import pytest
 from apex_zmq import ConfigError
 from apex_zmq.transport.addresses import Listening
 from apex_zmq.transport.board import Board
-from apex_zmq.transport.sockets import Pusher, ReplaySockets, Requester
+from apex_zmq.transport.sockets import Pusher, ReplaySockets, Requester, body_of
 from tests.processes import free_port, wait_for
 
 
@@ -22,7 +22,7 @@ def test_a_late_reply_is_not_taken_for_the_next_one():
         for request in (b"first", b"second"):
             assert learner.send(request, 10)
         for _ in range(2):
-            replay.reply(b"to the " + wait_for(lambda: replay.receive(0.1)[1], 10))
+            replay.reply(b"to the " + body_of(wait_for(lambda: replay.receive(0.1)[1], 10)))
         assert bytes(wait_for(lambda: learner.receive(0.1), 10)) == b"to the second"
 
 

@@ -85,7 +85,10 @@ def test_a_board_waits_out_an_absent_redis_and_shows_no_password(idle_redis):
     assert board.read(Beat) == BEAT
 
 
-@pytest.mark.parametrize("url", ["hub:6379", "redis://hub:port", "http://hub"])
+@pytest.mark.parametrize(
+    "url",
+    ["hub:6379", "redis://hub:port", "http://hub", "redis://hub?pasword=x", "redis://:12/34@hub"],
+)
 def test_a_wrong_url_is_named(url):
     with pytest.raises(ConfigError, match="--redis: expected a URL"):
         Board(url, "run")

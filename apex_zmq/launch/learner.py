@@ -1,0 +1,42 @@
+"""`learner`: take the run's lease and its directory, and train."""
+
+from contextlib import closing
+
+from apex_zmq.config.load import load_config
+from apex_zmq.launch.order import Order
+from apex_zmq.reports.logs import log_file
+from apex_zmq.roles.finder import ReplayFinder
+from apex_zmq.roles.interrupt import Interrupt
+from apex_zmq.roles.lease import Lease
+from apex_zmq.run_dir import RunDirectory
+
+
+def start_learner(order: Order, finder: ReplayFinder, interrupt: Interrupt, started: float) -> None:
+    """The directory is not touched until this is the run's one learner."""
+    plan = order.plan()
+    from apex_zmq.parts.learner import Learner
+    from apex_zmq.roles.learner import run_learner
+
+    with closing(Lease(finder.board, "learner")) as lease:
+        if lease.acquire(lambda: interrupt.requested):
+            with order.directory(plan) as run_dir, log_file(run_dir.logs / "learner.log"):
+                started -= run_dir.earlier_seconds()
+                learner = Learner(plan, run_dir, started, order.initial)
+                run_learner(learner, lease, finder, interrupt, alone=True)
+
+
+def start_child_learner(
+    order: Order, finder: ReplayFinder, interrupt: Interrupt, started: float
+) -> None:
+    """Under `train`, which holds the directory. After a crash it goes on from the checkpoint."""
+    from apex_zmq.parts.learner import Learner
+    from apex_zmq.resolve import resolve
+    from apex_zmq.roles.learner import run_learner
+
+    run_dir = RunDirectory(order.run_dir or "")
+    plan = resolve(load_config(run_dir.config))
+    with closing(Lease(finder.board, "learner")) as lease:
+        if lease.acquire(lambda: interrupt.requested):
+            with run_dir.writing():
+                learner = Learner(plan, run_dir, started, order.initial)
+                run_learner(learner, lease, finder, interrupt, alone=False)

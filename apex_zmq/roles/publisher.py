@@ -1,0 +1,47 @@
+"""The learner's thread for parameters. Large ones take long, and must not hold up its lease."""
+
+import threading
+
+from apex_zmq.parts.learner import Learner, Snapshot
+from apex_zmq.roles.background import Background
+from apex_zmq.timers import Every
+from apex_zmq.transport.board import Board
+from apex_zmq.transport.notices import LIVE_SECONDS, TICK_SECONDS, Beat
+
+
+class Publisher:
+    def __init__(self, board: Board, run_id: str, learner: Learner) -> None:
+        self._board = board
+        self._run_id = run_id
+        self._actors = learner.ledger.actors
+        self._snapshot = learner.snapshot()
+        self._published: int | None = None
+        self._wake = threading.Event()
+        self._closing = False
+        self.thread = Background(self._work)
+
+    def publish(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._wake.set()
+
+    def post_beat(self) -> None:
+        """Any thread may call it."""
+        if (version := self._published) is not None and not self._closing:
+            steps = self._actors.env_steps
+            self._board.post(Beat(run_id=self._run_id, version=version, env_steps=steps))
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        self.thread.join()
+
+    def _work(self) -> None:
+        repeat_due = Every(LIVE_SECONDS)  # in case the store has lost them
+        while not self._closing:
+            self._wake.clear()
+            snapshot = self._snapshot
+            stale = repeat_due() or snapshot.version != self._published
+            if stale and self._board.post(snapshot.parameters(self._run_id)):
+                self._published = snapshot.version
+                self.post_beat()
+            self._wake.wait(TICK_SECONDS)

@@ -1,0 +1,73 @@
+"""Children of `train` and `actor --processes` that crash, hang or dawdle."""
+
+import psutil
+import pytest
+
+import apex_zmq
+from tests.pipeline import toy
+from tests.processes import BRISK, ENDLESS, latest, read_summary, wait_for, wait_to_train
+
+
+def trouble(kind, once):
+    return f"--set=env={{id: 'tests.toys:Trouble-v0', kwargs: {{kind: {kind}, once: {once}}}}}"
+
+
+def test_train_starts_each_killed_child_again(shell, tmp_path):
+    train = shell("train", "apex/cartpole", "--run-dir=run", *BRISK, *ENDLESS)
+    run_dir = tmp_path / "run"
+
+    def pids():
+        return {role["role"]: role["pid"] for role in latest(run_dir).get("roles", [])}
+
+    wait_to_train(run_dir)
+    (redis,) = [child for child in train.descendants() if "redis" in child.name()]
+    before = wait_for(lambda: len(pids()) == 4 and pids())
+    redis.kill()
+    for name in ("replay", "actor"):
+        psutil.Process(before[name]).kill()
+    wait_for(
+        lambda: all(pids().get(name, 0) not in (0, before[name]) for name in ("replay", "actor"))
+    )
+    wait_to_train(run_dir)
+    psutil.Process(before["learner"]).parent().kill()  # the nursery, and so all that it forked
+    wait_for(lambda: pids().get("learner", 0) not in (0, before["learner"]))
+    wait_to_train(run_dir)
+    shell("stop", "--run-dir=run").expect(0)
+    assert "learner was killed by signal 9 (Killed); starting it again" in train.expect(0).stderr
+    assert read_summary(run_dir)["stop_reason"] == "stopped"
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("raise", "on fire"), ("crash", r"signal 11.*toys.py"), ("hang", r"hung for 3 s.*toys.py")],
+)
+def test_an_actor_that_always_fails_ends_the_run_with_its_traceback(
+    tmp_path, caplog, kind, message
+):
+    overrides = {"restart": {"tries": 2, "hung_seconds": 3 if kind == "hang" else 120}}
+    with pytest.raises(apex_zmq.RunError, match=f"(?s)^actor-process-0 .*{message}"):
+        apex_zmq.train(toy("Trouble", kind=kind), tmp_path, overrides)
+    assert "starting it again in 0.5 s" in caplog.text
+    assert read_summary(tmp_path)["stop_reason"] == "error"
+
+
+def test_the_others_go_on_beside_an_actor_that_takes_30_s_a_step(shell, tmp_path):
+    sets = [trouble("dawdle", "once"), "--set=actors.count=2", *BRISK, *ENDLESS]
+    train = shell("train", "apex/cartpole", "--run-dir=run", *sets)
+    wait_for((tmp_path / "once").exists)
+    wait_to_train(tmp_path / "run", 100)
+    train.process.terminate()
+    assert "starting it again" not in train.expect(0).stderr
+
+
+def test_a_hosts_actor_is_started_again_and_all_end_with_the_run(shell, redis, tmp_path):
+    env = {"APEX_REDIS": redis.url}
+    sets = [trouble("crash", "once"), *BRISK, *ENDLESS]
+    everyone = [shell("learner", "apex/cartpole", "--run-dir=run", *sets, env=env)]
+    everyone.append(shell("replay", env=env))
+    everyone.append(shell("actor", "--processes=2", "--allow-import=tests.toys", env=env))
+    everyone[-1].wait_to_say("(Segmentation fault); starting it again")
+    wait_for(lambda: "actor-2" in [actor["name"] for actor in latest(tmp_path / "run")["actors"]])
+    shell("stop", env=env).expect(0)
+    for command in everyone:
+        command.expect(0)

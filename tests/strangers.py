@@ -1,0 +1,60 @@
+"""Clients that know all about a CartPole run, Redis's password too, but lack its key.
+
+As a program it prints what each achieves against the run in APEX_REDIS.
+"""
+
+import copy
+import json
+import os
+import time
+from contextlib import closing
+from pathlib import Path
+
+from apex_zmq.transport.board import Board
+from apex_zmq.transport.codec import decode, encode
+from apex_zmq.transport.keys import Key
+from apex_zmq.transport.messages import Delivery, Reply, Request
+from apex_zmq.transport.notices import ReplayAddress
+from apex_zmq.transport.sockets import Pusher, Requester
+from tests.pipeline import make_actor, plan_of, play
+from tests.processes import wait_for
+
+
+def ask(address, key, seconds):
+    with closing(Requester(address.for_learner, key)) as requester:
+        sent = requester.send(encode(Request(run_id=address.run_id)), seconds)
+        reply = requester.receive(seconds) if sent else None
+        return reply and decode(Reply, reply)
+
+
+def try_keys(board, key):
+    """The run's own key comes first and last, to show that the same messages do get through."""
+    address, actor = (
+        wait_for(lambda: board.read(ReplayAddress)),
+        make_actor(plan_of("apex/cartpole"), 400),
+    )
+    chunk, wrong, half = play(actor, 40)[0], Key(bytes(32)), copy.copy(key)
+    half.client = wrong.client
+    delivery = Delivery(run_id=address.run_id, sequence=1, chunk=chunk, progress=actor.progress())
+    clients = {"the key": key, "no key": None, "a wrong key": wrong}
+    clients |= {"the replay's public key alone": half, "the key again": key}
+
+    def inserted():
+        return ask(address, key, 30).counts.steps_inserted
+
+    outcomes = {}
+    for name, tried in clients.items():
+        before, seconds = inserted(), 30 if tried is key else 0.5
+        with closing(Pusher(address.for_actors, tried)) as pusher:
+            pusher.send(encode(delivery), seconds)
+            deadline = time.monotonic() + seconds
+            while inserted() == before and time.monotonic() < deadline:
+                time.sleep(0.1)
+        reply = ask(address, tried, seconds)
+        outcomes[name] = {"inserted": inserted() - before, "answered": bool(reply)}
+    return outcomes
+
+
+if __name__ == "__main__":
+    board, key = Board(os.environ["APEX_REDIS"], "default"), Path(os.environ["APEX_KEY_FILE"])
+    print(json.dumps(try_keys(board, Key.read(key))))
