@@ -50,9 +50,9 @@ def train(
 
 def load_policy(run_dir: str | os.PathLike[str], checkpoint: str = "best") -> Policy:
     """The "best" or the "last" policy of a run, or the one in a checkpoint file."""
-    from apex_zmq.policy import Policy, load_checkpoint
+    from apex_zmq.policy import Policy, load_to_act
 
-    return Policy(load_checkpoint(Path(run_dir).expanduser(), checkpoint))
+    return Policy(load_to_act(Path(run_dir).expanduser(), checkpoint))
 
 
 def make_env(run_dir: str | os.PathLike[str]) -> gymnasium.Env[Any, Any]:

@@ -1,5 +1,6 @@
 """Acting with a network: for several environments in the roles, and for one in users' code."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import Decision, Exploration, Seen
 from apex_zmq.checkpoint import Checkpoint
+from apex_zmq.config.load import load_config
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.rows import FIRST, Step
 from apex_zmq.networks.stacking import extend_history, join
@@ -25,12 +27,24 @@ def load_checkpoint(path: Path, which: str) -> Checkpoint:
     return Checkpoint.first_whole(paths)
 
 
+def load_to_act(path: Path, which: str) -> Checkpoint:
+    """Its torso's module must be imported already, or be named by the run's config.yaml too."""
+    checkpoint, config = load_checkpoint(path, which), RunDirectory(path).config
+    module = (torso := checkpoint.config.network.torso).rpartition(":")[0]
+    at_hand = not module or module in sys.modules
+    if not (at_hand or (config.is_file() and load_config(config).network.torso == torso)):
+        raise ConfigError(f"{path}: its torso is {torso}; import {module} before you load it")
+    return checkpoint
+
+
 class Agent:
     """An algorithm's network on the CPU, and what it remembers of each environment's episode."""
 
     def __init__(self, plan: Plan) -> None:
         with torch.random.fork_rng(devices=[]):
             self.algorithm = algorithms.build(*plan)
+        self.algorithm.network.eval()
+        self.seen: Seen | None = None  # at the latest decision
         self._stack = plan.config.env.frame_stack
         self._history: np.ndarray | None = None
         self._state: np.ndarray | None = None
@@ -44,6 +58,7 @@ class Agent:
     def decide(
         self, step: Step, exploration: Exploration | None = None, *, remember: bool = True
     ) -> Decision:
+        """Without `exploration`, greedy."""
         history = extend_history(self._history, step, self._stack)
         state = self._state
         # Always a new array: an empty one comes back as a view, which would keep all before it.
@@ -54,8 +69,12 @@ class Agent:
         with torch.inference_mode():
             stacked = join(torch.from_numpy(history))
             reward = torch.from_numpy(step.reward.astype(np.float32))
-            seen = Seen(stacked, reward, torch.from_numpy(state))
-            decision = self.algorithm.act(seen, exploration)
+            seen = self.seen = Seen(stacked, reward, torch.from_numpy(state))
+            if exploration:
+                decision = self.algorithm.act(seen, exploration)
+            else:
+                action, value, after = (x.numpy() for x in self.algorithm.greedy(seen))
+                decision = Decision(action, value, {}, after)
         if remember:
             self._history, self._state = history, decision.state
         decision.notes["state"] = state
@@ -85,5 +104,5 @@ class Policy:
         return float(self._agent.decide(self._step(observation, reward), remember=False).value[0])
 
     def _step(self, observation: Any, reward: float) -> Step:
-        encoded = self._spaces.observation.encode([observation])
+        encoded = self._spaces.observation.encode_one(observation)
         return Step(encoded, np.array([reward], np.float64), np.zeros(1, np.uint8))

@@ -10,21 +10,27 @@ from apex_zmq.config.load import dump_config, shipped_names
 from apex_zmq.config.schema import AlgorithmSection, Config, EnvSettings, NetworkSettings
 from apex_zmq.config.validate import nearest
 from apex_zmq.envs import atari
-from apex_zmq.envs.make import find_spec
-from apex_zmq.envs.spaces import ObservationSpace, Spaces
+from apex_zmq.envs.make import find_spec, make_single
+from apex_zmq.envs.masks import find_source
+from apex_zmq.envs.observations import ObservationSpace, images_of
+from apex_zmq.envs.spaces import Spaces
 from apex_zmq.envs.vector import Environments
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Window
-from apex_zmq.networks.torsos import NATURE_CONVOLUTIONS, NATURE_MIN_SIDE
+from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side
 
 
 class Plan(NamedTuple):
     config: Config  # with every key set
     spaces: Spaces
 
+    @property
+    def unused_keys(self) -> list[str]:
+        return [*_unused_keys(self.config)]
+
     def config_text(self) -> bytes:
         """As YAML that resolves to this plan again."""
-        return dump_config(self.config, [*_unused_keys(self.config)])
+        return dump_config(self.config, self.unused_keys)
 
 
 def resolve(config: Config) -> Plan:
@@ -46,7 +52,7 @@ def resolve(config: Config) -> Plan:
         evaluation = evaluation.with_defaults(episodes=5, every_steps=20_000)
     elif env.sticky_actions:
         raise ConfigError(f"env.sticky_actions: only for Atari games, and {env.id} is none")
-    spaces = _probe(env)
+    env, spaces = probe(env)
     if (kind := spaces.action.kind) not in algorithm.action_kinds:
         able = [n for n, other in algorithms.ALGORITHMS.items() if kind in other.action_kinds]
         raise ConfigError(
@@ -110,8 +116,15 @@ def _refuse_early_stop(config: Config, window: Window) -> None:
         )
 
 
-def _probe(settings: EnvSettings) -> Spaces:
+def probe(settings: EnvSettings) -> tuple[EnvSettings, Spaces]:
+    """The settings with the source of any action mask, and the spaces."""
     try:
+        if settings.action_mask == "auto":
+            source: str = "none"
+            if settings.wrappers or not atari.is_atari(find_spec(settings.id)):
+                with closing(make_single(settings, disable_env_checker=True)) as env:
+                    source = find_source(env)
+            settings = settings.model_copy(update={"action_mask": source})
         with closing(Environments(settings, 1)) as envs:
             envs.reset(seed=0)
     except ConfigError:
@@ -122,17 +135,28 @@ def _probe(settings: EnvSettings) -> Spaces:
         ) from error
     if settings.life_loss_terminal and not envs.reports_lives:
         raise ConfigError(f'env.life_loss_terminal: {settings.id} gives no info["lives"]')
-    return envs.spaces
+    return settings, envs.spaces
 
 
 def _fit_network(network: NetworkSettings, space: ObservationSpace) -> NetworkSettings:
-    is_image = space.kind == "image"
-    if is_image and (network.convolutions or min(space.stored.shape[:2]) >= NATURE_MIN_SIDE):
+    sides = [min(image.leaf.stored.shape[:2]) for image in images_of(space)]
+    if sides and (network.convolutions or max(sides) >= least_side(NATURE_CONVOLUTIONS)):
         network = network.with_defaults(torso="nature")
-    if network.torso == "mlp":
-        if network.convolutions:
-            raise ConfigError("network.convolutions: the mlp torso has none")
-        return network
-    if not is_image:
-        raise ConfigError(f"network.torso: nature needs images, not {space.kind} observations")
-    return network.with_defaults(convolutions=NATURE_CONVOLUTIONS, hidden=(512,))
+    torso, is_own = network.torso, ":" in network.torso
+    if network.convolutions and torso != "nature":
+        raise ConfigError(f"network.convolutions: only for the nature torso, and this is {torso}")
+    if network.torso_kwargs and not is_own:
+        raise ConfigError(f"network.torso_kwargs: only for a torso of your own, not for {torso}")
+    if is_own or torso == "mlp":
+        return network.with_defaults(hidden=()) if is_own else network
+    if not sides:
+        raise ConfigError(f"network.torso: {torso} needs images, not {space.kind} observations")
+    if torso == "resnet":
+        return network.with_defaults(hidden=(256,))
+    network = network.with_defaults(convolutions=NATURE_CONVOLUTIONS, hidden=(512,))
+    if max(sides) < (least := least_side(network.convolutions)):
+        raise ConfigError(
+            f"network.convolutions: the images are too small for these layers, which need {least}"
+            f"x{least}"
+        )
+    return network

@@ -138,6 +138,23 @@ class RunDirectory:
         """The summary, or else the last whole line of the metrics."""
         return self.read_summary() or next(_reports(reversed(self._tail()[:-1])), None)
 
+    def spread_reports(self, count: int) -> list[dict[str, Any]]:
+        """About so many lines of the metrics, from the first to the last. Any size is as quick."""
+        if not self.metrics.exists():
+            return []
+        lines, step = [], self.metrics.stat().st_size // count
+        with self.metrics.open("rb") as file:
+            while (line := file.readline()).endswith(b"\n"):
+                lines.append(line)
+                if step > 2 * len(line):
+                    file.seek(step - 2 * len(line), os.SEEK_CUR)
+                    file.readline()
+        return [
+            *_reports(
+                [*lines, *(line for line in self._tail()[-2:-1] if line + b"\n" not in lines[-1:])]
+            )
+        ]
+
     def earlier_seconds(self) -> float:
         return float((self.latest_report() or {}).get("wall_seconds", 0))
 

@@ -21,7 +21,7 @@ def learner_threads(config: Config, cores: int, actors_on_host: int) -> int:
     """One core is left to each actor, and one to the loader, the replay and the evaluator."""
     if config.learner.threads is not None:
         return config.learner.threads
-    if not config.network.convolutions:
+    if config.network.torso == "mlp":
         return 1  # waking a pool costs more than small dense layers gain from it
     return max(1, min(cores - actors_on_host - 1, _MOST_THREADS))
 

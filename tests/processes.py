@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from apex_zmq.run_dir import RunDirectory
+from tests.forking import Fork
 
 ROOT = Path(__file__).resolve().parent.parent
 ENDLESS = ["--set=stop.eval_return=null", "--set=stop.env_steps=null", "--set=stop.seconds=300"]
@@ -72,13 +73,11 @@ def wait_for_updates(run_dir, updates=1):
 
 
 class Command:
-    def __init__(self, arguments, folder, number, env):
+    def __init__(self, arguments, folder, number, env, popen):
         self._out, self._err = folder / f"{number}.out", folder / f"{number}.err"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("APEX_")}
         with self._out.open("wb") as out, self._err.open("wb") as err:
-            self.process = subprocess.Popen(
-                arguments, cwd=folder, stdout=out, stderr=err, env=inherited | env
-            )
+            self.process = popen(arguments, cwd=folder, stdout=out, stderr=err, env=inherited | env)
 
     @property
     def stdout(self):
@@ -114,11 +113,16 @@ class Shell:
         self.folder = folder
         self._commands = []
 
-    def __call__(self, name, *arguments, env=None):
+    def __call__(self, name, *arguments, env=None, fresh=False):
+        """Those that would import torch are forked, unless they are to be `fresh`."""
+        if name in ("train", "learner", "actor", "evaluator", "evaluate") and not fresh:
+            return self.start([name, *map(str, arguments)], env, Fork)
         return self.start([ROOT / "bin" / name, *map(str, arguments)], env)
 
-    def start(self, arguments, env=None):
-        self._commands.append(Command(arguments, self.folder, len(self._commands), env or {}))
+    def start(self, arguments, env=None, popen=subprocess.Popen):
+        self._commands.append(
+            Command(arguments, self.folder, len(self._commands), env or {}, popen)
+        )
         return self._commands[-1]
 
     def close(self):

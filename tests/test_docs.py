@@ -7,6 +7,7 @@ from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.cli import commands
 from apex_zmq.config.schema import Config
 from apex_zmq.config.validate import keys_of
+from scripts import reference
 from tests.pipeline import quick_config
 from tests.processes import ROOT
 
@@ -16,11 +17,11 @@ def missing(names, page):
     return [name for name in names if not re.search(rf"`{re.escape(name)}[` .(]", text)]
 
 
-def test_every_config_key_is_described():
-    shared = [key for key in keys_of(Config) if not key.startswith("algorithm")]
-    assert missing(shared, "configuration.md") == []
-    own = {key for kind in ALGORITHMS.values() for key in keys_of(kind.settings_class)}
-    assert missing({*own, *ALGORITHMS}, "algorithms.md") == []
+def test_the_reference_is_that_of_the_code():
+    stale = "run: .venv/bin/python scripts/reference.py > docs/reference.md"
+    assert (ROOT / "docs/reference.md").read_text() == reference.page(), stale
+    assert missing(keys_of(Config), "reference.md") == []
+    assert missing(ALGORITHMS, "algorithms.md") == []
 
 
 def test_every_command_function_and_field_is_described(tmp_path):

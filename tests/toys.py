@@ -3,10 +3,11 @@
 import os
 import signal
 import time
+from collections import OrderedDict
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 
 class Script(gym.Env):
@@ -214,3 +215,84 @@ class Trouble(Script):
 for toy in (Script, Payer, Lives, Noise, Match, Recall, Aim, Gamble, Trouble):
     gym.register(f"{toy.__name__}-v0", toy)
 gym.register("Positions-v0", lambda: Positions())
+
+
+class Panel(gym.Env):
+    """Nested observations of every kind. An image and a vector each tell half of the best action.
+
+    A masked action raises. With `source`, the mask is given that way.
+    """
+
+    metadata = {"render_modes": [], "render_fps": 10}
+
+    def __init__(self, source="observation", side=4, steps=3, shuffled=False, actions="Discrete"):
+        self.source, self.side, self.steps, self.shuffled = source, side, steps, shuffled
+        self.action_space = {
+            "Discrete": Discrete(5, start=-1),
+            "MultiDiscrete": MultiDiscrete([5, 2], start=[-1, 0]),
+            "Box": Box(np.float32([2, -np.inf]), np.float32([4, np.inf])),
+        }[actions]
+        self.choices = 7 if actions == "MultiDiscrete" else 5
+        parts = {
+            "state": Tuple(
+                [Box(-9, 9, (3,), np.float64), Dict(dial=MultiDiscrete([2, 3], start=[4, 0]))]
+            ),
+            "camera": Box(0, 255, (3, side, side), np.uint8),
+            "lamps": MultiBinary(3),
+            "action": Discrete(2),
+        }
+        if source == "observation":
+            parts["action_mask"] = Box(0, 1, (self.choices,))
+        elif source == "method":
+            self.action_masks = lambda: self.mask.astype(bool)
+        self.observation_space = Dict(OrderedDict(reversed(parts.items())) if shuffled else parts)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.show()
+
+    def step(self, action):
+        assert np.asarray(action, self.action_space.dtype) in self.action_space
+        index = np.ravel(action)[0] + 1
+        assert self.source == "none" or self.mask[index], "a masked action was taken"
+        self.t, reward = self.t + 1, float(index == self.best)
+        observation, info = self.show()
+        return observation, reward, self.t == self.steps, False, {**info, "hit": {"last": reward}}
+
+    def show(self):
+        bright, high, shift = self.np_random.integers([2, 2, 4])
+        self.best, self.mask = 2 * bright + high, np.ones(self.choices, np.float32)
+        self.mask[(self.best + 1 + shift) % 5] = 0
+        camera = np.full((3, self.side, self.side), 200 * bright, np.uint8)
+        vector = np.array([2 * high - 1, self.t / 3, self.np_random.random()])
+        parts = {
+            "state": (vector, {"dial": np.array([4 + self.t % 2, self.t % 3])}),
+            "camera": camera,
+            "lamps": np.int8([0, 1, self.t % 2]),
+            "action": self.t % 2,
+        }
+        if self.source == "observation":
+            parts["action_mask"] = self.mask
+        info = {"action_mask": self.mask} if self.source == "info" else {}
+        return dict(reversed(parts.items())) if self.shuffled else parts, info
+
+
+class Sleeper(Script):
+    """Takes 5 ms a step, and shows its process's id."""
+
+    def step(self, action):
+        time.sleep(0.005)
+        return super().step(action)
+
+    def show(self):
+        return np.float32([os.getpid(), np.random.random()])
+
+
+class Doubled(gym.RewardWrapper):
+    def __init__(self, env, factor=2):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return reward * self.factor

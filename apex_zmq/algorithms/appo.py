@@ -19,7 +19,8 @@ from apex_zmq.algorithms.policy_gradient import (
     Unrolls,
 )
 from apex_zmq.algorithms.returns import Estimates
-from apex_zmq.config.schema import Config, Count, Positive, Whole
+from apex_zmq.config.schema import Config
+from apex_zmq.config.section import Count, Positive, Whole
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.networks.actor_critic import ActorCritic
@@ -33,11 +34,13 @@ class AppoSettings(PolicyGradientSettings):
     clip: Positive = 0.2
     """The objective gains nothing from moving an action's probability by more than this share."""
     kl_cost: Annotated[float, Field(ge=0)] = 0.0
+    """The weight of the divergence from the target network."""
     passes: Count = 2
     """Times that each batch is used."""
     minibatches: Count = 1
     """Updates in each pass, each on its own part of the batch's unrolls."""
     target_every_updates: Count = 2
+    """How often the target network is replaced by a copy of the online one."""
 
 
 class Anchored(NamedTuple):

@@ -9,8 +9,10 @@ from pydantic import field_validator
 from torch import Tensor, nn
 
 from apex_zmq.algorithms.schedules import Schedule, is_always_zero
-from apex_zmq.config.schema import Config, Fraction, Positive, Section
+from apex_zmq.config.schema import Config
+from apex_zmq.config.section import Fraction, Positive, Section
 from apex_zmq.config.validate import validate
+from apex_zmq.envs.observations import images_of
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.experience.layout import Column, Flow, Layout, Window
 from apex_zmq.experience.rows import Columns
@@ -20,14 +22,21 @@ class Settings(Section):
     """The keys under `algorithm:` that all algorithms have."""
 
     name: str
+    """`apex`, `rainbow`, `iqn`, `r2d2`, `dpg`, `impala`, `appo` or `a3c`."""
     gamma: Fraction = 0.99
+    """The discount."""
     clip_rewards: bool = False
-    """The loss sees rewards clipped to [-1, 1]; true on Atari. Reported scores never are."""
+    """The loss sees rewards clipped to [-1, 1], on Atari unless values are rescaled. Reported
+    scores never are."""
     optimizer: Literal["adam", "rmsprop"] = "adam"
-    """`rmsprop` is centred, with a decay of 0.95."""
+    """`adam`, or `rmsprop`, which is centred, with a decay of 0.95 and its epsilon under the
+    root."""
     learning_rate: Schedule = 5e-4
+    """A schedule. Losses are means over the batch, not sums."""
     optimizer_epsilon: Positive = 2.5e-6
+    """Keeps the optimizer's divisor above 0."""
     max_grad_norm: Positive | None = None
+    """Gradients are scaled down to this norm."""
 
     @field_validator("learning_rate")
     @classmethod
@@ -60,6 +69,12 @@ class Exploration(NamedTuple):
     def falling_to(self, ladder: np.ndarray, steps: int) -> np.ndarray:
         """From 1, in a straight line over so many steps."""
         return ladder if self.env_steps >= steps else 1 + (ladder - 1) * (self.env_steps / steps)
+
+
+class Greedy(NamedTuple):
+    action: Tensor  # [E, ...] as stored
+    value: Tensor  # [E] the estimated return
+    state: Tensor  # [E, S] recurrent, after this row
 
 
 class Decision(NamedTuple):
@@ -132,15 +147,18 @@ class Algorithm(ABC, Generic[S, Prepared]):
         columns = {"reward": Column("float32"), "flags": Column("uint8"), **notes}
         columns["action"] = self.spaces.action.stored
         items, observation = {"steps": Column("uint32"), **items}, self.spaces.observation
-        frame = observation.stored if observation.kind == "image" else None
+        frame = observation.stored if images_of(observation) else None
         if frame is None:
             columns["observation"] = observation.stored
         choices = () if self.spaces.action.kind == "Box" else self.spaces.action.counts
         return Layout(self.flow, self.window, columns, items, frame, choices)
 
     @abstractmethod
-    def act(self, seen: Seen, exploration: Exploration | None) -> Decision:
-        """Without `exploration`, greedy."""
+    def act(self, seen: Seen, exploration: Exploration) -> Decision: ...
+
+    @abstractmethod
+    def greedy(self, seen: Seen) -> Greedy:
+        """In torch alone, so that it can be exported, and its value has a gradient."""
 
     @abstractmethod
     def describe_items(self, rows: Columns) -> Columns:

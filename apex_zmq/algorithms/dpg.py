@@ -7,11 +7,12 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from apex_zmq.algorithms.base import Decision, Exploration, Loss, Seen
+from apex_zmq.algorithms.base import Decision, Exploration, Greedy, Loss, Seen
 from apex_zmq.algorithms.off_policy import OffPolicy, OffPolicySettings
 from apex_zmq.algorithms.returns import NStep
 from apex_zmq.algorithms.transitions import Batch, Transitions
-from apex_zmq.config.schema import Config, Count, Whole
+from apex_zmq.config.schema import Config
+from apex_zmq.config.section import Count, Whole
 from apex_zmq.envs.actions import BoxActions
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.networks.deterministic import PolicyAndCritics
@@ -20,7 +21,8 @@ from apex_zmq.networks.deterministic import PolicyAndCritics
 class DpgSettings(OffPolicySettings):
     target_every_updates: Count = 100
     critics: Count = 2
-    """The lowest of their values is the bootstrap."""
+    """The lowest of their values is the bootstrap (Fujimoto et al., 2018). The policy follows the
+    first."""
     first_noise: Annotated[float, Field(ge=0)] = 0.4
     """The deviation of the first environment's actions, where the bounds are at -1 and 1."""
     last_noise: Annotated[float, Field(ge=0)] = 0.05
@@ -62,16 +64,19 @@ class Dpg(OffPolicy[DpgSettings, Prepared]):
         ladder = settings.first_noise ** (1 - rung) * settings.last_noise**rung
         return exploration.falling_to(ladder, settings.noise_decay_steps)
 
-    def act(self, seen: Seen, exploration: Exploration | None) -> Decision:
+    def act(self, seen: Seen, exploration: Exploration) -> Decision:
         policy, critics = self.network.policy, self.network.critics
-        action = greedy = policy(seen.observation)
-        if exploration is not None:
-            noise = exploration.rng.normal(0, self.noise_scales(exploration)[:, None], greedy.shape)
-            action = (greedy + torch.from_numpy(noise).float()).clamp(policy.low, policy.high)
+        greedy = policy(seen.observation)
+        noise = exploration.rng.normal(0, self.noise_scales(exploration)[:, None], greedy.shape)
+        action = (greedy + torch.from_numpy(noise).float()).clamp(policy.low, policy.high)
         features = critics.torso(seen.observation).repeat(2, 1)
         taken, best = np.split(critics(features, torch.cat([action, greedy])).numpy(), 2)
         notes = {"taken": taken, "best": best}
         return Decision(action.numpy(), best.mean(axis=1), notes, seen.state.numpy())
+
+    def greedy(self, seen: Seen) -> Greedy:
+        action, critics = self.network.policy(seen.observation), self.network.critics
+        return Greedy(action, critics(critics.torso(seen.observation), action).mean(1), seen.state)
 
     def target(self, returns: NStep, bootstrap: Tensor) -> Tensor:
         return returns.of(bootstrap.amin(-1, keepdim=True))

@@ -7,7 +7,7 @@ from apex_zmq.algorithms.policy_gradient import (
     Rollouts,
     Unrolls,
 )
-from apex_zmq.config.schema import Fraction
+from apex_zmq.config.section import Fraction
 
 
 class ImpalaSettings(PolicyGradientSettings):

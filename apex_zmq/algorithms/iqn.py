@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from apex_zmq.algorithms.apex import Apex, ApexSettings
 from apex_zmq.algorithms.q_learning import of_action
-from apex_zmq.config.schema import Config, Count
+from apex_zmq.config.schema import Config
+from apex_zmq.config.section import Count
 from apex_zmq.networks.heads import QuantileHead
 from apex_zmq.networks.noise import Rng, beside
 from apex_zmq.networks.q_network import QNetwork

@@ -9,7 +9,8 @@ from torch import Tensor
 from apex_zmq.algorithms.base import Algorithm, Prepared, Settings, Updates
 from apex_zmq.algorithms.returns import NStep, at_bootstrap, n_step
 from apex_zmq.algorithms.transitions import Batch, Transitions
-from apex_zmq.config.schema import Config, Count
+from apex_zmq.config.schema import Config
+from apex_zmq.config.section import Count
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.experience.layout import Column, Layout, Window
 from apex_zmq.experience.rows import Columns
@@ -19,6 +20,7 @@ from apex_zmq.seeds import Stream, generator
 
 class OffPolicySettings(Settings):
     n_step: Count = 3
+    """Rewards before the bootstrap."""
     target_every_updates: Count = 250
     """How often the target network is replaced by a copy of the online one."""
 

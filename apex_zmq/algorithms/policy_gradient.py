@@ -10,6 +10,7 @@ from apex_zmq.algorithms.base import (
     Algorithm,
     Decision,
     Exploration,
+    Greedy,
     Loss,
     Prepared,
     Seen,
@@ -18,7 +19,8 @@ from apex_zmq.algorithms.base import (
 )
 from apex_zmq.algorithms.returns import Estimates, v_trace
 from apex_zmq.algorithms.schedules import Schedule, value_at
-from apex_zmq.config.schema import Config, Count, Fraction, Positive, Whole
+from apex_zmq.config.schema import Config
+from apex_zmq.config.section import Count, Fraction, Positive, Whole
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column, Flow, Layout, Window
@@ -30,14 +32,20 @@ from apex_zmq.networks.stacking import stack_from
 class PolicyGradientSettings(Settings):
     max_grad_norm: Positive | None = 1.0
     unroll_length: Count = 20
-    """Rows of one environment that are trained on together."""
+    """Rows of one environment that are trained on together. An LSTM's gradient reaches this far."""
     trace_lambda: Fraction = 0.95
-    """Lower values trust the value estimates more, and the observed rewards less."""
+    """V-trace's and GAE's lambda. Lower values trust the value estimates more."""
     value_cost: Annotated[float, Field(ge=0)] = 0.5
+    """The weight of half the squared value error."""
     entropy_cost: Schedule = 0.01
+    """A schedule: the weight of the policy's entropy."""
     normalize_observations: bool = False
+    """By their running mean and deviation, cut at 5 deviations."""
     normalize_returns: bool = False
+    """The value is learnt, and advantages are measured, in running deviations of the return
+    (PopArt; van Hasselt et al., 2016). Use it when returns are far from 1 in size."""
     normalize_advantages: bool = False
+    """To mean 0 and deviation 1 in each batch."""
     max_policy_lag: Whole = 100
     """What an actor made with weights more updates old than this is dropped, and counted."""
 
@@ -123,13 +131,20 @@ class PolicyGradient(Algorithm[S, Prepared]):
         items = {"version": Column("int64"), "state": Column("float32", (self.state_size,))}
         return self.layout_with({"log_prob": Column("float32")}, items)
 
-    def act(self, seen: Seen, exploration: Exploration | None) -> Decision:
-        first = torch.zeros(len(seen.state), 1, dtype=torch.bool)
-        policy, value, state = self.network(seen.observation[:, None], first, seen.state)
-        policy = policy[:, 0]
-        action = self.distribution.choose(policy, exploration.rng if exploration else None)
+    def act(self, seen: Seen, exploration: Exploration) -> Decision:
+        policy, value, state = self._see(seen)
+        action = self.distribution.choose(policy, exploration.rng)
         notes = {"log_prob": self.distribution.log_prob(policy, action).numpy()}
-        return Decision(action.numpy(), value.numpy()[:, 0], notes, state.numpy())
+        return Decision(action.numpy(), value.numpy(), notes, state.numpy())
+
+    def greedy(self, seen: Seen) -> Greedy:
+        policy, value, state = self._see(seen)
+        return Greedy(self.distribution.choose(policy, None), value, state)
+
+    def _see(self, seen: Seen) -> Outputs:
+        first = torch.zeros(seen.state.shape[0], 1, dtype=torch.bool)
+        policy, value, state = self.network(seen.observation[:, None], first, seen.state)
+        return Outputs(policy[:, 0], value[:, 0], state)
 
     def describe_items(self, rows: Columns) -> Columns:
         items = {name: self.window.at_items(rows[name]) for name in ("version", "state")}

@@ -12,16 +12,18 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from apex_zmq.algorithms.base import Decision, Exploration, Loss, Seen
+from apex_zmq.algorithms.base import Decision, Exploration, Greedy, Loss, Seen
 from apex_zmq.algorithms.off_policy import OffPolicy, OffPolicySettings
 from apex_zmq.algorithms.sequences import Inputs, SequenceBatch, Sequences, mixed_priority
 from apex_zmq.algorithms.transitions import Transitions
-from apex_zmq.config.schema import Config, Count, Fraction, Whole
+from apex_zmq.config.schema import Config
+from apex_zmq.config.section import Count, Fraction, Whole
 from apex_zmq.envs.actions import DiscreteActions
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column, Layout, Window
 from apex_zmq.experience.rows import FINAL, FIRST, Columns, is_step
+from apex_zmq.networks import senses
 from apex_zmq.networks.heads import ActionHead
 from apex_zmq.networks.noise import Rng, RowRng
 from apex_zmq.networks.q_network import QNetwork
@@ -32,16 +34,21 @@ class QSettings(OffPolicySettings):
     double: bool = True
     """The online network picks the bootstrap action, and the target network values it."""
     dueling: bool = True
+    """The head adds a state's value to each action's advantage."""
     noisy: bool = False
-    """The head's weights carry learnt noise, which evaluation leaves out."""
+    """The head's weights carry learnt noise (Fortunato et al., 2018). Each environment gets its own
+    at every step, and evaluation uses none."""
     epsilon: Fraction = 0.4
-    """Environment i of N explores with epsilon ** (1 + epsilon_alpha * i / (N - 1))."""
+    """Environment i of the N in living actors explores with epsilon^(1 + epsilon_alpha * i /
+    (N - 1)). By default 0 with `noisy`."""
     epsilon_alpha: Annotated[float, Field(ge=0)] = 7.0
+    """How steeply that ladder falls."""
     epsilon_decay_steps: Whole = 10_000
     """Steps over which exploration falls from 1 to that ladder."""
     burn_in: Whole = 10
     """Rows that a recurrent network sees before those that it is trained on."""
     sequence_length: Count = 20
+    """Rows of a sequence that are trained on."""
     sequence_stride: Count = 10
     """Rows from one sequence's start to the next; by default half of its length."""
     priority_max_share: Fraction = 0.9
@@ -136,18 +143,26 @@ class QLearning(OffPolicy[S, Prepared]):
         ladder = settings.epsilon ** (1 + settings.epsilon_alpha * exploration.rung)
         return exploration.falling_to(ladder, settings.epsilon_decay_steps)
 
-    def act(self, seen: Seen, exploration: Exploration | None) -> Decision:
-        features, state = self.network.step(*seen)
-        rng = RowRng(exploration.rng.bit_generator) if exploration else None
-        estimates = self.estimate(self.network, features, rng)
-        q, envs = self.q_values(estimates).numpy(), np.arange(len(state))
-        action = best = q.argmax(axis=1)
-        if exploration is not None:
-            explores = exploration.rng.random(len(q)) < self.epsilons(exploration)
-            action = np.where(explores, exploration.rng.integers(self.actions, size=len(q)), best)
+    def act(self, seen: Seen, exploration: Exploration) -> Decision:
+        (features, state), rng = self.network.step(*seen), exploration.rng
+        estimates = self.estimate(self.network, features, RowRng(rng.bit_generator))
+        allowed = senses.allowed(seen.observation, self.spaces.observation)
+        q, envs = _masked(self.q_values(estimates), allowed).numpy(), np.arange(len(state))
+        best, explores = q.argmax(axis=1), rng.random(len(q)) < self.epsilons(exploration)
+        if allowed is None:
+            action = np.where(explores, rng.integers(self.actions, size=len(q)), best)
+        else:
+            action = np.where(explores, (rng.random(q.shape) + allowed.numpy()).argmax(1), best)
         notes = {"taken": estimates.numpy()[envs, action], "best": estimates.numpy()[envs, best]}
         state = self.network.with_action(state, torch.from_numpy(action))
         return Decision(action, q[envs, best], notes, state.numpy())
+
+    def greedy(self, seen: Seen) -> Greedy:
+        features, state = self.network.step(*seen)
+        q = self.q_values(self.estimate(self.network, features, None))
+        q = _masked(q, senses.allowed(seen.observation, self.spaces.observation))
+        action = q.argmax(1)
+        return Greedy(action, q.amax(1), self.network.with_action(state, action))
 
     def describe_items(self, rows: Columns) -> Columns:
         if not self.recurrent:
@@ -190,12 +205,17 @@ class QLearning(OffPolicy[S, Prepared]):
             chooser = target_next
             if following is not None:
                 chooser = self.estimate(self.network, following, self.rng)
-            bootstrap = of_action(target_next, self.q_values(chooser).argmax(-1))
+            q_next = _masked(self.q_values(chooser), steps.next_allowed(self.spaces.observation))
+            bootstrap = of_action(target_next, q_next.argmax(-1))
             target = self.target(steps.returns, bootstrap)
         losses, taken = self.losses(features, steps.a_t, target)
         statistics = {"mean_q": steps.mean(self.q_values(taken.detach()))}
         priorities = steps.priorities(self.errors(taken.detach(), target))
         return Loss(steps.mean(steps.weight * losses), statistics, priorities)
+
+
+def _masked(q: Tensor, allowed: Tensor | None) -> Tensor:
+    return q if allowed is None else q.masked_fill(~allowed, -torch.inf)
 
 
 def of_action(estimates: Tensor, action: Tensor) -> Tensor:

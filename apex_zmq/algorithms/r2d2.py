@@ -5,7 +5,8 @@ and the priorities, and `networks/q_network.py` the previous action and reward.
 """
 
 from apex_zmq.algorithms.apex import Apex, ApexSettings
-from apex_zmq.config.schema import Config, Count, Fraction
+from apex_zmq.config.schema import Config
+from apex_zmq.config.section import Count, Fraction
 
 
 class R2d2Settings(ApexSettings):

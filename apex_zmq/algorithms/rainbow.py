@@ -17,7 +17,9 @@ class RainbowSettings(QSettings):
     atoms: Annotated[int, Field(ge=2)] = 51
     """Evenly spaced returns, from `min_value` to `max_value`, that each get a probability."""
     min_value: float = -10.0
+    """The lowest of them, as a discounted return."""
     max_value: float = 10.0
+    """The highest."""
 
     @model_validator(mode="after")
     def _has_a_range(self) -> Self:

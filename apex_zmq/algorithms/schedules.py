@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, ValidationError, WrapValidator
 
-from apex_zmq.config.schema import Whole
+from apex_zmq.config.section import Whole
 
 _Value = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Points = Annotated[tuple[tuple[Whole, _Value], ...], Field(min_length=1)]

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from apex_zmq.algorithms.returns import NStep, at_bootstrap
+from apex_zmq.envs.observations import ObservationSpace
+from apex_zmq.networks import senses
 from apex_zmq.networks.q_network import QNetwork
 
 
@@ -60,6 +62,10 @@ class Sequences(NamedTuple):
     def next_features(self, network: QNetwork) -> Tensor:
         features = network.unroll(*self.inputs, self.state)[0]
         return at_bootstrap(features[:, self.burn_in :], self.returns)
+
+    def next_allowed(self, space: ObservationSpace) -> Tensor | None:
+        allowed = senses.allowed(self.inputs.observation[:, self.burn_in :], space)
+        return None if allowed is None else at_bootstrap(allowed, self.returns)
 
     def mean(self, values: Tensor) -> Tensor:
         return (values * self.is_step).sum() / self.is_step.sum()

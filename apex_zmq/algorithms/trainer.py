@@ -106,7 +106,7 @@ class Trainer:
         return value_at(self._settings.learning_rate, self.algorithm.env_steps)
 
     def _copy_network(self) -> nn.Module:
-        return copy.deepcopy(self.network).requires_grad_(False)
+        return copy.deepcopy(self.network).requires_grad_(False).eval()
 
     def _precision(self) -> torch.autocast:
         # Uncached, so that a weight cast without a gradient is never reused with one.

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from apex_zmq.algorithms.returns import NStep
+from apex_zmq.envs.observations import ObservationSpace
+from apex_zmq.networks import senses
 from apex_zmq.networks.q_network import QNetwork
 
 
@@ -34,6 +36,10 @@ class Transitions(NamedTuple):
 
     def next_features(self, network: QNetwork) -> Tensor:
         return network.torso(self.s_next)
+
+    def next_allowed(self, space: ObservationSpace) -> Tensor | None:
+        """The actions that the bootstrap may take, where there is a mask."""
+        return senses.allowed(self.s_next, space)
 
     def mean(self, values: Tensor) -> Tensor:
         return values.mean()

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from apex_zmq import __version__, pulse
-from apex_zmq.cli import inspection, roles, training
+from apex_zmq.cli import inspection, preparing, results, roles, training
 from apex_zmq.errors import ConfigError, RunError
-from apex_zmq.launch import nursery
+from apex_zmq.launch import inheritance, nursery
 from apex_zmq.memory import keep_freed_memory
 from apex_zmq.reports.logs import log_to_stderr
 
@@ -34,9 +34,12 @@ def commands(context: click.Context) -> None:
     log_to_stderr(context.invoked_subcommand or "")
     keep_freed_memory()
     pulse.adopt()
+    inheritance.inherit()
 
 
 for _command in (
+    preparing.init,
+    preparing.check,
     training.train,
     training.learner,
     roles.replay,
@@ -45,9 +48,16 @@ for _command in (
     roles.keygen,
     inspection.status,
     inspection.stop,
-    inspection.evaluate,
+    results.evaluate,
+    results.plot,
+    results.export,
 ):
     commands.add_command(_command)
+
+
+def import_roles() -> None:
+    for role in ("launch.learner", "roles.learner", "roles.actor", "roles.evaluator"):
+        importlib.import_module(f"apex_zmq.{role}")
 
 
 def main() -> None:
@@ -55,7 +65,6 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = sys.argv[1:]
     if arguments == [nursery.ARGUMENT]:
-        for role in ("launch.learner", "roles.learner", "roles.actor", "roles.evaluator"):
-            importlib.import_module(f"apex_zmq.{role}")
+        import_roles()
         arguments = nursery.serve()
     commands(arguments, prog_name="apex-zmq")

@@ -1,13 +1,15 @@
-"""The commands that look at a run or end it: `status`, `stop` and `evaluate`."""
+"""The commands that look at a living run or end it: `status` and `stop`."""
 
 import json
-import statistics
-import sys
-from contextlib import closing, redirect_stdout
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import click
 
 from apex_zmq.cli import options
+from apex_zmq.errors import ConfigError, RunError
 
 _existing_run_dir = click.option(
     "--run-dir", metavar="DIR", help="A run on this machine, in place of --redis."
@@ -18,18 +20,53 @@ _existing_run_dir = click.option(
 @options.connection
 @_existing_run_dir
 @options.as_json
-def status(url: str, run: str, run_dir: str | None, as_json: bool) -> None:
-    """Show a run's counters, and what each role is doing."""
+@click.option("--watch", is_flag=True, help="A live view, until the run ends or Ctrl-C.")
+def status(url: str, run: str, run_dir: str | None, as_json: bool, watch: bool) -> None:
+    """Show a run's counters, what each role is doing, and what holds it back."""
     from rich.console import Console
 
     from apex_zmq.launch import control
     from apex_zmq.reports.text import status_view
+    from apex_zmq.transport.board import Board
 
-    fields = control.directory_status(run_dir) if run_dir else control.store_status(url, run)
-    if as_json:
-        click.echo(json.dumps(fields))
+    board = None if run_dir else Board(url, run)
+
+    def look() -> dict[str, Any]:
+        return control.store_status(board) if board else control.directory_status(run_dir or "")
+
+    if as_json and watch:
+        raise ConfigError("--json prints one object, so it cannot go with --watch")
+    if watch:
+        _watch(look)
+    elif as_json:
+        click.echo(json.dumps(look()))
     else:
-        Console().print(status_view(fields))
+        Console().print(status_view(look()))
+
+
+def _watch(look: Callable[[], dict[str, Any]]) -> None:
+    from rich.console import Console
+    from rich.live import Live
+
+    from apex_zmq.reports.live import live_view
+
+    console, fields = Console(), look()
+    with (
+        suppress(KeyboardInterrupt),
+        Live(console=console, screen=True, auto_refresh=False) as live,
+    ):
+        while fields["state"] != "ended":
+            view = live_view(fields, *console.size)
+            if console.is_terminal:
+                live.update(view, refresh=True)
+            else:
+                console.print(view)
+            time.sleep(1)
+            try:
+                fields = look()
+            except RunError as error:
+                fields = {**fields, "trouble": str(error)}
+    console.print(live_view(fields, console.width, console.height - 1))
 
 
 @click.command()
@@ -41,47 +78,3 @@ def stop(url: str, run: str, run_dir: str | None) -> None:
 
     found = control.stop_directory(run_dir) if run_dir else control.stop_roles(url, run)
     click.echo("asked the run to stop" if found else "nothing is running", err=True)
-
-
-@click.command()
-@click.argument("run_dir")
-@click.option("--episodes", type=click.IntRange(1), help="[default: evaluation.episodes]")
-@click.option(
-    "--checkpoint", type=click.Choice(["best", "last"]), default="best", show_default=True
-)
-@click.option(
-    "--seed",
-    type=click.IntRange(0, 2**62),
-    default=0,
-    show_default=True,
-    help="Of the episodes, which are never those that the run's evaluator played.",
-)
-@options.as_json
-def evaluate(run_dir: str, episodes: int | None, checkpoint: str, seed: int, as_json: bool) -> None:
-    """Play greedy episodes with a run's policy."""
-    from apex_zmq.run_dir import RunDirectory
-
-    directory = RunDirectory(run_dir)
-    config = directory.read_config()
-    from apex_zmq.parts.evaluator import Evaluator
-    from apex_zmq.policy import load_checkpoint
-    from apex_zmq.resolve import Plan
-    from apex_zmq.threads import torch_threads
-
-    saved = load_checkpoint(directory.path, checkpoint)
-    episodes = episodes or config.evaluation.episodes
-    # The environment's name comes from the local config: a checkpoint has nothing imported.
-    settings = {
-        "env": config.env,
-        "seed": 2**63 + seed,  # above any run's own
-        "evaluation": config.evaluation.model_copy(update={"episodes": episodes}),
-    }
-    plan = Plan(saved.config.model_copy(update=settings), saved.spaces)
-    with redirect_stdout(sys.stderr), torch_threads(1), closing(Evaluator(plan)) as evaluator:
-        returns = evaluator.play(saved.arrays["network"], episodes)
-    mean, std = statistics.fmean(returns), statistics.pstdev(returns)
-    if as_json:
-        click.echo(json.dumps({"returns": returns, "mean": mean, "std": std}))
-    else:
-        click.echo("returns: " + " ".join(f"{value:g}" for value in returns))
-        click.echo(f"mean {mean:.2f}, std {std:.2f} over {len(returns)} episodes")

@@ -67,6 +67,8 @@ def replay(
     type=click.IntRange(1),
     help="Actors to run on this host, each started again if it crashes or hangs.",
 )
+@click.option("--render", is_flag=True, help="Show one environment in a window.")
+@click.option("--verbose", is_flag=True, help="Print each episode's return and length.")
 @options.allow_import
 def actor(
     config: str | None,
@@ -74,6 +76,8 @@ def actor(
     run: str,
     key_file: Path | None,
     processes: int | None,
+    render: bool,
+    verbose: bool,
     allow_import: tuple[str, ...],
 ) -> None:
     """Step environments, and send the experience to the replay.
@@ -89,16 +93,26 @@ def actor(
 
             arguments = [f"--allow-import={module}" for module in allow_import]
             arguments += [f"--key-file={key_file}"] if key_file else []
+            arguments += ["--verbose"] if verbose else []
             arguments += ["--", config] if config else []
             variables = {"APEX_REDIS": url, "APEX_RUN": run}
             run_actors(
-                processes, arguments, variables, board, interrupt, own and own.config.restart
+                processes,
+                arguments,
+                render,
+                variables,
+                board,
+                interrupt,
+                own and own.config.restart,
             )
         else:
+            from apex_zmq.reports.screens import Window
             from apex_zmq.roles.actor import run_actor
             from apex_zmq.roles.finder import ReplayFinder
+            from apex_zmq.roles.onlookers import Onlooking
 
-            run_actor(ReplayFinder(board, key), interrupt, own, allow_import)
+            onlooking = Onlooking(Window("apex-zmq actor") if render else None, verbose)
+            run_actor(ReplayFinder(board, key), interrupt, own, allow_import, onlooking)
 
 
 @click.command()

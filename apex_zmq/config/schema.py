@@ -1,133 +1,133 @@
-"""Every config key but the algorithm's own, which sit beside the algorithm."""
+"""Every config key but the algorithm's own. The text below each key goes into docs/reference.md."""
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    JsonValue,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, JsonValue, field_validator, model_validator
 
-Count = Annotated[int, Field(ge=1, lt=2**63)]
-Whole = Annotated[int, Field(ge=0, lt=2**63)]
-Positive = Annotated[float, Field(gt=0)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
+from apex_zmq.config.section import Count, Fraction, Positive, Section, Whole
 
 
-def _holds_switch(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_holds_switch, value))
-    return isinstance(value, bool)
+class WrapperSettings(Section):
+    id: str
+    kwargs: dict[str, JsonValue] = {}
 
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @field_validator("*", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _read_as_meant(cls, value: Any, info: ValidationInfo) -> Any:
-        field = cls.model_fields[str(info.field_name)]
-        if value is None and isinstance(field.default, Section | dict):
-            return {}  # a heading whose keys are all commented out
-        if _holds_switch(value) and field.annotation is not bool:
-            raise ValueError(f"{str(value).lower()} is no value for this key; it is not a switch")
-        return value
-
-    def with_defaults(self, **defaults: Any) -> Self:
-        """Fills the keys that the user left out, where the default depends on other settings."""
-        unset = {key: value for key, value in defaults.items() if key not in self.model_fields_set}
-        return self.model_copy(update=unset)
+    def _may_be_a_name(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
 
 
 class EnvSettings(Section):
     id: str
-    """A Gymnasium id. `my_module:MyEnv-v0` imports `my_module` first."""
+    """A Gymnasium id. `my_module:MyEnv-v0` imports `my_module` first, and `my_module:MyEnv` is a
+    class of that module."""
     kwargs: dict[str, JsonValue] = {}
     """Keyword arguments for the environment."""
+    wrappers: tuple[WrapperSettings, ...] = ()
+    """Innermost first, each a name or `{id: NAME, kwargs: {...}}`. A name is `my_module:MyWrapper`,
+    or one of `gymnasium.wrappers`."""
+    action_mask: Literal["auto", "observation", "info", "method", "none"] = "auto"
+    """Where the mask is: under `action_mask` in the `observation` or the `info`, from the `method`
+    `action_masks()`, or `none`. By default each is looked for."""
+    info_metrics: tuple[str, ...] = ()
+    """Keys of `info` whose last value in each episode becomes a metric. A dot leads into a dict."""
     frame_stack: Count = 1
-    """Observations that the network sees at once; 4 on Atari."""
+    """Observations that the network sees at once. An episode's first fills the gaps."""
     sticky_actions: bool = False
     """Atari: each frame repeats the previous action with probability 0.25."""
     life_loss_terminal: bool = False
     """A drop in `info["lives"]` cuts the bootstrap. Scores still cover whole games."""
 
+    @property
+    def is_masked(self) -> bool:
+        return self.action_mask not in ("auto", "none")
 
-class AlgorithmSection(Section):
+
+class AlgorithmSection(Section, extra="allow"):
     """Holds the algorithm's keys unread, so that the replay can load a config without torch."""
-
-    model_config = ConfigDict(extra="allow")
 
     name: str = "apex"
 
 
 class NetworkSettings(Section):
-    torso: Literal["mlp", "nature"] = "mlp"
-    """`nature` for images of 36x36 or more."""
+    torso: str = "mlp"
+    """`mlp`, `nature`, `resnet` or `my_module:MyTorso`. Images of 36x36 or more get `nature`."""
+    torso_kwargs: dict[str, JsonValue] = {}
+    """Keyword arguments for a torso of your own."""
     convolutions: tuple[tuple[Count, Count, Count], ...] = ()
     """The `nature` torso's layers, each as channels, kernel size and stride."""
     hidden: tuple[Count, ...] = (128, 128)
-    """Widths of the torso's dense layers; 512 after convolutions."""
+    """Widths of the torso's dense layers: `[512]` after `nature`, `[256]` after `resnet`, and none
+    after your own."""
     head_hidden: tuple[Count, ...] = ()
     """Widths of the dense layers that each output has to itself."""
     recurrent: bool = False
-    """An LSTM follows the torso."""
+    """An LSTM follows the torso. Not for DPG."""
     lstm_size: Count = 128
+    """The LSTM's width."""
+
+    @field_validator("torso")
+    @classmethod
+    def _is_a_torso(cls, torso: str) -> str:
+        if torso not in ("mlp", "nature", "resnet") and not all(torso.rpartition(":")):
+            raise ValueError(f"should be mlp, nature, resnet or my_module:MyTorso, not {torso!r}")
+        return torso
 
 
 class ActorSettings(Section):
     count: Count = 1
-    """Processes that `train` starts."""
+    """Actor processes that `train` starts."""
     envs: Count = 16
-    """Environments in each process."""
+    """Environments in each."""
+    parallel: bool | None = None
+    """Each environment steps in a process of its own. With null, if a step takes over 2 ms."""
     poll_seconds: Positive = 0.1
-    """How often an actor looks for new parameters."""
+    """How often an actor looks for new parameters. A3C also looks after each rollout."""
     chunk_length: Count = 32
-    """New rows of each environment in one message."""
+    """New rows of each environment in one message: by default one unroll, or 8 sequence strides."""
     chunk_seconds: Positive = 2.0
     """A chunk that takes longer than this to fill is sent short."""
 
 
 class ReplaySettings(Section):
     capacity: Count = 100_000
-    """Environment steps. A queue holds its actors back at this size, by default one batch."""
+    """Steps. A table evicts its oldest. A queue holds the actors back, by default at one batch."""
     warmup_steps: Whole | None = None
     """Steps before the first update: 5% of the capacity, at most 50,000 and half the run."""
     samples_per_step: Positive | None = 8.0
-    """Samples trained for each step after the warm-up. With null neither side waits."""
+    """Steps trained on, repeats counted, for each step after the warm-up. With null neither side
+    waits."""
     alpha: Fraction = 0.6
-    """Items are drawn in proportion to priority ** alpha; 0 is uniform."""
+    """Items are drawn in proportion to priority^alpha; 0 is uniform."""
     beta: Fraction = 0.4
-    """Importance weights are probability ** -beta, over the batch's largest."""
+    """Importance weights are probability^-beta, over the batch's largest."""
 
 
 class LearnerSettings(Section):
     device: str = "auto"
     """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU where there is one."""
     batch_size: Count = 128
-    """Transitions, or a recurrent network's sequences; for a queue, unrolls."""
+    """Transitions; for a recurrent network 16 sequences; for a queue, unrolls."""
     threads: Count | None = None
-    """Torch's threads. With null, the cores that the other roles on this host leave."""
+    """Torch's threads. With null: one for `mlp`, or else up to 8 of the cores that this host's
+    other roles leave."""
     mixed_precision: bool = True
     """Convolutions run in bfloat16 on a GPU that has it."""
     publish_seconds: Annotated[float, Field(ge=0)] = 0.1
-    """How often new parameters go to the store."""
+    """The least time between two sets of parameters. Raise it for large networks or many hosts."""
     metrics_seconds: Positive = 2.0
     """How often a line of metrics is written."""
 
 
 class EvaluationSettings(Section):
     episodes: Count = 20
-    """Greedy episodes in one evaluation; 5 on Atari."""
+    """Greedy episodes in one evaluation."""
     confirm_episodes: Whole = 0
     """Further episodes that join an evaluation which reaches `stop.eval_return`."""
     max_steps: Count = 27_000
     """An episode is cut, and scored as it stands, after this many steps."""
     every_steps: Count = 2_000
-    """Training steps between evaluations, at least; 20,000 on Atari."""
+    """Training steps between evaluations, at least."""
     cpu_share: Annotated[float, Field(gt=0, le=1)] = 0.1
     """The evaluator rests so that it uses no more than this share of one core."""
 
@@ -140,32 +140,35 @@ class CheckpointSettings(Section):
 
 
 class RestartSettings(Section):
-    """How `train` and `actor --processes` treat their children."""
-
     tries: Count = 5
     """A child that fails so many times in a row, each soon after its start, is given up."""
     hung_seconds: Annotated[float, Field(ge=1)] = 120.0
     """A child that is stuck this long in one step, reset or update is killed and started again."""
 
 
+class WandbSettings(Section):
+    project: str | None = None
+    """The metrics also go to this Weights & Biases project. Needs the `wandb` extra."""
+    entity: str | None = None
+    """Its team; by default your own."""
+
+
 class StopSettings(Section):
-    """The first limit that is reached ends the run."""
-
     env_steps: Count | None = None
+    """The run ends at so many steps, and can overshoot by the chunks under way."""
     updates: Count | None = None
+    """The run ends at so many optimizer steps."""
     seconds: Positive | None = None
+    """The run ends so long after the command's start, earlier legs added."""
     eval_return: float | None = None
-
-
-def _dotted(data: dict[str, Any]) -> dict[str, Any]:
-    sections = {name: keys for name, keys in data.items() if isinstance(keys, dict)}
-    dotted = {f"{name}.{key}": keys[key] for name, keys in sections.items() for key in keys}
-    return {name: data[name] for name in data if name not in sections} | dotted
+    """The run ends when an evaluation's mean reaches this."""
 
 
 class Config(Section):
     version: Literal[1] = 1
+    """Of the config format."""
     seed: Whole = 0
+    """Every random stream derives from it. Only `--serial` repeats exactly."""
     env: EnvSettings
     algorithm: AlgorithmSection = AlgorithmSection()
     network: NetworkSettings = NetworkSettings()
@@ -175,7 +178,22 @@ class Config(Section):
     evaluation: EvaluationSettings = EvaluationSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     restart: RestartSettings = RestartSettings()
+    wandb: WandbSettings = WandbSettings()
     stop: StopSettings = StopSettings()
+
+    @property
+    def title(self) -> str:
+        return f"{self.algorithm.name} on {self.env.id}"
+
+    @property
+    def own_names(self) -> list[str]:
+        """Each `module:Name` of the user's own code."""
+        names = (self.env.id, *(wrapper.id for wrapper in self.env.wrappers), self.network.torso)
+        return [name for name in names if ":" in name]
+
+    @property
+    def modules(self) -> list[str]:
+        return sorted({name.rpartition(":")[0] for name in self.own_names})
 
     @property
     def warmup_steps(self) -> int:
@@ -183,15 +201,15 @@ class Config(Section):
             return self.replay.warmup_steps
         return min(self.replay.capacity // 20, 50_000, (self.stop.env_steps or 2**63) // 2)
 
-    @property
-    def modules(self) -> list[str]:
-        """The user's own, which acting on this config imports."""
-        module = self.env.id.rpartition(":")[0]
-        return [module] if module else []
+    def dotted(self) -> dict[str, Any]:
+        data = self.model_dump(mode="json")
+        sections = {name: keys for name, keys in data.items() if isinstance(keys, dict)}
+        dotted = {f"{name}.{key}": keys[key] for name, keys in sections.items() for key in keys}
+        return {name: data[name] for name in data if name not in sections} | dotted
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """Each dotted key that both have and do not agree on, with this value and the other."""
-        ours, theirs = (_dotted(config.model_dump(mode="json")) for config in (self, other))
+        ours, theirs = self.dotted(), other.dotted()
         return {k: (value, theirs[k]) for k, value in ours.items() if theirs.get(k, value) != value}
 
     def with_section_defaults(self, **sections: dict[str, Any]) -> Self:

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from apex_zmq.config.schema import Config, Section
+from apex_zmq.config.schema import Config
+from apex_zmq.config.section import Section
 from apex_zmq.errors import ConfigError
 
 S = TypeVar("S", bound=Section)

@@ -46,11 +46,17 @@ class BoxActions(BaseModel, frozen=True):
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
         """[E, *stored.shape] -> [E, *shape], within the bounds."""
+        middle, reach, low, high = self.scaling
+        scaled = (middle + reach * actions).clip(low, high)
+        return scaled.astype(self.dtype).reshape(len(actions), *self.shape)
+
+    @property
+    def scaling(self) -> np.ndarray:
+        """[4, D]: where a stored 0 lies, how far from it a stored 1, and the two bounds."""
         low, high = np.array(self._bounds)
         bounded = np.isfinite(low) & np.isfinite(high)
         start, end = np.where(bounded, low, -1) / 2, np.where(bounded, high, 1) / 2
-        scaled = (start + end + (end - start) * actions).clip(low, high)
-        return scaled.astype(self.dtype).reshape(len(actions), *self.shape)
+        return np.stack([start + end, end - start, low, high])
 
     @property
     def stored_bounds(self) -> np.ndarray:
@@ -75,6 +81,8 @@ def describe_actions(env_id: str, space: gym.Space[Any]) -> ActionSpace:
         return DiscreteActions(
             kind="Discrete", shape=(), counts=(count,), starts=(start,), dtype=str(space.dtype)
         )
+    if isinstance(space, gym.spaces.MultiBinary):
+        space = gym.spaces.MultiDiscrete(np.full(space.shape, 2), np.int8)
     if isinstance(space, gym.spaces.MultiDiscrete):
         counts, starts = tuple(space.nvec.ravel().tolist()), tuple(space.start.ravel().tolist())
         return DiscreteActions(
@@ -93,6 +101,6 @@ def describe_actions(env_id: str, space: gym.Space[Any]) -> ActionSpace:
         )
         return BoxActions(shape=space.shape, dtype=str(space.dtype), low=low, high=high)
     raise ConfigError(
-        f"env.id: {env_id} has the action space {space}; it must be Discrete, MultiDiscrete or "
-        "a Box of floats"
+        f"env.id: {env_id} has the action space {space}; it must be Discrete, MultiDiscrete, "
+        "MultiBinary or a Box of floats"
     )

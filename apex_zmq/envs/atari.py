@@ -60,8 +60,15 @@ class _Unstacked(gym.vector.VectorObservationWrapper):
 class SingleGame(gym.Env[np.ndarray, int]):
     """One game as a plain environment, whose frames are exactly those of training."""
 
-    def __init__(self, spec: EnvSpec, settings: EnvSettings) -> None:
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}
+
+    def __init__(self, spec: EnvSpec, settings: EnvSettings, *, render: bool = False) -> None:
         self._game = make_vector(spec, settings, 1)
+        self._twin = None
+        if render:  # the vector environment cannot, so a second one plays along in full colour
+            whole = {"grayscale": False, "img_height": 210, "img_width": 160}
+            coloured = settings.model_copy(update={"kwargs": {**settings.kwargs, **whole}})
+            self._twin, self.render_mode = make_vector(spec, coloured, 1), "rgb_array"
         self.observation_space = self._game.single_observation_space
         self.action_space = self._game.single_action_space
 
@@ -69,13 +76,23 @@ class SingleGame(gym.Env[np.ndarray, int]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        frames, info = self._game.reset(seed=int(self.np_random.integers(2**31)))
+        seed = int(self.np_random.integers(2**31))
+        frames, info = self._game.reset(seed=seed)
+        if self._twin:
+            self._picture = self._twin.reset(seed=seed)[0][0]
         return frames[0].copy(), {"lives": int(info["lives"][0])}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         frames, reward, terminated, truncated, info = self._game.step(np.array([action], np.int64))
+        if self._twin:
+            self._picture = self._twin.step(np.array([action], np.int64))[0][0]
         lives = {"lives": int(info["lives"][0])}
         return frames[0].copy(), float(reward[0]), bool(terminated[0]), bool(truncated[0]), lives
 
+    def render(self) -> Any:
+        return self._picture.copy() if self._twin else None
+
     def close(self) -> None:
         self._game.close()
+        if self._twin:
+            self._twin.close()

@@ -1,63 +1,69 @@
 """Find and build the environment that a config names."""
 
-import importlib
-import os
-import sys
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
-from gymnasium.vector import AutoresetMode, VectorEnv
 
-from apex_zmq.config.schema import EnvSettings
+from apex_zmq.config.schema import EnvSettings, WrapperSettings
 from apex_zmq.config.validate import nearest
 from apex_zmq.envs import atari, minigrid
+from apex_zmq.envs.actions import describe_actions
+from apex_zmq.envs.masks import MaskObserved
 from apex_zmq.errors import ConfigError
+from apex_zmq.imports import find_class, import_own, require
 
 
 def find_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     minigrid.register(name)
+    own = import_own(module, "env.id") if module else None
     try:
-        if module:
-            if os.getcwd() not in sys.path:
-                sys.path.append(os.getcwd())
-            importlib.import_module(module)
         namespace, base, version = parse_env_id(name)
-    except Exception as error:
-        raise ConfigError(f"env.id: {env_id}: {type(error).__name__}: {error}") from error
+    except gym.error.Error as error:
+        raise ConfigError(f"env.id: {env_id}: {error}") from error
     if version is None:
         name = get_env_id(namespace, base, find_highest_version(namespace, base))
-    if name not in gym.registry:
-        raise ConfigError(
-            f"env.id: unknown environment {name}; did you mean {nearest(name, [*gym.registry])}? "
-            f"For one of your own, name the module that registers it: my_module:{name}"
-        )
-    return gym.registry[name]
+    if name in gym.registry:
+        spec = gym.registry[name]
+        if str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
+            require("mujoco", f"env.id: {name}", "mujoco")
+        return spec
+    if hasattr(own, name):
+        kind: Any = find_class(env_id, gym.Env, "env.id")
+        return EnvSpec(name, kind)
+    raise ConfigError(
+        f"env.id: unknown environment {name}; did you mean {nearest(name, [*gym.registry])}? "
+        f"For one of your own, name the module that registers or defines it: my_module:{name}"
+    )
 
 
-def make_single(settings: EnvSettings) -> gym.Env[Any, Any]:
+def make_single(settings: EnvSettings, *, render: bool = False, **more: Any) -> gym.Env[Any, Any]:
+    """With `render`, it gives pictures if it can. `more` are for `gym.make`."""
     spec = find_spec(settings.id)
+    env: gym.Env[Any, Any]
     if atari.is_atari(spec):
-        return atari.SingleGame(spec, settings)
-    return _make_plain(spec, settings.kwargs)
+        env = atari.SingleGame(spec, settings, render=render)
+    else:
+        more |= {"render_mode": "rgb_array"} if render and _can_render(spec) else {}
+        env = gym.make(spec, **{**more, **settings.kwargs})
+    for wrapper in settings.wrappers:
+        env = _wrap(env, wrapper)
+    if minigrid.is_minigrid(env.observation_space):
+        env = minigrid.OneHot(env)
+    if settings.action_mask in ("info", "method"):
+        actions = describe_actions(settings.id, env.action_space)
+        env = MaskObserved(env, settings.action_mask, actions)
+    return env
 
 
-def make_vector(settings: EnvSettings, count: int) -> VectorEnv[Any, Any, Any]:
-    """With next-step autoreset: the environment's native vector version, where that has it."""
-    spec = find_spec(settings.id)
-    if atari.is_atari(spec):
-        return atari.make_vector(spec, settings, count)
-    kwargs: dict[str, Any] = settings.kwargs
-    if spec.vector_entry_point and not spec.additional_wrappers:
-        native = gym.make_vec(spec.id, count, **kwargs)
-        if native.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP:
-            return native
-        native.close()
-    unchecked = {"disable_env_checker": True, **kwargs}
-    return gym.vector.SyncVectorEnv([lambda: _make_plain(spec, unchecked)] * count, copy=False)
+def _can_render(spec: EnvSpec) -> bool:
+    maker: Any = spec.entry_point
+    maker = gym.envs.registration.load_env_creator(maker) if isinstance(maker, str) else maker
+    metadata = getattr(maker, "metadata", None)  # a function has none, and is simply asked
+    return not isinstance(metadata, dict) or "rgb_array" in metadata.get("render_modes", ())
 
 
-def _make_plain(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
-    env = gym.make(spec.id, **kwargs)
-    return minigrid.OneHot(env) if minigrid.is_minigrid(env.observation_space) else env
+def _wrap(env: gym.Env[Any, Any], wrapper: WrapperSettings) -> gym.Env[Any, Any]:
+    name = wrapper.id if ":" in wrapper.id else f"gymnasium.wrappers:{wrapper.id}"
+    return find_class(name, gym.Wrapper, "env.wrappers")(env, **wrapper.kwargs)

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from apex_zmq.errors import ConfigError
+from apex_zmq.imports import require
 
 _CODES = (11, 6, 3)  # a cell's objects, colours and states
 _DIRECTIONS = 4
@@ -17,12 +17,9 @@ _MISSION_BITS = 128
 
 def register(name: str) -> None:
     """Imports MiniGrid if the name is one of its own."""
-    if not name.startswith(("MiniGrid-", "BabyAI-")):
-        return
-    try:
+    if name.startswith(("MiniGrid-", "BabyAI-")):
+        require("minigrid", f"env.id: {name}", "minigrid")
         importlib.import_module("minigrid")
-    except ModuleNotFoundError:
-        raise ConfigError(f"env.id: {name} needs: pip install 'apex-zmq[minigrid]'") from None
 
 
 def is_minigrid(space: gym.Space[Any]) -> bool:

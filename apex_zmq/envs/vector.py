@@ -2,24 +2,36 @@
 
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from apex_zmq import pulse
 from apex_zmq.config.schema import EnvSettings
-from apex_zmq.envs.make import make_vector
+from apex_zmq.envs.batching import make_vector
+from apex_zmq.envs.infos import InfoMeans
+from apex_zmq.envs.masks import allows_an_action
+from apex_zmq.envs.observations import Composite
 from apex_zmq.envs.spaces import describe_spaces
 from apex_zmq.errors import RunError
-from apex_zmq.experience.rows import FIRST, LIFE_LOST, TERMINATED, TRUNCATED, Step
+from apex_zmq.experience.rows import FIRST, LIFE_LOST, TERMINATED, TRUNCATED, Step, is_step
 
 
 class Environments:
-    def __init__(self, settings: EnvSettings, count: int) -> None:
+    def __init__(
+        self, settings: EnvSettings, count: int, parallel: bool | None = False, render: bool = False
+    ) -> None:
+        """With `render`, the first one can give pictures."""
         self._settings = settings
-        self._envs = make_vector(settings, count)
+        envs = self._envs = make_vector(settings, count, parallel, render)
         self.count = count
+        self.is_parallel = isinstance(envs, gym.vector.AsyncVectorEnv)
         self.spaces = describe_spaces(
-            settings.id, self._envs.single_observation_space, self._envs.single_action_space
+            settings.id,
+            envs.single_observation_space,
+            envs.single_action_space,
+            masked=settings.is_masked,
         )
+        self.infos = InfoMeans(settings.info_metrics, count)
         self._ended = np.zeros(count, bool)
         self._lives = np.zeros(count)
         self.reports_lives = False
@@ -42,19 +54,28 @@ class Environments:
             flags += ((lives < self._lives) & ~self._ended) * LIFE_LOST
             self._lives = lives
         self._ended = terminated | truncated
+        self.infos.note(info, self._ended)
         return self._step(observations, rewards, flags)
+
+    @property
+    def first(self) -> gym.Env[Any, Any]:
+        """Needs `render`."""
+        assert isinstance(self._envs, gym.vector.SyncVectorEnv)
+        return self._envs.envs[0]
 
     def close(self) -> None:
         self._envs.close()
 
     def _step(self, observations: Any, rewards: np.ndarray, flags: np.ndarray) -> Step:
         pulse.beat()
-        step = Step(
-            self.spaces.observation.encode(observations),
-            rewards.astype(np.float64),
-            flags.astype(np.uint8),
-        )
-        for name, values in (("reward", step.reward), ("observation", step.observation)):
-            if values.dtype.kind == "f" and not np.isfinite(values).all():
-                raise RunError(f"{self._settings.id} returned a NaN or infinite {name}")
+        name, space = self._settings.id, self.spaces.observation
+        step = Step(space.encode(observations), rewards.astype(np.float64), flags.astype(np.uint8))
+        if not np.isfinite(step.reward).all():
+            raise RunError(f"{name} returned a NaN or infinite reward")
+        if not space.is_finite(step.observation):
+            raise RunError(f"{name} returned a NaN or infinite observation")
+        if isinstance(space, Composite) and space.mask is not None:
+            going = step.observation[is_step(step.flags)]
+            if not allows_an_action(space, self.spaces.action, going).all():
+                raise RunError(f"{name} masks every action, in an episode that has not ended")
         return step

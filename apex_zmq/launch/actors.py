@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from apex_zmq.config.schema import RestartSettings
 from apex_zmq.errors import ConfigError, RunError
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 def run_actors(
     count: int,
     arguments: Sequence[str],
+    render: bool,
     variables: Mapping[str, str],
     board: Board,
     interrupt: Interrupt,
@@ -31,11 +33,14 @@ def run_actors(
         Follower(board, "actors", interrupt, unseen=True) as follower,
     ):
 
-        def start(more: dict[str, str]) -> Process:
-            return nursery.start_command(["actor", *arguments], {**variables, **more})
+        def start(number: int, more: dict[str, str]) -> Process:
+            shown = ["--render"] if render and not number else []
+            return nursery.start_command(["actor", *shown, *arguments], {**variables, **more})
 
-        names = [f"actor-process-{i}" for i in range(count)]
-        actors = tended = [Child(name, start, family.scratch / name) for name in names]
+        actors = tended = [
+            Child(f"actor-process-{i}", partial(start, i), family.scratch / str(i))
+            for i in range(count)
+        ]
         while tended and not follower.ending:
             run = follower.newest
             settings = own or RestartSettings(**run.config["restart"] if run else {})

@@ -5,19 +5,20 @@ from typing import Any
 
 from apex_zmq.errors import RunError
 from apex_zmq.reports.activity import describe_role
+from apex_zmq.reports.bottleneck import bottleneck
+from apex_zmq.reports.curve import POINTS, Curve
 from apex_zmq.reports.ledger import Ledger
 from apex_zmq.run_dir import RunDirectory
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.notices import Beat, Report, Stop
 
 
-def store_status(url: str, run: str) -> dict[str, Any]:
-    board = Board(url, run)
+def store_status(board: Board) -> dict[str, Any]:
     beat, living = board.read(Beat), [status for status in board.statuses() if not status.left]
     report = board.read(Report, run_id=beat.run_id if beat else None)
     _expect_store(board)
     if not (report or living):
-        raise RunError(f"{board.store.name} knows no run named {run!r}")
+        raise RunError(f"{board.store.name} knows no run named {board.run!r}")
     fields = report.fields if report else _blank_report()
     if "stop_reason" in fields and not beat:
         state = "waiting for a learner" if any(not s.run_id for s in living) else "ended"
@@ -33,14 +34,17 @@ def store_status(url: str, run: str) -> dict[str, Any]:
         }
         for s in living
     ]
-    return {"state": state, **fields, "roles": roles}
+    shown = {"title": report.title, "curve": report.curve} if report else {"curve": []}
+    return _judged({"state": state, **fields, "roles": roles, **shown})
 
 
 def directory_status(path: str) -> dict[str, Any]:
     run_dir = RunDirectory(path)
     running, fields = run_dir.is_running(), run_dir.latest_report() or _blank_report()
     state = "running" if running else "ended" if "stop_reason" in fields else "dead"
-    return {"state": state, **fields, "roles": fields["roles"] if state == "running" else []}
+    roles = fields["roles"] if state == "running" else []
+    curve, title = Curve(run_dir.spread_reports(POINTS)).points, run_dir.read_config().title
+    return _judged({"state": state, **fields, "roles": roles, "title": title, "curve": curve})
 
 
 def stop_roles(url: str, run: str) -> bool:
@@ -58,6 +62,10 @@ def stop_directory(path: str) -> bool:
     if running := run_dir.is_running():
         run_dir.stop_request.touch()
     return running
+
+
+def _judged(status: dict[str, Any]) -> dict[str, Any]:
+    return {**status, "bottleneck": bottleneck(status)}
 
 
 def _blank_report() -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Self
 
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import RunError
+from apex_zmq.launch import inheritance
 from apex_zmq.launch.child import Child, describe_exit
 from apex_zmq.launch.family import Family, Process, terminate, wait_out
 from apex_zmq.launch.nursery import Nursery
@@ -42,6 +43,7 @@ class Machine:
         """`for_learner` are more of its arguments."""
         self._run_dir = run_dir
         try:
+            self._heirloom = inheritance.bequeath(config, self._family.scratch / "inheritance")
             self._url, redis = start_store(self._family, run_dir)
             imports = [f"--allow-import={module}" for module in config.modules]
             here = f"--run-dir={run_dir.path}"
@@ -63,11 +65,14 @@ class Machine:
             shutil.rmtree(run_dir.store, ignore_errors=True)
 
     def _child(self, name: str, arguments: list[str]) -> Child:
-        starter = self._family if name == "replay" else self._nursery  # which needs no torch
-
         def start(more: dict[str, str]) -> Process:
-            variables = {"APEX_REDIS": self._url, **more}
-            return starter.start_command(arguments, variables, self._run_dir.logs / f"{name}.log")
+            variables, output = (
+                {"APEX_REDIS": self._url, **more},
+                self._run_dir.logs / f"{name}.log",
+            )
+            if name == "replay":  # it needs neither torch nor the user's code
+                return self._family.start_command(arguments, variables, output)
+            return self._nursery.start_command(arguments, variables | self._heirloom, output)
 
         return Child(name, start, self._family.scratch / name)
 

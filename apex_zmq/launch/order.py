@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from apex_zmq.config.load import Source, load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
+from apex_zmq.imports import require
 from apex_zmq.run_dir import RunDirectory
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ class Order:
     def plan(self) -> "Plan":
         """Whatever would fail for the config or the saved weights, fails here."""
         config = self.settings()
+        if config.wandb.project:
+            require("wandb", "wandb.project", "wandb")
         from apex_zmq.algorithms.trainer import pick_device
         from apex_zmq.parts.origin import expect_to_fit, find_origin
         from apex_zmq.resolve import resolve

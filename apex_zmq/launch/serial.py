@@ -32,7 +32,9 @@ def train_serially(
         actors = [
             Actor(
                 plan,
-                stack.enter_context(closing(Environments(config.env, envs))),
+                stack.enter_context(
+                    closing(Environments(config.env, envs, config.actors.parallel))
+                ),
                 Seat(index=seated + index, first_env=index * envs, total_envs=count * envs),
             )
             for index in range(count)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.actions import BoxActions
 from apex_zmq.envs.spaces import Spaces
+from apex_zmq.networks import senses
 from apex_zmq.networks.distributions import Categoricals, Distribution, Gaussians
 from apex_zmq.networks.heads import Head
 from apex_zmq.networks.normalizer import Normalizer
@@ -15,6 +16,7 @@ from apex_zmq.networks.recurrent import Lstm
 from apex_zmq.networks.torsos import Torso
 
 _MOST_DEVIATIONS = 5.0  # of a normalized observation
+_FORBIDDEN = -1e9  # a logit whose probability is exactly 0; infinity would make the entropy NaN
 
 
 class Outputs(NamedTuple):
@@ -34,11 +36,12 @@ class ActorCritic(nn.Module):
     ) -> None:
         super().__init__()
         settings, stack, observation = config.network, config.env.frame_stack, spaces.observation
+        self._space = observation
         self.observations = self.returns = self.core = None
         if normalize_observations:
-            *sides, channels = observation.stored.shape
+            *sides, channels = observation.as_floats().stored.shape
             self.observations = Normalizer((*sides, channels * stack))
-            observation = observation.model_copy(update={"is_bytes": False})
+            observation = observation.unscaled()
         if normalize_returns:
             self.returns = Normalizer(())
         self.torso = Torso(settings, observation, stack)
@@ -61,12 +64,15 @@ class ActorCritic(nn.Module):
         """observation: [B, T, ...] stacked; first: [B, T] bool; state: [B, S] before row 0."""
         x = observation.flatten(0, 1)
         if self.observations is not None:
-            x = self.observations(x).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+            x = self.observations(senses.as_floats(x, self._space))
+            x = x.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
         x = self.torso(x).unflatten(0, first.shape)
         if self.core is not None:
             x, state = self.core(x, first, state)
         policy, value = self.policy(x), self.value(x)[..., 0]
         if isinstance(self.distribution, Categoricals):
+            if (allowed := senses.allowed(observation, self._space)) is not None:
+                policy = policy.masked_fill(~allowed, _FORBIDDEN)
             policy = self.distribution.normalize(policy)
         else:
             policy = torch.cat([policy, self.log_std.expand_as(policy)], dim=-1)
@@ -84,6 +90,8 @@ class ActorCritic(nn.Module):
 
     def measure(self, observation: Tensor, returns: Tensor, weight: Tensor) -> Tensor:
         """What the normalizers would learn from these [B, T, ...] rows, in one vector."""
+        if self.observations is not None:
+            observation = senses.as_floats(observation, self._space)
         pairs = ((self.observations, observation), (self.returns, returns))
         parts = [n.measure(values, weight) for n, values in pairs if n is not None]
         return torch.cat(parts) if parts else weight.new_empty(0)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.actions import BoxActions
-from apex_zmq.envs.spaces import ObservationSpace
+from apex_zmq.envs.observations import ObservationSpace
 from apex_zmq.networks.heads import Head
 from apex_zmq.networks.torsos import Torso
 
@@ -46,7 +46,9 @@ class Critics(nn.Module):
         settings = config.network
         without_dense = settings.model_copy(update={"hidden": ()})
         self.torso = Torso(without_dense, space, config.env.frame_stack)
-        widths = (self.torso.features + actions, *settings.hidden, *settings.head_hidden, 1)
+        # Without a dense layer, the value would be linear in the action.
+        hidden = (*settings.hidden, *settings.head_hidden) or (128, 128)
+        widths = (self.torso.features + actions, *hidden, 1)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for inputs, outputs in itertools.pairwise(widths):
             bound = inputs**-0.5

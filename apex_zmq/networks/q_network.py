@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.config.schema import Config
-from apex_zmq.envs.spaces import ObservationSpace
+from apex_zmq.envs.observations import ObservationSpace
 from apex_zmq.networks.recurrent import Lstm
 from apex_zmq.networks.torsos import Torso
 
@@ -38,8 +38,8 @@ class QNetwork(nn.Module):
         """One row's [E, features], and a state that still needs `with_action`."""
         if self.core is None:
             return self.torso(observation), state
-        first = torch.zeros(len(state), 1, dtype=torch.bool)
-        action = torch.zeros(len(state), 1, dtype=torch.int64)
+        first = torch.zeros(state.shape[0], 1, dtype=torch.bool)
+        action = torch.zeros(state.shape[0], 1, dtype=torch.int64)
         features, state = self.unroll(observation[:, None], reward[:, None], first, action, state)
         return features[:, 0], state
 

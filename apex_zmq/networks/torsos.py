@@ -7,61 +7,76 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.config.schema import NetworkSettings
-from apex_zmq.envs.spaces import ObservationSpace
-from apex_zmq.errors import ConfigError
-
-NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-NATURE_MIN_SIDE = 36
+from apex_zmq.envs.observations import Composite, Leaf, ObservationSpace
+from apex_zmq.networks import convolutions, senses
+from apex_zmq.networks.own_torso import OwnTorso
 
 # Bytes are scaled as (x - 87) / 64: Pong's background becomes 0, and its ball stands out.
 _BYTE_SCALE, _BYTE_SHIFT = 1 / 64, torch.tensor(-87 / 64)
 
 
 class Torso(nn.Module):
-    """[B, D * stack] or [B, H, W, C * stack], as stored -> [B, features] float32."""
+    """[B, ...] stacked, as stored -> [B, features] float32.
+
+    Each image of a composite space has convolutions of its own. The dense layers see every part.
+    """
 
     def __init__(self, settings: NetworkSettings, space: ObservationSpace, stack: int) -> None:
         super().__init__()
-        self._is_bytes = space.is_bytes
-        *sides, channels = space.stored.shape
-        channels *= stack
-        layers: list[nn.Module] = []
-        for width, kernel, stride in settings.convolutions:
-            if min(sides) < kernel:
-                raise ConfigError(
-                    f"network.convolutions: {space.shape} images are too small for these layers"
-                )
-            layers += [_for_relu(nn.Conv2d(channels, width, kernel, stride)), nn.ReLU(True)]
-            channels, sides = width, [(side - kernel) // stride + 1 for side in sides]
-        self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        inputs = channels * math.prod(sides)
+        self._space = space
+        self.own = OwnTorso(settings, space, stack) if ":" in settings.torso else None
+        if self.own:
+            inputs = self.own.features
+        elif isinstance(space, Composite):
+            made = [_layers(settings, part.leaf, stack) for part in space.parts]
+            self.branches = nn.ModuleList(layers for layers, _ in made)
+            inputs = sum(math.prod(shape) for _, shape in made)
+        else:
+            self.convolutions, shape = _layers(settings, space, stack)
+            inputs = math.prod(shape)
         self.dense = dense_layers(inputs, settings.hidden)
         self.features = (inputs, *settings.hidden)[-1]
 
     def forward(self, observation: Tensor) -> Tensor:
-        x = observation.to(torch.float32, copy=self._is_bytes)
-        if self._is_bytes:
-            torch.add(_BYTE_SHIFT, x, alpha=_BYTE_SCALE, out=x)  # in one pass over the memory
-        if len(self.convolutions):
-            # Both permutes are views of channels-last memory. Flattening in that order keeps the
-            # gradients in it too; in the other order the backward pass takes a third longer.
-            x = self.convolutions(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).float()
+        space = self._space
+        if self.own:
+            x = self.own(senses.split(observation, space))
+        elif isinstance(space, Composite):
+            parts = zip(senses.split(observation, space), space.parts, self.branches, strict=True)
+            x = torch.cat([_flat(x, part.leaf, layers) for x, part, layers in parts], dim=1)
+        else:
+            x = _flat(observation, space, self.convolutions)
         # Rounding to bfloat16 would swamp the small differences between action values.
         with torch.autocast(x.device.type, enabled=False):
-            features: Tensor = self.dense(x.flatten(1))
+            features: Tensor = self.dense(x)
         return features
+
+
+def _layers(settings: NetworkSettings, leaf: Leaf, stack: int) -> convolutions.Made:
+    """An image that is too small for the convolutions goes without."""
+    *sides, channels = leaf.stored.shape
+    shape, layers = (channels * stack, *sides), settings.convolutions if sides else ()
+    if sides and settings.torso == "resnet":
+        return convolutions.resnet(shape)
+    if layers and min(sides) < convolutions.least_side(layers):
+        layers = ()
+    return convolutions.plain(shape, layers)
+
+
+def _flat(observation: Tensor, leaf: Leaf, layers: nn.Module) -> Tensor:
+    x = observation.to(torch.float32, copy=leaf.is_bytes)
+    if leaf.is_bytes:
+        torch.add(_BYTE_SHIFT, x, alpha=_BYTE_SCALE, out=x)  # in one pass over the memory
+    if x.ndim == 4:
+        # Both permutes are views of channels-last memory. Flattening in that order keeps the
+        # gradients in it too; in the other order the backward pass takes a third longer.
+        x = layers(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).float()
+    return x.flatten(1)
 
 
 def dense_layers(inputs: int, widths: Sequence[int]) -> nn.Sequential:
     layers: list[nn.Module] = []
     for width in widths:
-        layers += [_for_relu(nn.Linear(inputs, width)), nn.ReLU(True)]
+        layers += [convolutions.for_relu(nn.Linear(inputs, width)), nn.ReLU(True)]
         inputs = width
     return nn.Sequential(*layers)
-
-
-def _for_relu(layer: nn.Linear | nn.Conv2d) -> nn.Module:
-    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-    if layer.bias is not None:
-        nn.init.zeros_(layer.bias)
-    return layer

@@ -4,13 +4,14 @@ import os
 import socket
 import time
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
 from apex_zmq.algorithms.base import Exploration
 from apex_zmq.envs.vector import Environments
 from apex_zmq.experience.chunks import Chunk, Chunker
-from apex_zmq.experience.rows import is_step
+from apex_zmq.experience.rows import Step, is_step
 from apex_zmq.policy import Agent
 from apex_zmq.resolve import Plan
 from apex_zmq.seeds import Stream, env_seed, generator
@@ -26,6 +27,7 @@ class Actor:
         self.version = -1
         self.env_steps = 0
         self.sync_seconds = 0.0
+        self.onlookers: list[Callable[[Step], None]] = []  # called after each step
         self._chunk_length = plan.config.actors.chunk_length
         self._envs = envs
         self._agent = Agent(plan)
@@ -67,6 +69,8 @@ class Actor:
             self._episodes += int(ended.sum())
             self._returns.extend(self._scores[ended].tolist())
             self._scores[ended] = 0
+        for onlooker in self.onlookers:
+            onlooker(self._step)
 
     def cut(self) -> Chunk | None:
         """The steps whose windows are whole, if there are any."""
@@ -97,6 +101,7 @@ class Actor:
             episodes=self._episodes,
             returns=list(self._returns),
             version=self._reported_version,
+            info=self._envs.infos.means(),
             chunks=self._chunks,
             compute_seconds=self._compute_seconds,
             sync_seconds=self.sync_seconds,

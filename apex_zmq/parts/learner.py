@@ -73,7 +73,7 @@ class Learner:
             self._start_from(origin)
         self.feeder = Feeder(self.trainer)
         self._archive = Archive(plan, run_dir)
-        self._metrics = MetricsWriter(run_dir)
+        self._metrics = MetricsWriter(config, run_dir, self.lineage)
         self._metrics_due = Every(config.learner.metrics_seconds)
         self._checkpoint_due = Every(config.checkpoint.every_seconds, wait_first=True)
         self._look_for_stop = Every(0.25)
@@ -142,6 +142,7 @@ class Learner:
             self._write_metrics()
             self.report = {**self.report, "stop_reason": self.stop_reason}
             self._archive.write_summary(self.report)
+            self._metrics.close(patiently=self.stop_reason != "interrupted")
 
     def _start_from(self, origin: Origin) -> None:
         arrays, counters = origin.checkpoint.arrays, origin.checkpoint.counters

@@ -48,6 +48,7 @@ class Replay(ABC):
         self.awaited_version = 0  # that a released actor must have before it goes on
         self._snapshots: Snapshots | None = None
         self._batch_size = config.learner.batch_size
+        self._capacity = 0 if layout.flow == "lockstep" else config.replay.capacity
         self._steps_inserted = 0
         self._news: dict[int, Progress] = {}
 
@@ -55,6 +56,7 @@ class Replay(ABC):
     def counts(self) -> ReplayCounts:
         return ReplayCounts(
             replay_id=self.id,
+            capacity=self._capacity,
             steps_inserted=self._steps_inserted,
             messages_refused=self.messages_refused,
             **self._table_counts(),
@@ -167,7 +169,6 @@ class _Queued(Replay):
     def __init__(self, config: Config, layout: Layout, lineage: str) -> None:
         super().__init__(config, layout, lineage)
         self._table = QueueTable(layout)
-        self._capacity = config.replay.capacity
 
     def may_go(self, actors: set[int]) -> set[int]:
         if self.layout.flow == "lockstep":

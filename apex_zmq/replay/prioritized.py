@@ -17,6 +17,17 @@ from apex_zmq.replay.sum_tree import SumTree
 PRIORITY_FLOOR = 1e-6
 
 
+def bytes_per_step(chunks: list[Chunk]) -> float:
+    """About what a table holds for each step of such chunks."""
+    held = 0
+    for chunk in chunks:
+        states = [array for name, array in chunk.items.items() if name not in ("steps", "priority")]
+        held += len(chunk.frames) + sum(a.nbytes for a in (*chunk.columns.values(), *states))
+        held += chunk.columns["flags"].size * (9 + 16 * bool(chunk.frames) + 8 * len(states))
+        held += chunk.items["steps"].size * (9 + 112 * len(states))  # a key; an array's header
+    return held / max(1, sum(chunk.steps for chunk in chunks))
+
+
 @dataclass
 class _Held:
     """What is left of one chunk."""

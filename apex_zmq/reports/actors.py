@@ -47,7 +47,10 @@ class ActorBook:
     def fields(self) -> dict[str, Any]:
         living = sorted(self.living & self.latest.keys() if self.living else self.latest)
         departed = sorted(self.latest.keys() - living)[-_MOST_DEPARTED:]
+        infos = [self.latest[index].info for index in living]
+        names = dict.fromkeys(name for info in infos for name in info)
         return {
+            "info": {name: mean([info[name] for info in infos if name in info]) for name in names},
             "policy_lag": mean([self._lag(index) for index in living]),
             "actors": [self._describe(index) for index in sorted(living + departed)],
         }

@@ -9,6 +9,7 @@ from apex_zmq.experience.layout import Flow
 from apex_zmq.experience.rows import Columns
 from apex_zmq.reports.activity import describe_role
 from apex_zmq.reports.actors import ActorBook, mean
+from apex_zmq.reports.census import Census
 from apex_zmq.run_dir import VERSION
 from apex_zmq.transport.messages import Progress, ReplayCounts
 from apex_zmq.transport.notices import Status
@@ -34,6 +35,7 @@ class Ledger:
         self.samples_trained = 0
         self.eval_return: float | None = None
         self._statuses: list[Status] = []
+        self._census = Census()
         self._started = started
         self._flow = flow
         self._earlier: Counter[str] = Counter()  # of the legs before this one
@@ -104,6 +106,7 @@ class Ledger:
 
     def hear_statuses(self, statuses: list[Status]) -> None:
         self._statuses = statuses
+        self._census.hear(statuses)
         self.actors.living = {status.progress.index for status in statuses if status.progress}
         for status in statuses:
             if status.progress and status.progress.env_steps:
@@ -120,14 +123,17 @@ class Ledger:
         roles = [describe_role(s, self._reported_statuses.get(s.id)) for s in self._statuses]
         self._reported = counters
         self._reported_statuses = {status.id: status for status in self._statuses}
+        newest = [*self._replays.values()][-1:]
         return {
             "version": VERSION,
             **counters,
-            "replay_size": [0, *(replay.size for replay in self._replays.values())][-1],
+            "replay_size": sum(replay.size for replay in newest),
+            "replay_capacity": sum(replay.capacity for replay in newest),
             **self._statistics,
             **{rate: (counters[key] - before[key]) / seconds for rate, key in _RATES.items()},
             **self.actors.fields(),
             "roles": roles,
+            "dead": self._census.dead(),
         }
 
     def _counters(self) -> dict[str, Any]:

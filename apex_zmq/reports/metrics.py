@@ -1,4 +1,4 @@
-"""Writes each report to JSON Lines and to TensorBoard. One that fails never stops training."""
+"""Writes each report to JSON Lines, TensorBoard and any W&B project. A failure stops nothing."""
 
 import json
 import logging
@@ -11,6 +11,8 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from apex_zmq.config.schema import Config
+from apex_zmq.reports.weights_and_biases import WandbLogger
 from apex_zmq.run_dir import RunDirectory
 
 log = logging.getLogger(__name__)
@@ -24,7 +26,8 @@ Report = dict[str, Any]
 
 
 class MetricsWriter:
-    def __init__(self, run_dir: RunDirectory) -> None:
+    def __init__(self, config: Config, run_dir: RunDirectory, lineage: str) -> None:
+        self._wandb = WandbLogger(config, run_dir, lineage) if config.wandb.project else None
         self._lines = _Appender(run_dir.metrics)
         # TensorBoard reads a folder's files in the order of their names.
         events = run_dir.tensorboard / f"events.out.tfevents.{time.time_ns()}"
@@ -35,7 +38,13 @@ class MetricsWriter:
         }
         self._failing: set[str] = set()
 
+    def close(self, *, patiently: bool) -> None:
+        if self._wandb:
+            self._wandb.close(patiently=patiently)
+
     def write(self, report: Report) -> None:
+        if self._wandb:
+            self._wandb.log(dict(scalars(report)))
         for name, writer in self._writers.items():
             try:
                 writer(report)
@@ -74,6 +83,7 @@ class _Appender:
 def scalars(report: Report) -> Iterator[tuple[str, float]]:
     """Each number that makes a curve, with its tag."""
     tagged = {f"run/{name}": value for name, value in report.items() if name != "version"}
+    tagged |= {f"info/{name}": value for name, value in report["info"].items()}
     for group, fields in _CURVES.items():
         for member in report[group]:
             tagged |= {f"{group}_{field}/{member['name']}": member[field] for field in fields}

@@ -25,10 +25,12 @@ _TOTALS = [
     "steps_per_second",
     "updates_per_second",
     "policy_lag",
+    "bottleneck",
 ]
 _TABLES = {
     "actors": ("name", "host", "pid", "env_steps", "episode_return", "policy_lag"),
     "roles": ("name", "host", "pid", "work_share", "waiting_for"),
+    "dead": ("name", "host", "pid"),
 }
 
 
@@ -60,10 +62,14 @@ def status_view(status: dict[str, Any]) -> Group:
     for name in ("state", "stop_reason", *_TOTALS):
         if name in status:
             totals.add_row(name, Text(number(status[name])))
+    for name, value in status.get("info", {}).items():
+        totals.add_row(Text(f"info {name}"), number(value))
     tables = [totals]
     for group, columns in _TABLES.items():
         if status.get(group):
-            tables.append(Table(*columns, box=None, pad_edge=False, title=" "))
+            tables.append(
+                Table(*columns, box=None, pad_edge=False, title=group, title_justify="left")
+            )
             for member in status[group]:
                 cells = (str(member[c]) if c == "pid" else number(member[c]) for c in columns)
                 tables[-1].add_row(*map(Text, cells))

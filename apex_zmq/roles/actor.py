@@ -11,6 +11,7 @@ from apex_zmq.roles.finder import ReplayFinder
 from apex_zmq.roles.follower import Follower
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.roles.joining import expect_spaces, plan_for
+from apex_zmq.roles.onlookers import Onlooking
 from apex_zmq.roles.outbox import Outbox
 from apex_zmq.roles.poller import Poller
 from apex_zmq.threads import torch_threads
@@ -20,7 +21,11 @@ _AWAIT_SECONDS = 10.0
 
 
 def run_actor(
-    finder: ReplayFinder, interrupt: Interrupt, own: Plan | None, allowed_imports: Collection[str]
+    finder: ReplayFinder,
+    interrupt: Interrupt,
+    own: Plan | None,
+    allowed_imports: Collection[str],
+    onlooking: Onlooking,
 ) -> None:
     board = finder.board
     with Follower(board, "actor", interrupt) as follower, torch_threads(1):
@@ -29,13 +34,15 @@ def run_actor(
             settings = plan.config.actors
             follower.details = {"envs": settings.envs}
             poller = Poller(board, run.run_id, follower.activity.id, settings.poll_seconds)
-            with closing(poller), closing(Environments(plan.config.env, settings.envs)) as envs:
+            made = (plan.config.env, settings.envs, settings.parallel, bool(onlooking.window))
+            with closing(poller), closing(Environments(*made)) as envs:
                 expect_spaces(envs.spaces, plan.spaces)
                 while follower.following and not (poller.seat and poller.parameters):
                     poller.thread.check()
                     follower.pause("the learner's parameters", 0.01)
                 if poller.seat and poller.parameters:
                     actor = Actor(plan, envs, poller.seat)
+                    actor.onlookers = onlooking.onlookers(envs)
                     outbox = Outbox(finder, run.run_id, poller.seat.index, run.layout.flow)
                     with closing(outbox):
                         _act(actor, outbox, poller, follower, settings.chunk_seconds)

@@ -5,6 +5,7 @@ import time
 from collections import deque
 
 from apex_zmq.parts.learner import Learner
+from apex_zmq.reports.curve import POINTS, Curve
 from apex_zmq.roles.background import Background
 from apex_zmq.roles.lease import Lease
 from apex_zmq.roles.publisher import Publisher
@@ -37,6 +38,7 @@ class Liaison:
         self._learner = learner
         self._lease = lease
         self._seating = Seating(learner.ledger.actors.seated)
+        self._curve = Curve(learner.run_dir.spread_reports(POINTS))
         self._reported: object = None
         self._stop: Stop | None = None
         self._wake = threading.Event()
@@ -91,7 +93,9 @@ class Liaison:
         report = self._learner.report
         if report and report is not self._reported:
             self._reported = report
-            self._board.post(Report(run_id=self._run_id, fields=report))
+            self._curve.add(report)
+            curve, title = self._curve.points, self._learner.plan.config.title
+            self._board.post(Report(run_id=self._run_id, fields=report, curve=curve, title=title))
 
     def _post_ending(self) -> None:
         if self._stop:

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from apex_zmq.config.schema import Whole
+from apex_zmq.config.section import Whole
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.sample import Sample
 from apex_zmq.transport.codec import Message
@@ -24,6 +24,7 @@ class Progress(Message):
     episodes: Whole
     returns: Annotated[list[float], Field(max_length=RECENT_EPISODES)]  # the latest, oldest first
     version: Whole  # updates behind the parameters with which it began its latest chunk
+    info: dict[str, float] = {}  # the means of env.info_metrics
     chunks: Whole = 0
     compute_seconds: float = 0.0  # spent on its chunks' priorities or gradients
     sync_seconds: float = 0.0  # from sending a chunk to holding the weights for the next
@@ -32,6 +33,7 @@ class Progress(Message):
 class ReplayCounts(Message):
     replay_id: str
     size: int  # steps held
+    capacity: int = 0
     steps_inserted: int
     messages_refused: int
     steps_refused: int = 0  # for their priority

@@ -120,6 +120,8 @@ class Report(Notice):
     ttl_seconds = 7 * 24 * 3600.0
 
     fields: dict[str, Any]
+    curve: list[tuple[int, float]]  # the run's `episode_return` against `env_steps`
+    title: str
 
 
 class Stop(Notice):

@@ -17,15 +17,16 @@ def plan_with(**settings):
 
 @torch.no_grad()
 def act(dpg, envs, exploration=None):
-    return dpg.act(Seen(torch.ones(envs, 2), torch.zeros(envs), torch.zeros(envs, 0)), exploration)
+    seen = Seen(torch.ones(envs, 2), torch.zeros(envs), torch.zeros(envs, 0))
+    return dpg.act(seen, exploration).action if exploration else dpg.greedy(seen).action.numpy()
 
 
 def test_each_environment_has_its_own_noise():
     dpg = algorithms.build(*plan_with(first_noise=0.2, last_noise=0.05, noise_decay_steps=0))
     exploration = Exploration(np.random.default_rng(0), np.repeat([0, 0.5, 1], 2000), 0)
-    spread = act(dpg, 6000, exploration).action.reshape(3, -1).std(axis=1)
+    spread = act(dpg, 6000, exploration).reshape(3, -1).std(axis=1)
     assert spread == pytest.approx([0.2, 0.1, 0.05], rel=0.05)
-    assert np.ptp(act(dpg, 9).action) < 1e-6
+    assert np.ptp(act(dpg, 9)) < 1e-6
 
 
 @pytest.mark.parametrize(("push", "reached"), [(-50, [2, 5, -60, -50]), (50, [4, 55, -10, 50])])
@@ -35,8 +36,8 @@ def test_the_policy_spans_any_bounds_and_the_stored_action_is_the_one_taken(push
     actions = describe_actions("", box)
     dpg = algorithms.build(config, spaces.model_copy(update={"action": actions}))
     dpg.network.policy.head.output.bias.data[:] = push
-    assert actions.decode(act(dpg, 1).action)[0] == pytest.approx(reached, abs=0.1)
-    stored = act(dpg, 99, Exploration(np.random.default_rng(0), np.zeros(99), 0)).action
+    assert actions.decode(act(dpg, 1))[0] == pytest.approx(reached, abs=0.1)
+    stored = act(dpg, 99, Exploration(np.random.default_rng(0), np.zeros(99), 0))
     taken = actions.decode(stored)
     assert all(action in box for action in taken)
     np.testing.assert_allclose(taken, stored + np.array([3, 0, 0, 0]), atol=1e-5)

@@ -62,7 +62,9 @@ def test_actors_draw_their_own_noise_and_evaluation_none(name):
     @torch.no_grad()
     def value(seed=None):
         rng = np.random.default_rng(seed)
-        return algorithm.act(seen, seed and Exploration(rng, np.zeros(1), 0)).value.item()
+        if seed is None:
+            return algorithm.greedy(seen).value.item()
+        return algorithm.act(seen, Exploration(rng, np.zeros(1), 0)).value.item()
 
     greedy = value()
     assert len({greedy, value(1), value(2)}) == 3

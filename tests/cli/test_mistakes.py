@@ -6,7 +6,7 @@ import pytest
     [
         ("train apex/cartpole --set replay.capcity=1", "did you mean capacity?"),
         ("train apex/cartpole --set env.id=Nothing-v0", "unknown environment Nothing-v0"),
-        ("train apex/cartpole --set env.id=Blackjack-v1", "observation space Tuple"),
+        ("evaluate nowhere --grad-cam", "needs --video FILE or --render"),
         ("train apex/cartpole --set learner.device=cuda:99", "no device cuda:99"),
         ("train missing.yaml", "no such config file"),
         ("learner apex/cartpole --set replay.warmup_steps=1e9", "above replay.capacity"),

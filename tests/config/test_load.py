@@ -72,7 +72,6 @@ def test_overrides_may_be_nested_and_leave_their_siblings():
         ("replay.warmup_steps=1e6", "above replay.capacity"),
         ("env.id=CartPol-v1", "did you mean CartPole-v1"),
         ("env.id=nowhere:Thing-v0", "No module named 'nowhere'"),
-        ("env.id=Blackjack-v1", "observation space Tuple"),
         ("env.id=Pendulum-v1", "action space Box, which apex cannot act in; use dpg or impala"),
         ("algorithm.burn_in=8", "not recurrent does not use it"),
         ("network.lstm_size=8", "not recurrent does not use it"),
@@ -85,7 +84,7 @@ def test_overrides_may_be_nested_and_leave_their_siblings():
         ("env.sticky_actions=true", "only for Atari"),
         ("env.life_loss_terminal=true", "gives no info"),
         ("network.torso=nature", "needs images"),
-        ("network.convolutions=[[1, 1, 1]]", "the mlp torso has none"),
+        ("network.convolutions=[[1, 1, 1]]", "only for the nature torso"),
     ],
 )
 def test_wrong_settings_are_named(assignment, message):

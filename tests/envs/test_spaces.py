@@ -39,7 +39,9 @@ def test_continuous_actions_stay_within_any_bounds(dtype):
     np.testing.assert_allclose(actions.T, expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("space", [MultiDiscrete([3, 4], np.int8), Discrete(3, dtype=np.int32)])
+@pytest.mark.parametrize(
+    "space", [MultiDiscrete([3, 4], np.int8), Discrete(3, dtype=np.int32), MultiBinary((2, 3))]
+)
 def test_actions_have_their_spaces_type(space):
     described = describe_actions("toy", space)
     assert described.decode(np.ones((1, *described.stored.shape), np.int64))[0] in space
@@ -50,10 +52,9 @@ def test_the_largest_float_is_no_bound():
     assert describe_actions("toy", Box(-most, most, (1,))).decode(np.float32([[0.5]])) == 0.5
 
 
-@pytest.mark.parametrize("space", [Box(0, 9, (2,), np.int64), MultiBinary(2)])
-def test_other_action_spaces_are_named(space):
-    with pytest.raises(ConfigError, match="must be Discrete, MultiDiscrete or a Box of floats"):
-        describe_actions("toy", space)
+def test_other_action_spaces_are_named():
+    with pytest.raises(ConfigError, match="must be Discrete, MultiDiscrete, MultiBinary or a Box"):
+        describe_actions("toy", Box(0, 9, (2,), np.int64))
 
 
 def test_an_observation_of_another_shape_is_named():

@@ -67,7 +67,11 @@ def test_two_at_once_one_of_them_without_redis(shell, tmp_path):
     for name in ("dirname", "readlink"):
         (tools / name).symlink_to(shutil.which(name))
     arguments = ["train", "apex/cartpole", "--set=stop.updates=50"]
-    trains = [shell(*arguments), shell(*arguments), shell(*arguments, env={"PATH": str(tools)})]
+    trains = [
+        shell(*arguments),
+        shell(*arguments),
+        shell(*arguments, env={"PATH": str(tools)}, fresh=True),
+    ]
     said = ["using the embedded store" in train.expect(0).stderr for train in trains]
     assert said == [False, False, True]
     assert [read_summary(run)["updates"] for run in (tmp_path / "runs").iterdir()] == [50] * 3

@@ -20,7 +20,8 @@ from tests.processes import BRISK, ENDLESS, latest, read_metrics, wait_for, wait
 
 
 def train(run_dir, config=None, updates=8, overrides=(), **how):
-    overrides = {"stop.updates": updates, "evaluation.max_steps": 20, **dict(overrides)}
+    stop = {"updates": updates, "eval_return": None}
+    overrides = {"stop": stop, "evaluation.max_steps": 20, **dict(overrides)}
     return apex_zmq.train(config, run_dir, overrides, serial=True, **how)
 
 
@@ -54,11 +55,11 @@ def test_everything_is_restored_and_the_curves_go_on(tmp_path, algorithm):
 
 
 def test_a_limit_that_is_reached_ends_it_at_once_and_a_better_best_is_kept(tmp_path, caplog):
-    train(tmp_path, "apex/cartpole", overrides={"checkpoint.replay": True})
+    train(tmp_path, "apex/cartpole", 40, {"checkpoint.replay": True})
     best = saved(tmp_path, "best")
     best.counters["eval_return"] = 400
     best.save(tmp_path / "checkpoints/best.safetensors")
-    assert train(tmp_path, resume=True)["updates"] == 8
+    assert train(tmp_path, resume=True)["updates"] == 40
     assert "stop.updates is reached already" in caplog.text
     summary = train(tmp_path, updates=300, resume=True)
     assert summary["replay_size"] == summary["env_steps"]
@@ -74,7 +75,7 @@ def test_what_cannot_be_resumed_is_refused_and_nothing_changes(tmp_path):
             "overrides": {"network.hidden": [8]}
         },
         "env.id was CartPole-v1": {"overrides": {"env.id": "Acrobot-v1"}},
-        "head.value.output.weight is .* in the checkpoint, and absent here": {
+        "head.value.output.bias is .* in the checkpoint, and absent here": {
             "overrides": {"algorithm.dueling": False}
         },
     }.items():

@@ -24,10 +24,16 @@ def test_a_seed_repeats_exactly(tmp_path, algorithm):
 
 @pytest.mark.parametrize("name", shipped_names())
 def test_every_shipped_config_runs(tmp_path, name):
-    overrides = {"stop.updates": 2, "evaluation.max_steps": 20}
-    if ALGORITHMS[name.partition("/")[0]].flow == "prioritized":
-        overrides["replay.warmup_steps"] = 100
+    overrides = {
+        "stop.updates": 2,
+        "evaluation": {"max_steps": 20, "episodes": 1},
+        "actors": {"envs": 2, "count": 1},
+    }
+    flow = ALGORITHMS[name.partition("/")[0]].flow
+    if flow != "lockstep":
         overrides["learner.batch_size"] = 4  # the atari configs' batches are sized for a GPU
+    if flow == "prioritized":
+        overrides["replay.warmup_steps"] = 100
     summary = apex_zmq.train(name, tmp_path, overrides, serial=True)
     assert (summary["stop_reason"], summary["updates"]) == ("updates", 2)
     assert np.isfinite(summary["loss"])

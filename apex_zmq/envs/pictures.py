@@ -1,0 +1,36 @@
+"""Pictures of the first of several environments, as [height, width, 3] bytes."""
+
+import numpy as np
+
+from apex_zmq.envs.observations import Composite, images_of
+from apex_zmq.envs.vector import Environments
+from apex_zmq.errors import ConfigError
+from apex_zmq.experience.rows import Step
+
+
+def expect_pictures(envs: Environments) -> None:
+    if envs.first.render_mode != "rgb_array" and not images_of(envs.spaces.observation):
+        raise ConfigError(
+            'this environment gives no pictures: it needs "rgb_array" in metadata["render_modes"] '
+            "and a render() for it, or an image in its observation"
+        )
+
+
+def rendered(envs: Environments, step: Step) -> np.ndarray:
+    """As the environment draws itself, where it can."""
+    if envs.first.render_mode == "rgb_array":
+        return np.asarray(envs.first.render(), np.uint8)[..., :3]
+    return observed(envs, step)
+
+
+def observed(envs: Environments, step: Step) -> np.ndarray:
+    """The observation's first image, stretched over all brightnesses unless it is in bytes."""
+    space, row = envs.spaces.observation, step.observation[0]
+    part = images_of(space)[0]
+    if isinstance(space, Composite):
+        row = row[space.spans[space.parts.index(part)]].view(part.leaf.stored.dtype)
+    image = row.reshape(part.leaf.stored.shape).astype(np.float32)
+    if not part.leaf.is_bytes:
+        image = 255 * (image - image.min()) / (np.ptp(image) or 1)
+    image = image if image.shape[2] == 3 else image.mean(axis=2, keepdims=True).repeat(3, axis=2)
+    return image.astype(np.uint8)

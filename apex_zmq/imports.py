@@ -1,0 +1,37 @@
+"""Imports that can fail for the user to put right: their own code, and the optional extras."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from types import ModuleType
+from typing import TypeVar
+
+from apex_zmq.errors import ConfigError
+
+T = TypeVar("T")
+
+
+def import_own(module: str, key: str) -> ModuleType:
+    """From the path or the working directory. `key` is the config key that names it."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return importlib.import_module(module)
+    except Exception as error:
+        raise ConfigError(f"{key}: {module}: {type(error).__name__}: {error}") from error
+
+
+def find_class(name: str, base: type[T], key: str) -> type[T]:
+    """`name` is `module:Class`. Nothing but a subclass of `base` is handed out to be called."""
+    module, _, attribute = name.rpartition(":")
+    found = getattr(import_own(module, key), attribute, None)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise ConfigError(f"{key}: {module} has no subclass of {base.__name__} named {attribute}")
+    return found
+
+
+def require(extra: str, user: str, *modules: str) -> None:
+    """`user` is what needs the extra's `modules`."""
+    if not all(map(importlib.util.find_spec, modules)):
+        raise ConfigError(f"{user} needs: pip install 'apex-zmq[{extra}]'")

@@ -1,0 +1,61 @@
+"""The built-in layers for images. Each maker also returns the [C, H, W] that comes out."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+RESNET_CHANNELS = (16, 32, 32)
+
+Made = tuple[nn.Sequential, tuple[int, ...]]
+
+
+def plain(shape: Sequence[int], convolutions: Sequence[tuple[int, int, int]]) -> Made:
+    """The Nature network's form (Mnih et al., 2015). Without any layers, the identity."""
+    channels, *sides = shape
+    layers: list[nn.Module] = []
+    for width, kernel, stride in convolutions:
+        layers += [for_relu(nn.Conv2d(channels, width, kernel, stride)), nn.ReLU(True)]
+        channels, sides = width, [(side - kernel) // stride + 1 for side in sides]
+    return _channels_last(layers), (channels, *sides)
+
+
+def least_side(convolutions: Sequence[tuple[int, int, int]]) -> int:
+    """Of an image that these layers fit."""
+    side = 1
+    for _, kernel, stride in reversed(convolutions):
+        side = (side - 1) * stride + kernel
+    return side
+
+
+def resnet(shape: Sequence[int]) -> Made:
+    """IMPALA's large network (Espeholt et al., 2018, figure 3)."""
+    channels, *sides = shape
+    layers: list[nn.Module] = []
+    for width in RESNET_CHANNELS:
+        layers += [nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
+        layers += [_Residual(width), _Residual(width)]
+        channels, sides = width, [(side + 1) // 2 for side in sides]
+    return _channels_last([*layers, nn.ReLU()]), (channels, *sides)
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x.relu()).relu())
+
+
+def for_relu(layer: nn.Linear | nn.Conv2d) -> nn.Module:
+    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _channels_last(layers: list[nn.Module]) -> nn.Sequential:
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

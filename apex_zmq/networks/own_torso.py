@@ -1,0 +1,55 @@
+"""A user's own `nn.Module` as the first part of a torso."""
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from apex_zmq.config.schema import NetworkSettings
+from apex_zmq.envs.observations import Composite, Leaf, ObservationSpace, parts_of
+from apex_zmq.errors import ConfigError
+from apex_zmq.imports import find_class
+
+
+class OwnTorso(nn.Module):
+    """Hands it what torch's layers expect: floats, channels first, and bytes scaled to [0, 1]."""
+
+    def __init__(self, settings: NetworkSettings, space: ObservationSpace, stack: int) -> None:
+        super().__init__()
+        self._parts, self._is_dict = parts_of(space), isinstance(space, Composite)
+        boxes = {part.name: _box(part.leaf, stack) for part in self._parts}
+        kind = find_class(settings.torso, nn.Module, "network.torso")
+        try:
+            given = gym.spaces.Dict({**boxes}) if self._is_dict else boxes[""]
+            self.module = kind(given, **settings.torso_kwargs)
+            blanks = [torch.zeros(2, *box.shape).movedim(1, -1) for box in boxes.values()]
+            with torch.no_grad():  # also gives lazy layers their sizes
+                shape = self.eval()(blanks).shape
+        except Exception as error:
+            raise ConfigError(
+                f"network.torso: {settings.torso} could not be made and called: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        if len(shape) != 2 or shape[0] != 2:
+            raise ConfigError(
+                f"network.torso: {settings.torso} gave {list(shape)} for a batch of 2, not "
+                "[2, features]"
+            )
+        self.features = shape[1]
+        self.train()
+
+    def forward(self, parts: list[Tensor]) -> Tensor:
+        given = {
+            part.name: (x / 255 if part.leaf.is_bytes else x.to(torch.float32, copy=True)).movedim(
+                -1, 1
+            )
+            for part, x in zip(self._parts, parts, strict=True)
+        }
+        given = {name: x.contiguous() for name, x in given.items()}  # so that `view` works
+        return self.module(given if self._is_dict else given[""]).float()
+
+
+def _box(leaf: Leaf, stack: int) -> gym.spaces.Box:
+    *sides, channels = leaf.stored.shape
+    low, high = (0, 1) if leaf.is_bytes or leaf.kind == "discrete" else (-np.inf, np.inf)
+    return gym.spaces.Box(low, high, (channels * stack, *sides), np.float32)

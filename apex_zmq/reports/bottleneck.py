@@ -1,0 +1,36 @@
+"""One line on what holds a run back, and the setting that would ease it."""
+
+import statistics
+from typing import Any
+
+_BUSY = 0.75  # of a role's time
+_ROLES = ("learner", "replay", "actor")
+
+
+def bottleneck(status: dict[str, Any]) -> str | None:
+    """None for a run that is over."""
+    if status["state"] in ("ended", "dead"):
+        return None
+    if status["state"] != "running":
+        return "no learner is running: start one, with --resume if it has run before"
+    roles = {name: [role for role in status["roles"] if role["role"] == name] for name in _ROLES}
+    if not status["roles"]:
+        return "one process takes every role in turn: drop --serial" if status["updates"] else None
+    for name in _ROLES:
+        if not roles[name]:
+            return f"no {name} is running: start bin/{name}"
+    learner, replay, actors = (statistics.fmean(r["work_share"] for r in roles[n]) for n in _ROLES)
+    waiting_for, is_queue = roles["learner"][0]["waiting_for"] or "", "steps_trained" in status
+    if "warm" in waiting_for:
+        return "the warm-up: add actors, or lower replay.warmup_steps"
+    if not status["updates_per_second"] and learner < 0.5 and "actors" not in waiting_for:
+        return f"the learner waits for {waiting_for or 'its first batch'}"
+    if replay > max(learner, actors, _BUSY):
+        return "the replay: raise actors.chunk_length and learner.batch_size"
+    if max(learner, actors) < 0.5:
+        return "round trips: raise learner.batch_size and actors.chunk_length"
+    if learner >= actors:
+        more = "raise learner.batch_size" if is_queue else "lower replay.samples_per_step"
+        more = "raise actors.envs" if "gradients_dropped" in status else more
+        return f"the learner: {more}, or use a GPU (learner.device)"
+    return "the actors: raise actors.count" + ("" if is_queue else ", or replay.samples_per_step")

@@ -1,0 +1,1 @@
+"""What users do before and after a run: write and check a config, watch, plot and export."""

@@ -1,0 +1,85 @@
+"""`evaluate`: play a saved policy, and show or film it."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from apex_zmq.envs import atari, pictures
+from apex_zmq.envs.make import find_spec
+from apex_zmq.errors import ConfigError
+from apex_zmq.experience.rows import Step
+from apex_zmq.files import replacing
+from apex_zmq.parts.evaluator import Evaluator
+from apex_zmq.policy import load_to_act
+from apex_zmq.reports.screens import Video, Window, enlarged
+from apex_zmq.resolve import Plan
+from apex_zmq.run_dir import RunDirectory
+from apex_zmq.threads import torch_threads
+from apex_zmq.tools.saliency import Saliency, overlay
+
+
+@dataclass(frozen=True)
+class Showing:
+    render: bool
+    video: Path | None
+    grad_cam: bool
+
+
+def evaluate(
+    run_dir: RunDirectory, which: str, episodes: int | None, seed: int, showing: Showing
+) -> list[float]:
+    config, saved = run_dir.read_config(), load_to_act(run_dir.path, which)
+    is_shown = bool(showing.render or showing.video)
+    episodes = episodes or (1 if is_shown else config.evaluation.episodes)
+    # The environment's name comes from the local config: a checkpoint has nothing imported.
+    settings = {
+        "env": config.env,
+        "seed": 2**63 + seed,  # above any run's own
+        "evaluation": config.evaluation.model_copy(update={"episodes": episodes}),
+    }
+    plan = Plan(saved.config.model_copy(update=settings), saved.spaces)
+    with (
+        torch_threads(1),
+        closing(Evaluator(plan, render=is_shown)) as evaluator,
+        ExitStack() as stack,
+    ):
+        if is_shown:
+            evaluator.onlooker = _onlooker(evaluator, plan, showing, stack)
+        return evaluator.play(saved.arrays["network"], episodes)
+
+
+def _onlooker(
+    evaluator: Evaluator, plan: Plan, showing: Showing, stack: ExitStack
+) -> Callable[[Step], None]:
+    envs, agent, window, video = evaluator.envs, evaluator.agent, None, None
+    pictures.expect_pictures(envs)
+    fps = envs.first.metadata.get("render_fps") or 30
+    saliency = Saliency(agent) if showing.grad_cam else None
+    # Only there is the drawing known to cover the same area as the observation.
+    lines_up = atari.is_atari(find_spec(plan.config.env.id)) and not plan.config.env.wrappers
+    if showing.render:
+        window = stack.enter_context(closing(Window(plan.config.env.id)))
+    if showing.video:
+        try:
+            file = stack.enter_context(replacing(showing.video))
+        except OSError as error:
+            raise ConfigError(f"--video {showing.video}: {error.strerror}") from None
+        video = stack.enter_context(closing(Video(showing.video, file, fps)))
+
+    def picture(step: Step) -> np.ndarray:
+        if not (saliency and agent.seen):
+            return pictures.rendered(envs, step)
+        plain = enlarged((pictures.rendered if lines_up else pictures.observed)(envs, step), 200)
+        return overlay(plain, saliency.of(agent.seen, plain.shape[:2]))
+
+    def look(step: Step) -> None:
+        shown = picture(step)
+        if window:
+            window.show(shown, fps)
+        if video:
+            video.show(shown)
+
+    return look

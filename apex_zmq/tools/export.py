@@ -1,0 +1,126 @@
+"""`export`: a policy as one ONNX graph, from the environment's observation to its action."""
+
+import logging
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from apex_zmq import algorithms
+from apex_zmq.algorithms.base import Seen
+from apex_zmq.checkpoint import Checkpoint
+from apex_zmq.envs.actions import ActionSpace, BoxActions
+from apex_zmq.envs.observations import Composite, Leaf, parts_of
+from apex_zmq.envs.spaces import Spaces
+from apex_zmq.errors import ConfigError, RunError
+from apex_zmq.files import write_atomically
+from apex_zmq.networks.stacking import join
+from apex_zmq.networks.weights import load_weights
+
+
+class _Whole(nn.Module):
+    """A state is: 1 once the episode has begun; the earlier frames; and the recurrent state."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        observation, self._actions = checkpoint.spaces.observation, checkpoint.spaces.action
+        self._space = observation.as_floats()  # ONNX cannot read bytes as floats
+        spaces = Spaces(observation=self._space, action=self._actions)
+        self._algorithm = algorithms.build(checkpoint.config, spaces)
+        self.network = self._algorithm.network
+        load_weights(self.network, checkpoint.arrays["network"])
+        self._earlier = (checkpoint.config.env.frame_stack - 1, *self._space.stored.shape)
+        sizes = [math.prod(self._earlier), self._algorithm.state_size]
+        self._sizes = [1, *sizes] if sizes[0] else [0, *sizes]
+        self.examples = {
+            part.name or "observation": _example(part.leaf) for part in parts_of(observation)
+        }
+        self.outputs = ["action", "value"]
+        if any(sizes):
+            for name in {"reward", "state"} & self.examples.keys():  # parts with these names
+                self.examples = {
+                    f"observation.{k}" if k == name else k: v for k, v in self.examples.items()
+                }
+            self.examples |= {"state": torch.zeros(2, sum(self._sizes)), "reward": torch.zeros(2)}
+            self.outputs.append("next_state")
+
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        parts = parts_of(self._space)
+        rows = [_encode(x, part.leaf) for x, part in zip(inputs, parts, strict=False)]
+        row = rows[0]
+        if isinstance(self._space, Composite):
+            row = torch.cat([x.flatten(1) for x in rows], dim=1)
+        nothing = row.new_zeros(row.shape[0], 0)
+        state, reward = inputs[len(parts) :] or (nothing, row.new_zeros(row.shape[0]))
+        begun, earlier, memory = state.split(self._sizes, dim=1)
+        history, kept = row[:, None], []
+        if self._sizes[0]:
+            begun = (begun > 0).reshape(-1, *[1] * len(self._earlier))
+            earlier = torch.where(begun, earlier.unflatten(1, self._earlier), history)
+            history = torch.cat([earlier, history], dim=1)
+            kept = [torch.ones_like(reward)[:, None], history[:, 1:].flatten(1)]
+        action, value, memory = self._algorithm.greedy(Seen(join(history), reward, memory))
+        kept += [memory] if self._sizes[2] else []
+        return _decode(action, self._actions), value, *([torch.cat(kept, dim=1)] if kept else [])
+
+
+def export(checkpoint: Checkpoint, path: Path) -> dict[str, str]:
+    """Returns each input's type and shape, by its name."""
+    whole = _Whole(checkpoint).eval()
+    examples, batch = whole.examples, torch.export.Dim.DYNAMIC
+    # ONNX has one namespace, and a part may be called `action`.
+    names = [f"observation.{name}" if name in whole.outputs else name for name in examples]
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program: Any = torch.onnx.export(
+                whole,
+                ([*examples.values()],),
+                input_names=names,
+                output_names=whole.outputs,
+                dynamic_shapes=([{0: batch}] * len(examples),),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise RunError(f"torch cannot export this network: {error.__cause__ or error}") from error
+    for value in (*program.model.graph.inputs, *program.model.graph.outputs):
+        value.shape = type(value.shape)(["batch", *value.shape[1:]])
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    try:
+        write_atomically(path, program.model_proto.SerializeToString())
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+    shapes = (", ".join(["batch", *map(str, x.shape[1:])]) for x in examples.values())
+    types = (str(x.dtype).removeprefix("torch.") for x in examples.values())
+    return {n: f"{t} [{s}]" for n, t, s in zip(names, types, shapes, strict=True)}
+
+
+def _example(leaf: Leaf) -> Tensor:
+    is_picture = leaf.kind == "image" and leaf.stored.dtype == "uint8"
+    dtype = torch.int64 if leaf.kind == "discrete" else torch.uint8 if is_picture else torch.float32
+    return torch.zeros(2, *leaf.shape, dtype=dtype)
+
+
+def _encode(x: Tensor, leaf: Leaf) -> Tensor:
+    """As `Leaf.encode`."""
+    if leaf.kind == "discrete":
+        parts, values = leaf.one_hot
+        x = x.reshape(x.shape[0], -1)[:, torch.tensor(parts)] == torch.tensor(values)
+    elif leaf.channels_first:
+        x = x.permute(0, 2, 3, 1)
+    return x.float().reshape(x.shape[0], *leaf.stored.shape)
+
+
+def _decode(action: Tensor, space: ActionSpace) -> Tensor:
+    """As the spaces' `decode`."""
+    if isinstance(space, BoxActions):
+        middle, reach, low, high = map(torch.from_numpy, space.scaling.astype(np.float32))
+        action = (middle + reach * action).maximum(low).minimum(high)
+    else:
+        action = action + torch.tensor(space.starts)
+    return action.reshape(action.shape[0], *space.shape)

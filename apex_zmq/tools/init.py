@@ -1,0 +1,75 @@
+"""`init`: a first config for an environment, with each key explained."""
+
+import json
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from apex_zmq import algorithms
+from apex_zmq.config.describe import descriptions
+from apex_zmq.config.load import load_config
+from apex_zmq.config.schema import Config
+from apex_zmq.envs.make import find_spec
+from apex_zmq.envs.observations import images_of
+from apex_zmq.errors import ConfigError
+from apex_zmq.resolve import Plan, probe, resolve
+
+_CHOICES = {
+    "Discrete": ("apex", "discrete actions, on few steps"),
+    "MultiDiscrete": ("appo", "actions of several parts"),
+    "Box": ("dpg", "continuous actions, on few steps"),
+}
+_SHOWN = {
+    "env": ("id", "kwargs", "wrappers", "action_mask", "info_metrics", "frame_stack"),
+    "algorithm": ("name", "gamma", "learning_rate", "n_step", "entropy_cost", "normalize_returns"),
+    "network": ("torso", "hidden", "recurrent"),
+    "actors": ("count", "envs", "parallel"),
+    "replay": ("capacity", "samples_per_step"),
+    "learner": ("batch_size",),
+    "stop": ("env_steps", "eval_return"),
+}
+
+
+def write_config(env_id: str, overrides: Mapping[str, Any], path: Path) -> str:
+    """Returns which algorithm it chose, and why. It never overwrites a file."""
+    source: dict[str, Any] = {"env": {"id": env_id}}
+    given = load_config(source, overrides)
+    spaces = probe(given.env)[1]
+    name, reason = _CHOICES[spaces.action.kind]
+    if "name" in given.algorithm.model_fields_set:
+        name, reason = given.algorithm.name, "what you asked for"
+    source["algorithm"] = {"name": name}
+    if algorithms.find(name).flow != "prioritized":
+        source["algorithm"]["normalize_returns"] = True
+    steps = 10_000_000 if images_of(spaces.observation) else 1_000_000
+    source["stop"] = {"env_steps": steps, "eval_return": find_spec(env_id).reward_threshold}
+    given = load_config(source, overrides)
+    choice = f"{name}, for {reason}"
+    text = f"# {choice}. A key that is commented out shows its default.\n" + _text(given)
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}; pick another --output") from None
+    return choice
+
+
+def _text(given: Config) -> str:
+    plan: Plan = resolve(given)
+    values, asked = plan.config.model_dump(mode="json"), given.model_dump(exclude_unset=True)
+    lines = [f"seed: {values['seed']}"]
+    for heading in (heading for heading, keys in values.items() if isinstance(keys, dict)):
+        kind = type(getattr(plan.config, heading))
+        if heading == "algorithm":
+            kind = algorithms.find(given.algorithm.name).settings_class
+        keys = dict.fromkeys([*_SHOWN.get(heading, ()), *asked.get(heading, ())])
+        lines += ["", f"{heading}:"] if keys else []
+        for key in keys:
+            if key in values[heading] and f"{heading}.{key}" not in plan.unused_keys:
+                lines += [f"  ## {line}" for line in textwrap.wrap(descriptions(kind)[key], 90)]
+                mark = "" if key in asked.get(heading, ()) else "# "
+                lines.append(
+                    f"  {mark}{key}: {json.dumps(values[heading][key], ensure_ascii=False)}"
+                )
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,51 @@
+"""Where a network looks: Grad-CAM (Selvaraju et al., 2017) of its value, at the last convolution.
+
+Each position keeps its own gradient. Pooling them, as the paper does, suits a network that pools
+its features too; these flatten them. Evidence for and against counts alike.
+"""
+
+import re
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from apex_zmq.algorithms.base import Seen
+from apex_zmq.errors import ConfigError
+from apex_zmq.policy import Agent
+
+
+class Saliency:
+    def __init__(self, agent: Agent) -> None:
+        self._algorithm = agent.algorithm
+        layers = [
+            (n, m) for n, m in agent.algorithm.network.named_modules() if isinstance(m, nn.Conv2d)
+        ]
+        if not layers:
+            raise ConfigError("--grad-cam: this run's network has no convolutions")
+        # Of several images, the first; of DPG's two torsos, the critics', which gives the value.
+        layers = [(n, m) for n, m in layers if not n.startswith("policy.")]
+        branch = re.match(r".*\.branches\.\d+\.", layers[0][0])
+        self._layer = [m for n, m in layers if not branch or n.startswith(branch[0])][-1]
+
+    def of(self, seen: Seen, size: tuple[int, ...]) -> np.ndarray:
+        """[height, width] from 0 to 1, for the first environment."""
+        kept: list[Tensor] = []
+
+        def keep(_: nn.Module, __: object, output: Tensor) -> Tensor:
+            kept.append(output if output.requires_grad else output.requires_grad_())
+            return output.clone()  # the next layer may work in place
+
+        with self._layer.register_forward_hook(keep):
+            value = self._algorithm.greedy(Seen(*(x[:1].clone() for x in seen))).value
+        (gradient,) = torch.autograd.grad(value.sum(), kept[-1], materialize_grads=True)
+        heat = (gradient * kept[-1].detach()).sum(1, keepdim=True).abs()
+        heat = nn.functional.interpolate(heat, size, mode="bilinear")[0, 0]
+        return (heat / heat.max().clamp(min=1e-12)).numpy()
+
+
+def overlay(picture: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """The picture is dimmed, and glows from red to yellow."""
+    glow = 255 * np.stack([(2 * heat).clip(0, 1), heat**2, np.zeros_like(heat)], axis=-1)
+    share = 0.7 * heat[..., None]
+    return (0.75 * picture * (1 - share) + glow * share).astype(np.uint8)

@@ -1,0 +1,153 @@
+"""Users' environments: nested observations, masks, wrappers, info and slow steps."""
+
+import os
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Dict, Discrete, Text
+
+import apex_zmq
+from apex_zmq.envs.spaces import describe_spaces
+from apex_zmq.envs.vector import Environments
+from apex_zmq.networks import senses
+from tests.pipeline import make_actor, plan_of, play, toy
+from tests.toys import Panel
+
+
+def own(name, **kwargs):
+    return {"env": {"id": f"tests.toys:{name}", "kwargs": kwargs}}
+
+
+def test_the_order_of_keys_changes_nothing():
+    plans = [plan_of(own("Panel", shuffled=shuffled)) for shuffled in (False, True)]
+    assert plans[0].spaces == plans[1].spaces
+    space, ordered = plans[0].spaces.observation, Panel().reset(seed=0)[0]
+    shuffled = Panel(shuffled=True).reset(seed=0)[0]
+    assert list(ordered) != list(shuffled)
+    np.testing.assert_array_equal(space.encode_one(ordered), space.encode_one(shuffled))
+    first, second = ([chunk.frames for chunk in play(seeded_actor(plan), 20)] for plan in plans)
+    assert first == second
+
+
+def seeded_actor(plan):
+    torch.manual_seed(0)
+    return make_actor(plan, 3)
+
+
+def test_each_part_comes_out_of_a_stack_as_it_went_in():
+    env, space = Panel(), plan_of(own("Panel")).spaces.observation
+    seen = [env.reset(seed=0)[0], env.step(env.best - 1)[0]]
+    stacked = torch.from_numpy(np.concatenate([space.encode_one(each) for each in seen], axis=-1))
+    for form, rows in ((space, stacked), (space.as_floats(), senses.as_floats(stacked, space))):
+        parts = dict(zip((p.name for p in space.parts), senses.split(rows, form), strict=True))
+        assert parts["state.1.dial"].tolist() == [[1, 0, 1, 0, 0, 0, 1, 0, 1, 0]]
+        np.testing.assert_allclose(
+            parts["state.0"][0], np.ravel([s["state"][0] for s in seen]), 1e-6
+        )
+        frames = np.concatenate([each["camera"] for each in seen]).transpose(1, 2, 0)
+        np.testing.assert_array_equal(parts["camera"][0], frames)
+        np.testing.assert_array_equal(senses.allowed(rows, form)[0], seen[1]["action_mask"])
+
+
+def test_a_nan_beside_an_image_is_noticed():
+    space, observation = plan_of(own("Panel")).spaces.observation, Panel().reset(seed=0)[0]
+    assert space.is_finite(space.encode_one(observation))
+    observation["state"][0][1] = np.nan
+    assert not space.is_finite(space.encode_one(observation))
+
+
+def test_a_part_that_cannot_be_used_is_named():
+    with pytest.raises(apex_zmq.ConfigError, match=r"Text.* at \['a', 'b'\]"):
+        describe_spaces("toy", Dict(a=Dict(b=Text(5))), Discrete(2))
+
+
+@pytest.mark.parametrize("source", ["observation", "info", "method", "none"])
+def test_a_mask_is_found_wherever_it_is(tmp_path, source):
+    apex_zmq.train(
+        own("Panel", source=source),
+        tmp_path,
+        {"stop.updates": 1, "replay.warmup_steps": 9},
+        serial=True,
+    )
+    assert plan_of(tmp_path / "config.yaml").config.env.action_mask == source
+    policy, env = apex_zmq.load_policy(tmp_path), apex_zmq.make_env(tmp_path)
+    for seed in range(30):
+        env.step(policy.act(env.reset(seed=seed)[0]))  # it raises for a masked action
+    if source == "info":
+        with pytest.raises(ValueError, match="no part action_mask; give it as"):
+            policy.act(Panel("info").reset()[0])
+
+
+def test_a_mask_that_leaves_no_action_is_named(monkeypatch):
+    envs = Environments(plan_of(own("Panel", source="method")).config.env, 2)
+    monkeypatch.setattr(envs.first.unwrapped, "action_masks", lambda: np.zeros(5))
+    with pytest.raises(apex_zmq.RunError, match="masks every action"):
+        envs.reset(seed=0)
+
+
+def test_wrappers_apply_in_order_with_their_arguments(tmp_path):
+    wrappers = [{"id": "TimeLimit", "kwargs": {"max_episode_steps": 2}}, "tests.toys:Doubled"]
+    wrappers += [{"id": "ClipReward", "kwargs": {"max_reward": 1.5}}]
+    overrides = {"env.wrappers": wrappers, "stop.updates": 1}
+    summary = apex_zmq.train("apex/cartpole", tmp_path, overrides, serial=True)
+    assert summary["episode_return"] == 3
+    env = apex_zmq.make_env(tmp_path)
+    env.reset()
+    assert env.step(0)[1] == 1.5
+    assert plan_of(tmp_path / "config.yaml").config.modules == ["tests.toys"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"env.wrappers": ["os:system"]}, "os has no subclass of Wrapper named system"),
+        ({"env.wrappers": ["TimeLimit"]}, "missing 1 required positional argument"),
+        ({"env.id": "os:system"}, "os has no subclass of Env"),
+        ({"env.action_mask": "observation"}, "has no action_mask that is a vector of 2"),
+        ({"env.action_mask": "info"}, 'gave no info."action_mask"'),
+        ({"network.torso": "cnn"}, "should be mlp, nature, resnet or my_module:MyTorso"),
+        ({"network.torso": "nowhere:Torso"}, "No module named 'nowhere'"),
+        ({"network.torso": "tests.torsos:Unflattened"}, r"gave \[2, 1, 4\] for a batch of 2"),
+        (
+            {"network": {"torso": "tests.torsos:Everything", "torso_kwargs": {"a": 1}}},
+            "argument 'a'",
+        ),
+    ],
+)
+def test_a_mistake_in_the_users_code_is_named(overrides, message):
+    with pytest.raises(apex_zmq.ConfigError, match=message):
+        plan_of("apex/cartpole", overrides)
+
+
+def test_an_infos_last_value_in_each_episode_is_averaged():
+    names = ["hit.last", "absent"]
+    envs = Environments(
+        plan_of(own("Panel", source="none"), {"env.info_metrics": names}).config.env, 4
+    )
+    envs.reset(seed=0)
+    last = [
+        step.reward[step.flags > 1] for step in (envs.step(np.zeros(4, int)) for _ in range(80))
+    ]
+    assert 0 < np.concatenate(last).mean() == envs.infos.means()["hit.last"] < 1
+    assert "absent" not in envs.infos.means()
+    envs = Environments(plan_of(own("Panel"), {"env.info_metrics": ["hit"]}).config.env, 1)
+    envs.reset(seed=0)
+    with pytest.raises(apex_zmq.RunError, match=r"hit is \{'last': .*no number"):
+        envs.step(np.array([envs.first.unwrapped.best]))
+
+
+def test_slow_environments_step_in_processes_of_their_own():
+    with closing(Environments(plan_of(own("Sleeper")).config.env, 4, None)) as envs:
+        pids, draws = map(set, envs.reset(seed=0).observation.T.tolist())
+    assert len(pids - {os.getpid()}) == len(draws) == 4
+    assert not any(os.path.exists(f"/proc/{int(pid)}") for pid in pids)
+
+
+def test_in_parallel_they_give_the_same_rows():
+    rows = []
+    for parallel in (False, True):
+        with closing(Environments(plan_of(toy("Noise")).config.env, 3, parallel)) as envs:
+            rows.append([envs.reset(seed=1), *(envs.step(np.ones(3, int)) for _ in range(30))])
+    np.testing.assert_equal(*rows)

@@ -1,0 +1,62 @@
+"""`init` and `check`."""
+
+import re
+import sys
+
+import pytest
+
+import apex_zmq
+from apex_zmq.cli import commands
+from apex_zmq.tools.check import check
+from apex_zmq.tools.init import write_config
+from tests.pipeline import plan_of
+
+
+@pytest.mark.parametrize(
+    ("env_id", "kwargs", "algorithm"),
+    [
+        ("CartPole-v1", {}, "apex"),
+        ("Pendulum-v1", {"g": 1e-7}, "dpg"),
+        ("tests.toys:Panel", {"actions": "MultiDiscrete"}, "appo"),
+        ("tests.toys:Trouble", {"kind": 'a: "b" # ü\n'}, "apex"),
+    ],
+)
+def test_init_picks_an_algorithm_and_its_comments_are_the_defaults(
+    tmp_path, env_id, kwargs, algorithm
+):
+    write_config(env_id, {"env.kwargs": kwargs}, path := tmp_path / "config.yaml")
+    plan, text = plan_of(path), path.read_text()
+    assert (plan.config.algorithm.name, plan.config.env.kwargs) == (algorithm, kwargs)
+    with pytest.raises(apex_zmq.ConfigError, match="File exists"):
+        write_config("CartPole-v1", {}, path)
+    path.write_text(re.sub(r"(?m)^  # ", "  ", text))
+    assert plan_of(path).config.dotted() == plan.config.dotted()
+
+
+@pytest.mark.parametrize("config", ["r2d2/cartpole", "a3c/cartpole", "appo/pendulum", "apex/pong"])
+def test_check_makes_an_update(monkeypatch, config):
+    monkeypatch.setattr("apex_zmq.tools.check._SECONDS", 0.3)
+    findings = dict(check(plan_of(config)))
+    assert re.fullmatch(r"[\d.]+ ms for [\d,]+ steps on \S+, loss -?\d\S*", findings["update"])
+    if config == "apex/pong":
+        assert findings["observation"] == "image [84, 84], as uint8 [84, 84, 1]"
+        assert re.match(r"about \d\d MB for 100,000 steps", findings["replay memory"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "module", "extra"),
+    [
+        ("plot run", "matplotlib", "plot"),
+        ("export run", "onnxscript", "onnx"),
+        ("evaluate run --video a.mp4", "av", "video"),
+        ("actor --render", "pygame", "video"),
+        ("train apex/cartpole --serial --set wandb.project=a", "wandb", "wandb"),
+        ("check dpg/halfcheetah", "mujoco", "mujoco"),
+        ("check impala/minigrid", "minigrid", "minigrid"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(monkeypatch, arguments, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    name, *rest = arguments.split()
+    with pytest.raises(apex_zmq.ConfigError, match=re.escape(f"pip install 'apex-zmq[{extra}]'")):
+        commands.commands[name].main(rest, obj=0.0, standalone_mode=False)
