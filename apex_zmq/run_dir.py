@@ -14,7 +14,7 @@ from typing import Any
 from apex_zmq.config.load import Source, load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
-from apex_zmq.files import remove_drafts, write_atomically
+from apex_zmq.files import remove_drafts, try_lock, write_atomically
 
 VERSION = 1  # of the metrics' lines and the summary
 
@@ -109,7 +109,7 @@ class RunDirectory:
         self._expect_run()
         folder = os.open(self.path, os.O_RDONLY)
         try:
-            return not _try_lock(folder, fcntl.LOCK_SH)
+            return not try_lock(folder, fcntl.LOCK_SH)
         finally:
             os.close(folder)
 
@@ -178,7 +178,7 @@ class RunDirectory:
         with _writing(self.path):
             folder, deadline = os.open(path, os.O_RDONLY), time.monotonic() + patience_seconds
         try:
-            while not _try_lock(folder, fcntl.LOCK_EX):
+            while not try_lock(folder, fcntl.LOCK_EX):
                 if time.monotonic() > deadline:
                     raise self._in_use()
                 time.sleep(0.02)
@@ -199,14 +199,6 @@ def _reports(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
     for line in lines:
         with suppress(ValueError):  # a power cut can leave anything in the last ones
             yield dict(json.loads(line))
-
-
-def _try_lock(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 @contextmanager

@@ -23,7 +23,8 @@ def learner_threads(config: Config, cores: int, actors_on_host: int) -> int:
         return config.learner.threads
     if config.network.torso == "mlp":
         return 1  # waking a pool costs more than small dense layers gain from it
-    return max(1, min(cores - actors_on_host - 1, _MOST_THREADS))
+    learners = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # from torchrun
+    return max(1, min((cores - actors_on_host - 1) // learners, _MOST_THREADS))
 
 
 @contextmanager

@@ -37,9 +37,11 @@ def plan_of(config, overrides=None):
     return resolve(load_config(config, overrides))
 
 
-def make_actor(plan, envs=1, seat=None):
+def make_actor(plan, envs=1, seat=None, version=-1):
     seat = seat or Seat(index=0, first_env=0, total_envs=envs)
-    return Actor(plan, Environments(plan.config.env, envs), seat)
+    actor = Actor(plan, Environments(plan.config.env, envs), seat)
+    actor.version = version
+    return actor
 
 
 def play(actor, steps):

@@ -22,7 +22,7 @@ from tests.processes import wait_for
 
 def ask(address, key, seconds):
     with closing(Requester(address.for_learner, key)) as requester:
-        sent = requester.send(encode(Request(run_id=address.run_id)), seconds)
+        sent = requester.send(encode(Request(run_id=address.run_id, leads=False, count=1)), seconds)
         reply = requester.receive(seconds) if sent else None
         return reply and decode(Reply, reply)
 
@@ -30,7 +30,7 @@ def ask(address, key, seconds):
 def try_keys(board, key):
     """The run's own key comes first and last, to show that the same messages do get through."""
     address, actor = (
-        wait_for(lambda: board.read(ReplayAddress)),
+        wait_for(lambda: board.members(ReplayAddress))[0],
         make_actor(plan_of("apex/cartpole"), 400),
     )
     chunk, wrong, half = play(actor, 40)[0], Key(bytes(32)), copy.copy(key)

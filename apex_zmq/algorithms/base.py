@@ -9,6 +9,7 @@ from pydantic import field_validator
 from torch import Tensor, nn
 
 from apex_zmq.algorithms.schedules import Schedule, is_always_zero
+from apex_zmq.algorithms.team import ALONE
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Fraction, Positive, Section
 from apex_zmq.config.validate import validate
@@ -119,6 +120,7 @@ class Algorithm(ABC, Generic[S, Prepared]):
 
     batch_class: Any  # a named tuple of the sample's arrays that it wants
     state_size = 0
+    team = ALONE  # the trainer sets it
     network: nn.Module
     window: Window
     updates: Updates

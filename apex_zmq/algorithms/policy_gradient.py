@@ -87,6 +87,7 @@ class PolicyGradient(Algorithm[S, Prepared]):
         "replay.samples_per_step",
         "replay.alpha",
         "replay.beta",
+        "learner.loaders",
     )
 
     network: ActorCritic
@@ -179,8 +180,9 @@ class PolicyGradient(Algorithm[S, Prepared]):
         )
         if not settings.normalize_advantages:
             return Estimates(target, advantage / source.return_std)
-        advantage = advantage - mean_of(advantage, rollouts.weight)
-        return Estimates(target, advantage / (mean_of(advantage**2, rollouts.weight).sqrt() + 1e-8))
+        advantage = advantage - self.team.mean(self._mean(advantage, rollouts.weight))
+        variance = self.team.mean(self._mean(advantage**2, rollouts.weight))
+        return Estimates(target, advantage / (variance.sqrt() + 1e-8))
 
     def total_loss(
         self,
@@ -200,7 +202,7 @@ class PolicyGradient(Algorithm[S, Prepared]):
             "mean_value": value.detach(),
             **more,
         }
-        means = mean_of(torch.stack([*terms.values()]), weight)
+        means = self._mean(torch.stack([*terms.values()]), weight)
         entropy_cost = value_at(settings.entropy_cost, self.env_steps)
         total = means[0] + settings.value_cost * means[1] - entropy_cost * means[2]
         measured = self.network.measure(rollouts.observation[:, :-1], target, weight)
@@ -209,9 +211,9 @@ class PolicyGradient(Algorithm[S, Prepared]):
     def backward(self, loss: Loss, prepared: Prepared) -> None:
         loss.total.backward()
         if loss.measured is not None:
-            self.network.absorb(loss.measured)
+            for measured in self.team.gather(loss.measured) if loss.measured.numel() else ():
+                self.network.absorb(measured)
 
-
-def mean_of(values: Tensor, weight: Tensor) -> Tensor:
-    """[..., B, T] -> [...], over the steps."""
-    return (values * weight).sum((-2, -1)) / weight.sum().clamp(min=1)
+    def _mean(self, values: Tensor, weight: Tensor) -> Tensor:
+        """[..., B, T] -> [...], over the steps. The team's mean of it is that over all theirs."""
+        return (values * weight).sum((-2, -1)) / self.team.mean(weight.sum()).clamp(min=1)

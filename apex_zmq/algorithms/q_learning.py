@@ -183,13 +183,15 @@ class QLearning(OffPolicy[S, Prepared]):
         reward, flags, action = (x[:, stack - 1 :] for x in batch[2:5])
         observation = stack_from(batch.observation, batch.flags, stack)
         trained = slice(t, t + self.window.trained)
+        counts = (batch.flags[:, trained] & FINAL) == 0
         return Sequences(
             batch.weight[:, None],
             Inputs(observation, reward, (flags & FIRST) != 0, action),
             batch.state,
             batch.action[:, trained],
             self.returns(batch.reward[:, t:], batch.flags[:, t:]),
-            (batch.flags[:, trained] & FINAL) == 0,
+            counts,
+            self.team.mean(counts.sum().float()),
             settings.burn_in,
             settings.priority_max_share,
         )

@@ -43,6 +43,7 @@ class Sequences(NamedTuple):
     a_t: Tensor  # [B, T]
     returns: NStep  # [B, T]
     is_step: Tensor  # [B, T] false for a final observation
+    steps: Tensor  # their number, as the mean over a team's batches
     burn_in: int
     max_share: float
 
@@ -68,7 +69,7 @@ class Sequences(NamedTuple):
         return None if allowed is None else at_bootstrap(allowed, self.returns)
 
     def mean(self, values: Tensor) -> Tensor:
-        return (values * self.is_step).sum() / self.is_step.sum()
+        return (values * self.is_step).sum() / self.steps
 
     def priorities(self, errors: Tensor) -> Tensor:
         return mixed_priority(errors, self.is_step, self.max_share)

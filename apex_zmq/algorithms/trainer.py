@@ -2,14 +2,16 @@
 
 import copy
 import itertools
+import os
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from apex_zmq.algorithms.base import Algorithm, Settings
+from apex_zmq.algorithms.base import Algorithm, Loss, Settings
 from apex_zmq.algorithms.optimizers import Optimizer, take_gradients
 from apex_zmq.algorithms.schedules import value_at
+from apex_zmq.algorithms.team import ALONE, Team
 from apex_zmq.errors import ConfigError
 from apex_zmq.networks.weights import Weights, load_weights, to_arrays
 
@@ -19,7 +21,7 @@ def pick_device(name: str) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     gpus = [] if name == "cpu" else [f"cuda:{i}" for i in range(torch.cuda.device_count())]
     if name == "cuda" and gpus:
-        name = gpus[0]
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # as torchrun numbers a host's learners
     if name not in ("cpu", *gpus):
         raise ConfigError(
             f"learner.device: no device {name} here; use {', '.join(['auto', 'cpu', *gpus])}"
@@ -27,11 +29,25 @@ def pick_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+class _Objective(nn.Module):
+    """The loss as a module's forward pass, which is what DistributedDataParallel watches."""
+
+    def __init__(self, algorithm: Algorithm[Any, Any]) -> None:
+        super().__init__()
+        self.network, self._algorithm = algorithm.network, algorithm
+
+    def forward(self, prepared: Any) -> tuple[Any, ...]:
+        return tuple(vars(self._algorithm.loss(prepared)).values())
+
+
 class Trainer:
     """One thread may `prepare` while another calls the rest. `update` never waits for a GPU."""
 
-    def __init__(self, algorithm: Algorithm[Any, Any], device: torch.device) -> None:
+    def __init__(
+        self, algorithm: Algorithm[Any, Any], device: torch.device, team: Team = ALONE
+    ) -> None:
         self.algorithm = algorithm
+        self.team = algorithm.team = team
         self.device = device
         self.network = algorithm.network.to(device)
         self.updates = 0
@@ -44,6 +60,7 @@ class Trainer:
         self._optimizer = Optimizer(self.network, self._settings)
         self._target_every = algorithm.updates.target_every
         self._target = self._copy_network() if self._target_every else None
+        self._objective: nn.Module | None = None
         self._sums: dict[str, Tensor] = {}
         self._summed = 0
 
@@ -62,7 +79,7 @@ class Trainer:
         if self.algorithm.updates.minibatches > 1:
             prepared = _take(prepared, part)
         with self._precision():
-            loss = self.algorithm.loss(prepared)
+            loss = self._loss(prepared)
         self.algorithm.backward(loss, prepared)
         self._optimizer.step(take_gradients(self._optimizer.parameters), self._learning_rate)
         self.updates += 1
@@ -100,6 +117,15 @@ class Trainer:
         if "optimizer" in state:
             for name, tensor in self._optimizer.state().items():
                 tensor.copy_(torch.from_numpy(state["optimizer"][name]))
+
+    def _loss(self, prepared: Any) -> Loss:
+        if self.team.size == 1:
+            return self.algorithm.loss(prepared)
+        # Made here, since making it is a collective call, and all must have their weights first.
+        self._objective = self._objective or nn.parallel.DistributedDataParallel(
+            _Objective(self.algorithm), static_graph=True
+        )
+        return Loss(*self._objective(prepared))
 
     @property
     def _learning_rate(self) -> float:

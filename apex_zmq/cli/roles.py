@@ -44,7 +44,8 @@ def replay(
 ) -> None:
     """Hold the actors' experience, and serve prioritized batches.
 
-    With a CONFIG, the keys in its replay section stand in for the learner's.
+    Start several, and they are shards of one replay. With a CONFIG, its replay.capacity stands in
+    for the learner's.
     """
     with Interrupt(grace_seconds=_GRACE_SECONDS) as interrupt:
         from apex_zmq.config.load import load_config

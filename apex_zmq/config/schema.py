@@ -90,8 +90,11 @@ class ActorSettings(Section):
 
 
 class ReplaySettings(Section):
+    count: Count = 1
+    """Shards that `train` starts."""
     capacity: Count = 100_000
-    """Steps. A table evicts its oldest. A queue holds the actors back, by default at one batch."""
+    """Steps in each shard. A table evicts its oldest. A queue holds the actors back, by default at
+    one batch."""
     warmup_steps: Whole | None = None
     """Steps before the first update: 5% of the capacity, at most 50,000 and half the run."""
     samples_per_step: Positive | None = 8.0
@@ -107,10 +110,14 @@ class LearnerSettings(Section):
     device: str = "auto"
     """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU where there is one."""
     batch_size: Count = 128
-    """Transitions; for a recurrent network 16 sequences; for a queue, unrolls."""
+    """Transitions; for a recurrent network 16 sequences; for a queue, unrolls. Each of several
+    learners takes so many."""
     threads: Count | None = None
     """Torch's threads. With null: one for `mlp`, or else up to 8 of the cores that this host's
     other roles leave."""
+    loaders: Count = 1
+    """Threads that fetch and unpack batches, each with a request under way. Raise it for a GPU that
+    waits, or a distant replay."""
     mixed_precision: bool = True
     """Convolutions run in bfloat16 on a GPU that has it."""
     publish_seconds: Annotated[float, Field(ge=0)] = 0.1

@@ -1,6 +1,6 @@
 """Chunks: self-contained blocks of rows, as actors send them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Chunk:
     items: Columns  # each [E, K, ...]
     frames: bytes = b""  # compressed, one environment after another
     frame_sizes: np.ndarray | None = None  # [E, T] uint32
+    backgrounds: list[bytes] = field(default_factory=list)  # compressed, of each environment
 
     @classmethod
     def pack(cls, rows: Columns, items: Columns, layout: Layout) -> "Chunk":
@@ -24,9 +25,7 @@ class Chunk:
         columns, items = _select(rows, layout.columns), _select(items, layout.items)
         if layout.frame is None:
             return cls(columns, items)
-        blocks = rows["observation"].ravel().tolist()
-        sizes = np.fromiter(map(len, blocks), np.uint32).reshape(rows["flags"].shape)
-        return cls(columns, items, b"".join(blocks), sizes)
+        return cls(columns, items, *frames.compress(rows["observation"]))
 
     @property
     def steps(self) -> int:
@@ -52,9 +51,9 @@ class Chunk:
             raise ValueError(f"frames are {'missing' if layout.frame else 'not expected'}")
         if layout.frame is not None and self.frame_sizes is not None:
             _expect("frame sizes", self.frame_sizes, grid, Column("uint32"))
-            if self.frame_sizes.sum() != len(self.frames):
-                raise ValueError("frame sizes do not add up to the frames")
-            frames.check(self.frames, self.frame_sizes, layout.frame)
+            frames.check(
+                frames.Coded(self.frames, self.frame_sizes, self.backgrounds), layout.frame
+            )
 
     def _check_values(self, layout: Layout) -> None:
         """What a network computed may be NaN: it is the learner that must stop for that."""
@@ -88,7 +87,6 @@ class Chunker:
 
     def __init__(self, layout: Layout) -> None:
         self._window = layout.window
-        self._compressed = layout.frame is not None
         self._looks_ahead = layout.queued
         self._rows: list[Columns] = []
 
@@ -103,7 +101,6 @@ class Chunker:
 
     def append(self, row: Columns) -> None:
         """Takes ownership of `row`, whose arrays are [E, ...]."""
-        row = self._stored(row)
         if not self._rows:
             self._rows = [row] * self._window.before  # fills the first windows; never items
         self._rows.append(row)
@@ -125,11 +122,6 @@ class Chunker:
         length = self._window.rows_for(ready // self._window.stride)
         block = self._rows[:length]
         if len(block) < length:
-            block.append({**block[-1], **self._stored(upcoming)})
+            block.append({**block[-1], **upcoming})
         del self._rows[:ready]
         return {name: np.stack([row[name] for row in block], axis=1) for name in block[0]}
-
-    def _stored(self, row: Columns) -> Columns:
-        if not self._compressed:
-            return row
-        return {**row, "observation": frames.compress(row["observation"])}

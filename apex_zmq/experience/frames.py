@@ -1,12 +1,12 @@
 """Frame compression.
 
-A compressed frame is a run of independent LZ4 blocks with no header. So any sequence of frames,
-cut from any chunks, is again the body of one LZ4 stream, and a whole batch is decompressed by a
-single call that releases the GIL once.
+Each environment of a chunk has a background, and its frames are stored as their XOR with it, which
+is mostly zeros. A compressed frame is a run of independent LZ4 blocks with no header. So any
+sequence of frames, cut from any chunks, is again the body of one LZ4 stream.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import lz4.block
 import lz4.frame
@@ -19,22 +19,44 @@ _HEADER = lz4.frame.compress_begin(lz4.frame.create_compression_context(), **_FO
 _END = bytes(4)
 _BLOCK_BYTES = 1 << 16
 _STORED = 1 << 31  # in the length before a block: it is not compressed
+_CACHED_BYTES = 1 << 18  # expanded at a time, so that the XOR finds them in the core's cache
 
 
-def compress(frames: np.ndarray) -> np.ndarray:
-    """[E, ...] frames -> [E] bytes objects."""
-    blocks = np.empty(len(frames), object)
-    blocks[:] = [
-        lz4.frame.compress(frame, store_size=False, **_FORMAT)[len(_HEADER) : -len(_END)]
-        for frame in np.ascontiguousarray(frames)
-    ]
-    return blocks
+class Coded(NamedTuple):
+    frames: bytes  # one environment after another
+    frame_sizes: np.ndarray  # [E, T] uint32
+    backgrounds: list[bytes]  # one for each environment
 
 
-def check(data: bytes, sizes: np.ndarray, frame: Column) -> None:
-    """Raises ValueError unless each of the joined frames expands to exactly one `frame`."""
-    size, at = math.prod(frame.shape) * np.dtype(frame.dtype).itemsize, 0
+def compress(frames: np.ndarray) -> Coded:
+    """[E, T, ...] frames. A background is what two of three frames agree on, bit by bit."""
+    raw = np.ascontiguousarray(frames).reshape(*frames.shape[:2], -1).view(np.uint8)
+    blocks: list[bytes] = []
+    backgrounds, length = [], raw.shape[1]
+    for own in raw:
+        first, middle, last, trial = own[0], own[length // 2], own[-1], own[length // 4]
+        background = first & middle | last & (first | middle)
+        if len(_block(trial ^ background)) >= len(_block(trial)):  # as when the camera moves
+            background = np.zeros_like(background)
+        backgrounds.append(_block(background))
+        blocks += map(_block, own ^ background)
+    sizes = np.fromiter(map(len, blocks), np.uint32).reshape(raw.shape[:2])
+    return Coded(b"".join(blocks), sizes, backgrounds)
+
+
+def _block(frame: np.ndarray) -> bytes:
+    return lz4.frame.compress(frame, store_size=False, **_FORMAT)[len(_HEADER) : -len(_END)]
+
+
+def check(coded: Coded, frame: Column) -> None:
+    """Raises ValueError unless each frame and background expands to exactly one `frame`."""
+    if coded.frame_sizes.sum() != len(coded.frames):
+        raise ValueError("frame sizes do not add up to the frames")
+    if len(coded.backgrounds) != len(coded.frame_sizes):
+        raise ValueError("not each environment has one background")
+    size, data, at = _bytes_of(frame), b"".join([coded.frames, *coded.backgrounds]), 0
     blocks = [min(_BLOCK_BYTES, size - start) for start in range(0, size, _BLOCK_BYTES)]
+    sizes = np.append(coded.frame_sizes, [len(each) for each in coded.backgrounds])
     try:
         for end in sizes.cumsum().tolist():
             for wanted in blocks:
@@ -50,19 +72,28 @@ def check(data: bytes, sizes: np.ndarray, frame: Column) -> None:
         raise ValueError(f"a frame does not expand to its declared {size} bytes") from None
 
 
-def decompress(data: bytes, count: tuple[int, ...], frame: Column) -> np.ndarray:
-    """Joined frames -> [*count, *frame.shape]. Never expands past that size."""
-    shape = (*count, *frame.shape)
-    size = math.prod(shape) * np.dtype(frame.dtype).itemsize
-    try:
-        raw, _, ended = lz4.frame.decompress_chunk(
-            lz4.frame.create_decompression_context(),
-            b"".join((_HEADER, data, _END)),
-            max_length=size,
-            return_bytearray=True,
-        )
-    except RuntimeError as error:
-        raise ValueError(f"damaged frames: {error}") from None
-    if len(raw) != size or not ended:
-        raise ValueError(f"frames do not expand to their declared {size} bytes")
-    return np.frombuffer(raw, frame.dtype).reshape(shape)
+def decompress(data: bytes, grid: tuple[int, int], frame: Column) -> np.ndarray:
+    """B windows, each a background and T frames -> [B, T, *frame.shape]. It never expands more."""
+    (windows, length), size = grid, _bytes_of(frame)
+    result = np.empty((windows, length, size), np.uint8)
+    stream, at = memoryview(b"".join((_HEADER, data, _END))), 0
+    context, ended = lz4.frame.create_decompression_context(), False
+    step = max(1, _CACHED_BYTES // ((1 + length) * size))
+    for part in (result[start : start + step] for start in range(0, windows, step)):
+        wanted = len(part) * (1 + length) * size
+        try:
+            raw, used, ended = lz4.frame.decompress_chunk(context, stream[at:], max_length=wanted)
+        except RuntimeError as error:
+            raise ValueError(f"damaged frames: {error}") from None
+        if len(raw) != wanted:
+            ended = False
+            break
+        expanded, at = np.frombuffer(raw, np.uint8).reshape(len(part), -1, size), at + used
+        np.bitwise_xor(expanded[:, 1:], expanded[:, :1], out=part)
+    if not ended:
+        raise ValueError(f"frames do not expand to their declared {result.size} bytes")
+    return result.view(frame.dtype).reshape(*grid, *frame.shape)
+
+
+def _bytes_of(frame: Column) -> int:
+    return math.prod(frame.shape) * np.dtype(frame.dtype).itemsize

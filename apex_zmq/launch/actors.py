@@ -10,6 +10,7 @@ from apex_zmq.errors import ConfigError, RunError
 from apex_zmq.launch.child import Child
 from apex_zmq.launch.family import Family, Process, terminate, wait_out
 from apex_zmq.launch.nursery import Nursery
+from apex_zmq.roles import shelf
 from apex_zmq.roles.follower import Follower
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.transport.board import Board
@@ -35,6 +36,7 @@ def run_actors(
 
         def start(number: int, more: dict[str, str]) -> Process:
             shown = ["--render"] if render and not number else []
+            more |= {shelf.VARIABLE: str(family.scratch / "shelf")} if count > 1 else {}
             return nursery.start_command(["actor", *shown, *arguments], {**variables, **more})
 
         actors = tended = [

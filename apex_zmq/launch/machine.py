@@ -47,18 +47,19 @@ class Machine:
             self._url, redis = start_store(self._family, run_dir)
             imports = [f"--allow-import={module}" for module in config.modules]
             here = f"--run-dir={run_dir.path}"
-            replay = self._child("replay", ["replay", here])
+            names = ["replay", *(f"replay-{i}" for i in range(1, config.replay.count))]
+            replays = [self._child(name, ["replay", here]) for name in names]
             learner = self._child("learner", ["learner", str(run_dir.config), here, *for_learner])
-            names = (f"actor-process-{i}" for i in range(config.actors.count))
+            names = [f"actor-process-{i}" for i in range(config.actors.count)]
             others = [self._child(name, ["actor", *imports]) for name in names]
             others.append(self._child("evaluator", ["evaluator", *imports]))
-            children = [learner, replay, *others, *([redis] if redis else [])]
+            children = [learner, *replays, *others, *([redis] if redis else [])]
             failed = self._watch(children, config, interrupt)
             if self._stop_reason():
                 wait_out([learner.process], _SAVE_SECONDS)  # a signal would hide its status
             terminate([learner.process], _SAVE_SECONDS)
-            terminate([child.process for child in (replay, *others)], _EXIT_SECONDS)
-            wait_out([replay.process], _SAVE_SECONDS * config.checkpoint.replay)
+            terminate([child.process for child in (*replays, *others)], _EXIT_SECONDS)
+            wait_out([each.process for each in replays], _SAVE_SECONDS * config.checkpoint.replay)
             self._conclude(failed, learner)
         finally:
             self._stack.close()
@@ -70,7 +71,7 @@ class Machine:
                 {"APEX_REDIS": self._url, **more},
                 self._run_dir.logs / f"{name}.log",
             )
-            if name == "replay":  # it needs neither torch nor the user's code
+            if arguments[0] == "replay":  # it needs neither torch nor the user's code
                 return self._family.start_command(arguments, variables, output)
             return self._nursery.start_command(arguments, variables | self._heirloom, output)
 

@@ -13,6 +13,7 @@ from apex_zmq.parts.replay import make_replay
 from apex_zmq.resolve import Plan
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.run_dir import RunDirectory
+from apex_zmq.seeds import Stream, generator
 from apex_zmq.threads import torch_threads
 from apex_zmq.transport.notices import Seat
 
@@ -57,7 +58,11 @@ class _Serial:
         self._evaluator = evaluator
         self._interrupt = interrupt
         self._replay = make_replay(
-            plan.config, learner.layout, learner.lineage, learner.run_dir.snapshots
+            plan.config,
+            learner.layout,
+            learner.lineage,
+            learner.run_dir.snapshots,
+            rng=generator(plan.config.seed, Stream.REPLAY),
         )
         self._priorities: list[Priorities] = []
         self._evaluation_due_steps = 0
@@ -103,10 +108,10 @@ class _Serial:
         learner = self._learner
         endless = not learner.layout.queued and self._config.replay.samples_per_step is None
         while self._going():
-            sample = self._replay.answer(learner.feeder.request("", self._priorities)).sample
-            self._priorities = learner.train(learner.feeder.load(sample)) if sample else []
+            loaded = learner.feeder.draw(self._replay, self._priorities)
+            self._priorities = learner.train(loaded) if loaded else []
             learner.ledger.hear_replay(self._replay.counts)
-            if not sample or endless:
+            if not loaded or endless:
                 return
 
     def _evaluate(self) -> None:

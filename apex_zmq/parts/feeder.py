@@ -1,5 +1,7 @@
-"""The way from a sample to the learner's device, and of priorities back."""
+"""The way from a sample to the learner's device and through its updates, and of priorities back."""
 
+import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +11,16 @@ from torch import Tensor
 from apex_zmq.algorithms.trainer import Trainer
 from apex_zmq.experience.rows import Columns
 from apex_zmq.experience.sample import Sample
+from apex_zmq.parts.dealer import make_dealer
+from apex_zmq.parts.replay import Replay
 from apex_zmq.transport.messages import PriorityUpdate, Request
+
+_COUNTED = ("steps", "version", "actor")
 
 
 class Loaded(NamedTuple):
     items: Columns
-    payload: Any  # on a CPU, what the algorithm prepared; on a GPU, the batch
+    payload: Any  # what the algorithm prepared; for a GPU or a team, the batch
     copied: torch.cuda.Event | None
 
 
@@ -30,49 +36,89 @@ class Priorities(NamedTuple):
         return PriorityUpdate(keys=self.keys, priorities=self.values.numpy())
 
 
+class Update(NamedTuple):
+    items: Columns  # that the whole team trained on: steps, and from a queue version and actor
+    is_first_use: bool
+    seconds: float
+    priorities: list[Priorities]  # this learner's
+
+
 class Feeder:
-    """`request` and `load` may run ahead on another thread, and take what work they can."""
+    """`request`, `load` and the dealer may run ahead on other threads."""
 
     def __init__(self, trainer: Trainer) -> None:
         self.layout = trainer.algorithm.layout
+        self.dealer = make_dealer(trainer.algorithm.config, self.layout, trainer.team.size)
         self._trainer = trainer
+        self._team = trainer.team
         self._device = trainer.device
         self._updates = trainer.algorithm.updates
         self._version = trainer.updates  # once every batch loaded so far has been trained on
         on_gpu = trainer.device.type == "cuda"
         self._copy_stream = torch.cuda.Stream(trainer.device) if on_gpu else None
+        self._prepares_ahead = not on_gpu and self._team.size == 1
 
     def request(self, run_id: str, priorities: list[Priorities]) -> Request:
         """For a batch that will still be fresh enough at the last update that uses it."""
         lag, last = self._updates.max_policy_lag, self._version + self._updates.per_batch - 1
         return Request(
             run_id=run_id,
+            leads=self._team.rank == 0,
             updates=[each.message() for each in priorities],
             version=self._version,
             oldest_version=0 if lag is None else max(0, last - lag),
         )
+
+    def draw(self, replay: Replay, priorities: list[Priorities]) -> Loaded | None:
+        """From a replay in this process."""
+        sample = self.dealer.draw(replay, self.request("", priorities))
+        return self.load(sample) if sample else None
 
     def load(self, sample: Sample) -> Loaded:
         self._version += self._updates.per_batch
         arrays, kind = sample.unpack(self.layout), self._trainer.algorithm.batch_class
         batch = kind(*(torch.from_numpy(arrays[name]) for name in kind._fields))
         if self._copy_stream is None:
-            return Loaded(sample.items, self._trainer.prepare(batch), None)
+            payload = self._trainer.prepare(batch) if self._prepares_ahead else batch
+            return Loaded(sample.items, payload, None)
         # Torch recycles the pinned buffers, each once its copy has finished.
         with torch.cuda.stream(self._copy_stream):
             batch = kind(*(t.pin_memory().to(self._device, non_blocking=True) for t in batch))
         return Loaded(sample.items, batch, self._copy_stream.record_event())
 
-    def prepared(self, loaded: Loaded) -> Any:
-        if loaded.copied is None:
-            return loaded.payload
-        stream = torch.cuda.current_stream(self._device)
-        stream.wait_event(loaded.copied)
-        for tensor in loaded.payload:
-            tensor.record_stream(stream)  # or the copy stream could reuse its memory too soon
-        return self._trainer.prepare(loaded.payload)
+    def train(self, loaded: Loaded) -> Iterator[Update]:
+        """Makes all of the batch's updates, unless `stop.updates` comes first."""
+        trainer, items, prepared = self._trainer, loaded.items, self._prepared(loaded)
+        names = [name for name in _COUNTED if name in items]
+        own = torch.from_numpy(np.stack([items[name] for name in names], dtype=np.int64))
+        counted = self._team.gather(own).numpy()
+        for number, part in enumerate(trainer.parts(len(items["steps"]))):
+            began, priorities = time.monotonic(), trainer.update(prepared, part)
+            yield Update(
+                {name: counted[:, i, part].ravel() for i, name in enumerate(names)},
+                number < self._updates.minibatches,
+                time.monotonic() - began,
+                [] if priorities is None else [self._send_back(items["key"][part], priorities)],
+            )
+            if trainer.updates == trainer.algorithm.config.stop.updates:
+                return
 
-    def send_back(self, keys: np.ndarray, priorities: Tensor) -> Priorities:
+    def _prepared(self, loaded: Loaded) -> Any:
+        batch = loaded.payload
+        if self._prepares_ahead:
+            return batch
+        if loaded.copied is not None:
+            stream = torch.cuda.current_stream(self._device)
+            stream.wait_event(loaded.copied)
+            for tensor in batch:
+                tensor.record_stream(stream)  # or the copy stream could reuse its memory too soon
+        if self._team.size > 1 and not self.layout.queued:  # the largest weight of all becomes 1
+            least = self._team.gather(torch.tensor(loaded.items["drawn"].min()))
+            beta = self._trainer.algorithm.config.replay.beta
+            batch.weight.mul_(float(least.min() / least[self._team.rank]) ** beta)
+        return self._trainer.prepare(batch)
+
+    def _send_back(self, keys: np.ndarray, priorities: Tensor) -> Priorities:
         if self._copy_stream is None:
             return Priorities(keys, priorities, None)
         values = priorities.to("cpu", non_blocking=True)

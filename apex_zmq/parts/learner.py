@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 
 from apex_zmq import algorithms
+from apex_zmq.algorithms.team import ALONE, Team
 from apex_zmq.algorithms.trainer import Trainer, pick_device
 from apex_zmq.errors import DivergedError, RunError
 from apex_zmq.networks.weights import Weights, all_finite, snapshot, to_arrays
@@ -30,8 +30,6 @@ from apex_zmq.transport.notices import Parameters
 
 log = logging.getLogger(__name__)
 
-_COUNTED = ("steps", "version", "actor")
-
 
 class Snapshot(NamedTuple):
     version: int
@@ -46,10 +44,15 @@ class Snapshot(NamedTuple):
 
 
 class Learner:
-    """Belongs to one thread, apart from the feeder's `request` and `load`."""
+    """Belongs to one thread, apart from what its feeder lets others do."""
 
     def __init__(
-        self, plan: Plan, run_dir: RunDirectory, started: float, initial: Path | None = None
+        self,
+        plan: Plan,
+        run_dir: RunDirectory,
+        started: float,
+        initial: Path | None = None,
+        team: Team = ALONE,
     ) -> None:
         """It goes on from the directory's last checkpoint, or else from the `initial` weights.
 
@@ -63,7 +66,7 @@ class Learner:
             torch.default_generator.manual_seed(int(seed))
             algorithm = algorithms.build(*plan)
         self.layout = algorithm.layout
-        self.trainer = Trainer(algorithm, pick_device(config.learner.device))
+        self.trainer = Trainer(algorithm, pick_device(config.learner.device), team)
         self.ledger = Ledger(started, self.layout.flow)
         self.lineage = uuid.uuid4().hex
         self.report: dict[str, Any] = {}  # the latest line of metrics, and at the end the summary
@@ -79,21 +82,14 @@ class Learner:
         self._look_for_stop = Every(0.25)
 
     def train(self, loaded: Loaded) -> list[Priorities]:
-        """Makes all of the batch's updates, unless `stop.updates` comes first."""
-        trainer, ledger, items = self.trainer, self.ledger, loaded.items
-        trainer.algorithm.env_steps = ledger.env_steps
-        prepared, results = self.feeder.prepared(loaded), []
-        for number, part in enumerate(trainer.parts(len(items["steps"]))):
-            began = time.monotonic()
-            if (priorities := trainer.update(prepared, part)) is not None:
-                results.append(self.feeder.send_back(items["key"][part], priorities))
+        ledger, priorities = self.ledger, []
+        self.trainer.algorithm.env_steps = ledger.env_steps
+        for update in self.feeder.train(loaded):
+            priorities += update.priorities
             if self.layout.queued:
-                is_first_use = number < trainer.algorithm.updates.minibatches
-                ledger.count_queued({name: items[name][part] for name in _COUNTED}, is_first_use)
-            ledger.count_update(int(items["steps"][part].sum()), time.monotonic() - began)
-            if ledger.updates == self._config.stop.updates:
-                break
-        return results
+                ledger.count_queued(update.items, update.is_first_use)
+            ledger.count_update(int(update.items["steps"].sum()), update.seconds)
+        return priorities
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.trainer.updates, snapshot(self.trainer.network), self.trainer.loss_sum)

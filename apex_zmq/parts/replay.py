@@ -1,9 +1,12 @@
-"""A table and its flow control, answering the learner's requests."""
+"""One shard of the replay: a table that answers the learner's requests, and holds actors back."""
 
 import logging
 import uuid
 from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from apex_zmq.config.schema import Config
 from apex_zmq.experience.chunks import Chunk
@@ -12,8 +15,6 @@ from apex_zmq.experience.sample import Sample
 from apex_zmq.parts.snapshots import Snapshots
 from apex_zmq.replay.prioritized import PrioritizedTable
 from apex_zmq.replay.queue import QueueTable
-from apex_zmq.replay.rate_limit import RateLimit
-from apex_zmq.seeds import Stream, generator
 from apex_zmq.transport.messages import Progress, ReplayCounts, Reply, Request
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ def make_replay(
     lineage: str = "",
     snapshots: Path = Path(),
     earlier: "Replay | None" = None,
+    rng: np.random.Generator | None = None,
 ) -> "Replay":
     """A table keeps the experience of its `lineage`: from the `earlier` one, or from a snapshot."""
     kept = None
@@ -34,7 +36,19 @@ def make_replay(
         kept = earlier.hand_over()
     if layout.queued:
         return _Queued(config, layout, lineage)
-    return _Prioritized(config, layout, lineage, snapshots, kept)
+    table = kept
+    if table is None or table.settings.model_dump() != config.replay.model_dump():
+        table = PrioritizedTable(config.replay, layout, rng or np.random.default_rng())
+        for chunk in kept.chunks() if kept else ():
+            table.insert(chunk)
+    saved = None
+    if config.checkpoint.replay:
+        saved = Snapshots(table, snapshots / lineage, config.checkpoint.every_seconds)
+    if kept:
+        log.info("keeping %d steps for the resumed learner", table.size)
+    elif saved:
+        saved.restore()
+    return _Prioritized(config, lineage, table, saved)
 
 
 class Replay(ABC):
@@ -47,7 +61,6 @@ class Replay(ABC):
         self.messages_refused = 0
         self.awaited_version = 0  # that a released actor must have before it goes on
         self._snapshots: Snapshots | None = None
-        self._batch_size = config.learner.batch_size
         self._capacity = 0 if layout.flow == "lockstep" else config.replay.capacity
         self._steps_inserted = 0
         self._news: dict[int, Progress] = {}
@@ -69,10 +82,10 @@ class Replay(ABC):
         self._news[progress.index] = progress
 
     def answer(self, request: Request) -> Reply:
-        served = self._serve(request)
-        sample, waiting_for = (None, served) if isinstance(served, str) else (served, "")
-        news, self._news = [*self._news.values()], {}
-        return Reply(sample=sample, waiting_for=waiting_for, progress=news, counts=self.counts)
+        sample, news = self._serve(request), []
+        if request.leads:
+            news, self._news = [*self._news.values()], {}
+        return Reply(sample=sample, progress=news, counts=self.counts)
 
     def keep_house(self) -> None:
         if self._snapshots:
@@ -81,7 +94,7 @@ class Replay(ABC):
     def save(self) -> None:
         """Writes a last snapshot, if the run keeps any."""
         if self._snapshots:
-            self._snapshots.save()
+            self._snapshots.close(save=True)
 
     @abstractmethod
     def may_go(self, actors: set[int]) -> set[int]:
@@ -91,73 +104,50 @@ class Replay(ABC):
     def _insert(self, chunk: Chunk, actor: int) -> int: ...
 
     @abstractmethod
-    def _serve(self, request: Request) -> Sample | str:
-        """A batch, or what the learner must wait for."""
+    def _serve(self, request: Request) -> Sample | None: ...
 
     @abstractmethod
-    def _table_counts(self) -> dict[str, int]: ...
+    def _table_counts(self) -> dict[str, Any]: ...
 
 
 class _Prioritized(Replay):
     def __init__(
-        self,
-        config: Config,
-        layout: Layout,
-        lineage: str,
-        folder: Path,
-        kept: PrioritizedTable | None,
+        self, config: Config, lineage: str, table: PrioritizedTable, snapshots: Snapshots | None
     ) -> None:
-        super().__init__(config, layout, lineage)
-        settings = config.replay
-        if kept and kept.settings.model_dump() == settings.model_dump():
-            self._table = kept
-        else:
-            self._table = PrioritizedTable(settings, layout, generator(config.seed, Stream.REPLAY))
-            for chunk in kept.chunks() if kept else ():
-                self._table.insert(chunk)
-        if config.checkpoint.replay:
-            seconds = config.checkpoint.every_seconds
-            self._snapshots = Snapshots(self._table, folder, lineage, seconds)
-        if kept:
-            log.info("keeping %d steps for the resumed learner", self._table.size)
-        elif self._snapshots:
-            self._snapshots.restore()
-        # Enough for the learner to go on while a waiting actor wakes and fills a chunk.
-        chunk_steps = config.actors.envs * config.actors.chunk_length
-        batch_steps = self._batch_size * layout.window.trained
-        slack = (settings.samples_per_step or 0) * chunk_steps + batch_steps
-        self._limit = RateLimit(settings.samples_per_step, config.warmup_steps, slack)
-        self._limit.steps = min(self._table.size, max(1, config.warmup_steps))  # and no credit
+        super().__init__(config, table.layout, lineage)
+        self._table = table
+        self._snapshots = snapshots
+        self._batch_size = config.learner.batch_size
+        self._steps_kept = table.size
+        self._steps_allowed: int | None = 0
 
     def hand_over(self) -> PrioritizedTable:
         if self._snapshots:
-            self._snapshots.wait()
+            self._snapshots.close(save=False)
         self._table.steps_refused = self._table.priorities_refused = 0
         return self._table
 
     def may_go(self, actors: set[int]) -> set[int]:
-        return actors if self._limit.actors_may_go else set()
+        allowed = self._steps_allowed
+        return actors if allowed is None or self._steps_inserted < allowed else set()
 
     def _insert(self, chunk: Chunk, actor: int) -> int:
-        steps = self._table.insert(chunk)
-        self._limit.steps += steps
-        return steps
+        return self._table.insert(chunk)
 
-    def _serve(self, request: Request) -> Sample | str:
+    def _serve(self, request: Request) -> Sample | None:
         for update in request.updates:
             self._table.update(update.keys, update.priorities)
-        if not self._limit.warm:
-            return "the actors to warm the replay up"
-        if not self._limit.learner_may_go:
-            return "the actors (replay.samples_per_step)"
-        sample = self._table.sample(self._batch_size)
-        self._limit.samples += int(sample.items["steps"].sum())
-        return sample
+        if request.leads:
+            self._steps_allowed = request.steps_allowed
+        count = min(request.count, self._batch_size)
+        return self._table.sample(count) if count and self._table.size else None
 
-    def _table_counts(self) -> dict[str, int]:
+    def _table_counts(self) -> dict[str, Any]:
         table = self._table
         return {
             "size": table.size,
+            "priority": table.total,
+            "steps_kept": self._steps_kept,
             "steps_refused": table.steps_refused,
             "priorities_refused": table.priorities_refused,
         }
@@ -169,6 +159,7 @@ class _Queued(Replay):
     def __init__(self, config: Config, layout: Layout, lineage: str) -> None:
         super().__init__(config, layout, lineage)
         self._table = QueueTable(layout)
+        self._batch_size = config.learner.batch_size
 
     def may_go(self, actors: set[int]) -> set[int]:
         if self.layout.flow == "lockstep":
@@ -179,14 +170,15 @@ class _Queued(Replay):
     def _insert(self, chunk: Chunk, actor: int) -> int:
         return self._table.insert(chunk, actor)
 
-    def _serve(self, request: Request) -> Sample | str:
+    def _serve(self, request: Request) -> Sample | None:
         self._table.drop_older_than(request.oldest_version)
-        ready = len(self._table) >= self._batch_size
+        count = min(request.count, len(self._table))
+        ready = count >= max(1, request.least)
         if self.layout.flow == "lockstep":
             self.awaited_version = request.version + ready
-        return self._table.sample(self._batch_size) if ready else "the actors"
+        return self._table.sample(count) if ready else None
 
-    def _table_counts(self) -> dict[str, int]:
+    def _table_counts(self) -> dict[str, Any]:
         table = self._table
         return {
             "size": table.size,

@@ -4,7 +4,10 @@ A snapshot is one LZ4 stream with block checksums. It holds records, each a leng
 msgpack: first the format's version, then one for each chunk, oldest first.
 """
 
+import fcntl
+import itertools
 import logging
+import os
 import struct
 import threading
 from collections.abc import Iterator
@@ -15,7 +18,7 @@ import lz4.frame
 
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.chunks import Chunk
-from apex_zmq.files import remove_drafts, replacing
+from apex_zmq.files import remove_drafts, replacing, try_lock
 from apex_zmq.replay.prioritized import PrioritizedTable
 from apex_zmq.timers import Every
 from apex_zmq.transport.codec import pack, unpack
@@ -30,13 +33,19 @@ _LENGTH = struct.Struct("<Q")
 class Snapshots:
     """A thread writes them chunk by chunk, so the table neither waits nor is copied."""
 
-    def __init__(self, table: PrioritizedTable, folder: Path, lineage: str, seconds: float) -> None:
+    def __init__(self, table: PrioritizedTable, folder: Path, seconds: float) -> None:
+        """Shards that share a `folder` each lock the first numbered one in it that is free."""
         self._table = table
-        self._path = folder / lineage / "snapshot.lz4"
         self._due = Every(seconds, wait_first=True)
         self._writer: threading.Thread | None = None
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            for number in itertools.count():
+                self._path = folder / str(number) / "snapshot.lz4"
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._lock: int | None = os.open(self._path.parent, os.O_RDONLY)
+                if try_lock(self._lock, fcntl.LOCK_EX):
+                    break
+                os.close(self._lock)
             remove_drafts(self._path.parent)
         except OSError as error:
             raise ConfigError(f"checkpoint.replay: cannot use {folder}: {error.strerror}") from None
@@ -62,13 +71,14 @@ class Snapshots:
             self._writer = threading.Thread(target=self._write, daemon=True)
             self._writer.start()
 
-    def wait(self) -> None:
+    def close(self, *, save: bool) -> None:
         if self._writer:
             self._writer.join()
-
-    def save(self) -> None:
-        self.wait()
-        self._write()
+        if self._lock is not None:
+            if save:
+                self._write()
+            os.close(self._lock)
+            self._lock = None
 
     def _write(self) -> None:
         if not self._table.size:

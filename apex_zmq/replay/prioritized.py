@@ -17,12 +17,18 @@ from apex_zmq.replay.sum_tree import SumTree
 PRIORITY_FLOOR = 1e-6
 
 
+def importance_weights(drawn: np.ndarray, beta: float) -> np.ndarray:
+    """probability ** -beta, over the largest. `drawn` is in proportion to the probability."""
+    return ((drawn.min() / drawn) ** beta).astype(np.float32)
+
+
 def bytes_per_step(chunks: list[Chunk]) -> float:
     """About what a table holds for each step of such chunks."""
     held = 0
     for chunk in chunks:
         states = [array for name, array in chunk.items.items() if name not in ("steps", "priority")]
-        held += len(chunk.frames) + sum(a.nbytes for a in (*chunk.columns.values(), *states))
+        held += len(chunk.frames) + sum(map(len, chunk.backgrounds))
+        held += sum(a.nbytes for a in (*chunk.columns.values(), *states))
         held += chunk.columns["flags"].size * (9 + 16 * bool(chunk.frames) + 8 * len(states))
         held += chunk.items["steps"].size * (9 + 112 * len(states))  # a key; an array's header
     return held / max(1, sum(chunk.steps for chunk in chunks))
@@ -53,6 +59,11 @@ class PrioritizedTable:
         self.size = 0  # steps
         self.priorities_refused = 0
         self.steps_refused = 0
+
+    @property
+    def total(self) -> float:
+        """Of the tempered priorities."""
+        return self._tree.total
 
     def insert(self, chunk: Chunk) -> int:
         """Returns the steps taken in."""
@@ -92,18 +103,18 @@ class PrioritizedTable:
         targets = (np.arange(count) + self._rng.random(count)) * (self._tree.total / count)
         slots = self._tree.find(targets)
         drawn = self._tree.get(slots)
-        weights = (drawn.min() / drawn) ** self.settings.beta
+        weights = importance_weights(drawn, self.settings.beta)
         keys = self._ring.keys(slots)
         columns, frames = self._ring.windows(keys)
         steps = self._window.trained_steps(columns["flags"])
-        items = {"key": keys, "weight": weights.astype(np.float32), "steps": steps}
+        items = {"key": keys, "drawn": drawn, "weight": weights, "steps": steps}
         return Sample({**items, **self._ring.items(keys)}, columns, frames)
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
-        """Keys that are gone are ignored."""
+        """Keys that are gone, or are another shard's, are ignored."""
         held = (keys >= self._ring.tail) & (keys < self._ring.head)
         held &= self._tree.get(self._ring.slots(keys)) > 0
-        held &= self._acceptable(priorities)
+        held[held] = self._acceptable(priorities[held])
         self._set(keys[held], priorities[held])
 
     def _chunk(self, held: _Held) -> Chunk:

@@ -18,7 +18,7 @@ class _Block:
     actor: int
     items: Columns  # each [N, ...]
     columns: Columns  # each [N, window.size, ...]
-    frames: list[memoryview]  # one for each window, or none
+    frames: list[tuple[bytes, memoryview]]  # each window's background and frames, or none
 
     def __len__(self) -> int:
         return len(self.items["steps"])
@@ -53,8 +53,9 @@ class QueueTable:
         frames = []
         if (sizes := chunk.frame_sizes) is not None:
             ends, data = sizes.cumsum().reshape(sizes.shape), memoryview(chunk.frames)
-            spans = zip((ends - sizes)[envs, rows[:, 0]], ends[envs, rows[:, -1]], strict=True)
-            frames = [data[start:end] for start, end in spans]
+            starts = (ends - sizes)[envs, rows[:, 0]]
+            spans = zip(envs, starts, ends[envs, rows[:, -1]], strict=True)
+            frames = [(chunk.backgrounds[env], data[start:end]) for env, start, end in spans]
         self._blocks.append(_Block(actor, items, columns, frames))
         self.items_of[actor] += len(envs)
         self.size += chunk.steps
@@ -73,20 +74,17 @@ class QueueTable:
 
     def sample(self, count: int) -> Sample:
         """The oldest `count` items, which must be there."""
-        taken: list[_Block] = []
+        taken = []
         while count:
             block = self._blocks.popleft()
             if len(block) > count:
                 self._blocks.appendleft(block[count:])
                 block = block[:count]
-            taken.append(block)
+            frames = b"".join([piece for pair in block.frames for piece in pair])
+            taken.append(Sample(block.items, block.columns, frames))
             count -= len(block)
             self.steps_served += self._remove(block)
-        return Sample(
-            _join([block.items for block in taken]),
-            _join([block.columns for block in taken]),
-            b"".join([frame for block in taken for frame in block.frames]),
-        )
+        return Sample.join(taken)
 
     def _remove(self, block: _Block) -> int:
         steps = int(block.items["steps"].sum())
@@ -95,7 +93,3 @@ class QueueTable:
         if not self.items_of[block.actor]:
             del self.items_of[block.actor]
         return steps
-
-
-def _join(parts: list[Columns]) -> Columns:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

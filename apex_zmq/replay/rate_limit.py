@@ -1,5 +1,7 @@
 """Flow control between actors and the learner."""
 
+import math
+
 
 class RateLimit:
     """Steps beyond the warm-up earn credit, and samples spend it.
@@ -13,8 +15,15 @@ class RateLimit:
         self._ratio = samples_per_step
         self._warmup_steps = max(1, warmup_steps)
         self._slack = max(1.0, slack)
-        self.steps = 0
-        self.samples = 0
+        self._credit = 0.0
+        self.steps = 0  # that the living shards have taken in; set it when one comes or goes
+
+    def earn(self, steps: int) -> None:
+        self.steps += steps
+        self._credit += (self._ratio or 0) * min(steps, max(0, self.steps - self._warmup_steps))
+
+    def spend(self, samples: int) -> None:
+        self._credit -= samples if self._ratio else 0
 
     @property
     def warm(self) -> bool:
@@ -25,11 +34,9 @@ class RateLimit:
         return self.warm and self._credit >= 0
 
     @property
-    def actors_may_go(self) -> bool:
-        return self._credit < self._slack
-
-    @property
-    def _credit(self) -> float:
+    def room(self) -> float:
+        """Steps that the actors may add. They wait unless it is above 0."""
         if self._ratio is None:
-            return 0.0
-        return self._ratio * (self.steps - self._warmup_steps) - self.samples
+            return math.inf
+        unspent = (self._slack - self._credit) / self._ratio
+        return unspent if self.warm else self._warmup_steps - self.steps + max(0, unspent)

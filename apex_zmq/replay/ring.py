@@ -8,7 +8,7 @@ from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.layout import Column, Layout
 from apex_zmq.experience.rows import Columns
 
-# Where a row's compressed frame lies: in which chunk's bytes, and from where to where.
+# A row's background and its chunk's frames, as a pair; and from where to where its own frame lies.
 _FRAME_INDEX = {"bytes": Column("object"), "start": Column("uint32"), "end": Column("uint32")}
 
 
@@ -43,7 +43,8 @@ class Ring:
             column[slots] = chunk.columns[name].reshape(len(keys), *column.shape[1:])
         if self._frames and chunk.frame_sizes is not None:
             ends = np.cumsum(chunk.frame_sizes)
-            self._frames["bytes"][slots] = np.array([chunk.frames], object)
+            pairs = np.fromiter(((each, chunk.frames) for each in chunk.backgrounds), object)
+            self._frames["bytes"][slots] = pairs.repeat(length)
             self._frames["start"][slots] = ends - chunk.frame_sizes.ravel()
             self._frames["end"][slots] = ends
         for name, column in self._items.items():
@@ -69,7 +70,8 @@ class Ring:
         if not self._frames:
             return Chunk(columns, items)
         sizes = self._frames["end"][slots] - self._frames["start"][slots]
-        return Chunk(columns, items, self._frames["bytes"][slots[0, 0]], sizes)
+        backgrounds, frames = zip(*self._frames["bytes"][slots[:, 0]], strict=True)
+        return Chunk(columns, items, frames[0], sizes, [*backgrounds])
 
     def items(self, keys: np.ndarray) -> Columns:
         """What these items were sent with, besides their steps and priorities."""
@@ -87,7 +89,10 @@ class Ring:
             self._frames["end"][slots[:, -1]].tolist(),
             strict=True,
         )
-        return columns, b"".join([data[start:end] for data, start, end in spans])
+        pieces: list[bytes] = []
+        for (background, frames), start, end in spans:
+            pieces += background, frames[start:end]
+        return columns, b"".join(pieces)
 
     def grow(self, slots: int) -> None:
         """Keys stay as they are; their slots change."""

@@ -26,7 +26,9 @@ def bottleneck(status: dict[str, Any]) -> str | None:
     if not status["updates_per_second"] and learner < 0.5 and "actors" not in waiting_for:
         return f"the learner waits for {waiting_for or 'its first batch'}"
     if replay > max(learner, actors, _BUSY):
-        return "the replay: raise actors.chunk_length and learner.batch_size"
+        return "the replay: start another shard (replay.count)"
+    if waiting_for == "its loader" and learner < 0.5 and not is_queue:
+        return "the loader: raise learner.loaders"
     if max(learner, actors) < 0.5:
         return "round trips: raise learner.batch_size and actors.chunk_length"
     if learner >= actors:

@@ -10,6 +10,7 @@ from apex_zmq.experience.rows import Columns
 from apex_zmq.reports.activity import describe_role
 from apex_zmq.reports.actors import ActorBook, mean
 from apex_zmq.reports.census import Census
+from apex_zmq.reports.shards import ShardBook
 from apex_zmq.run_dir import VERSION
 from apex_zmq.transport.messages import Progress, ReplayCounts
 from apex_zmq.transport.notices import Status
@@ -43,7 +44,7 @@ class Ledger:
         self._steps_trained = 0
         self._apply_seconds = 0.0
         self._ended = False
-        self._replays: dict[str, ReplayCounts] = {}  # each start has its own; the newest is last
+        self._shards = ShardBook()
         self._statistics: dict[str, float | None] = {"loss": None}
         self._reported: dict[str, Any] = dict.fromkeys(["wall_seconds", *_RATES.values()], 0)
         self._reported_statuses: dict[str, Status] = {}
@@ -100,9 +101,7 @@ class Ledger:
         self.actors.hear(progress, self.updates)
 
     def hear_replay(self, counts: ReplayCounts) -> None:
-        known = self._replays.get(counts.replay_id)
-        if known is None or _age(counts) >= _age(known):
-            self._replays[counts.replay_id] = counts
+        self._shards.hear(counts)
 
     def hear_statuses(self, statuses: list[Status]) -> None:
         self._statuses = statuses
@@ -111,8 +110,7 @@ class Ledger:
         for status in statuses:
             if status.progress and status.progress.env_steps:
                 self.hear_actor(status.progress)
-            if status.counts:
-                self.hear_replay(status.counts)
+        self._shards.call_roll([status.counts for status in statuses if status.counts])
 
     def report(self, training_statistics: dict[str, float]) -> dict[str, Any]:
         """One line of metrics. Rates and shares cover the time since the line before."""
@@ -123,12 +121,11 @@ class Ledger:
         roles = [describe_role(s, self._reported_statuses.get(s.id)) for s in self._statuses]
         self._reported = counters
         self._reported_statuses = {status.id: status for status in self._statuses}
-        newest = [*self._replays.values()][-1:]
         return {
             "version": VERSION,
             **counters,
-            "replay_size": sum(replay.size for replay in newest),
-            "replay_capacity": sum(replay.capacity for replay in newest),
+            "replay_size": self._shards.living("size"),
+            "replay_capacity": self._shards.living("capacity"),
             **self._statistics,
             **{rate: (counters[key] - before[key]) / seconds for rate, key in _RATES.items()},
             **self.actors.fields(),
@@ -151,17 +148,17 @@ class Ledger:
         }
 
     def _sum(self, name: str, field: str = "") -> int:
-        """Over the earlier legs, and this leg's replays."""
-        return self._earlier[name] + sum(getattr(r, field or name) for r in self._replays.values())
+        """Over the earlier legs, and this leg's shards."""
+        return self._earlier[name] + self._shards.total(field or name)
 
     def _steps_dropped(self) -> int:
-        replays = [*self._replays.values()]
-        dropped = self._sum("steps_dropped", "steps_refused") + sum(r.steps_stale for r in replays)
+        shards = self._shards
+        dropped = self._sum("steps_dropped", "steps_refused") + shards.total("steps_stale")
         dropped += sum(actor.steps_dropped for actor in self.actors.latest.values())
         if self._flow != "prioritized":
-            dropped += sum(replay.size for replay in replays[:-1])  # lost with their replay
+            dropped += shards.total("size") - shards.living("size")  # lost with their shard
             if self._ended:
-                dropped += max(0, sum(r.steps_served for r in replays) - self._steps_trained)
+                dropped += max(0, shards.total("steps_served") - self._steps_trained)
         return dropped
 
     def _flow_fields(self) -> dict[str, Any]:
@@ -183,8 +180,3 @@ class Ledger:
                 "sync_seconds": sum(actor.sync_seconds for actor in actors) / chunks,
             }
         return fields
-
-
-def _age(counts: ReplayCounts) -> int:
-    """Only grows while a replay lives."""
-    return counts.steps_inserted + counts.steps_served + counts.steps_stale

@@ -1,4 +1,4 @@
-"""How the actors and the learner find the replay."""
+"""How the actors and the learner find the replay's shards."""
 
 from apex_zmq.errors import ConfigError
 from apex_zmq.transport.board import Board
@@ -12,27 +12,27 @@ class ReplayFinder:
     def __init__(self, board: Board, key: Key | None) -> None:
         self.board = board
         self.key = key
-        self.mismatch = ""
+        self._mismatch = ""
         self._has_fitted = False
 
-    def find(self, run_id: str) -> ReplayAddress | None:
-        replay, self.mismatch = self.board.read(ReplayAddress, run_id=run_id), ""
-        if replay is None:
-            return None
-        if replay.key_fingerprint == fingerprint_of(self.key):
-            self._has_fitted = True
-            return replay
-        theirs, ours = (
-            f"the key {fingerprint}" if fingerprint else "no key"
-            for fingerprint in (replay.key_fingerprint, fingerprint_of(self.key))
-        )
-        self.mismatch = f"the replay has {theirs}, and this role has {ours}"
-        if not self._has_fitted:
-            raise ConfigError(f"{self.mismatch}; give every role the same --key-file")
-        return None
+    def find(self, run_id: str) -> dict[str, ReplayAddress]:
+        """By their ids. One that has died is among them for some seconds more."""
+        listed = [each for each in self.board.members(ReplayAddress) if each.run_id == run_id]
+        fitting = {e.replay_id: e for e in listed if e.key_fingerprint == fingerprint_of(self.key)}
+        self._has_fitted |= bool(fitting)
+        self._mismatch = ""
+        if listed and not fitting:
+            theirs, ours = (
+                f"the key {fingerprint}" if fingerprint else "no key"
+                for fingerprint in (listed[0].key_fingerprint, fingerprint_of(self.key))
+            )
+            self._mismatch = f"the replay has {theirs}, and this role has {ours}"
+            if not self._has_fitted:
+                raise ConfigError(f"{self._mismatch}; give every role the same --key-file")
+        return fitting
 
-    def awaited(self, address: str = "") -> str:
-        """What a role that cannot reach the replay says that it waits for."""
-        if self.mismatch:
-            return f"a replay with its key ({self.mismatch})"
-        return f"the replay at {address}" if address else "the replay"
+    def awaited(self, addresses: list[str]) -> str:
+        """What a role that cannot reach these says that it waits for."""
+        if self._mismatch:
+            return f"a replay with its key ({self._mismatch})"
+        return f"the replay at {', '.join(addresses)}" if addresses else "the replay"

@@ -10,7 +10,6 @@ from apex_zmq.errors import RunError
 from apex_zmq.reports.activity import Activity
 from apex_zmq.roles.background import Background
 from apex_zmq.roles.interrupt import Interrupt
-from apex_zmq.roles.lease import Lease
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.notices import TICK_SECONDS, Announcement, Beat, Stop
 
@@ -28,7 +27,6 @@ class Follower:
         self.board = board
         self.activity = Activity(role)
         self.details: dict[str, Any] = {}  # the role's own fields of its status
-        self.lease: Lease | None = None  # renewed with each status
         self.beat: Beat | None = None  # None while there is no learner
         self.stop: Stop | None = None
         self._interrupt = interrupt
@@ -84,12 +82,8 @@ class Follower:
         while not self._closing.is_set():
             self._look()
             self._post_status()
-            if self.lease:
-                self.lease.renew()
             self._closing.wait(TICK_SECONDS)
         self._post_status(left=True)
-        if self.lease:
-            self.lease.close()
 
     def _post_status(self, *, left: bool = False) -> None:
         if not self._unseen:

@@ -17,6 +17,7 @@ from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.roles.lease import Lease
 from apex_zmq.roles.liaison import Liaison
 from apex_zmq.roles.loader import Loader
+from apex_zmq.roles.teamwork import agree, brief
 from apex_zmq.threads import learner_threads, torch_threads, usable_cores
 from apex_zmq.timers import Every
 from apex_zmq.transport.board import Board
@@ -41,8 +42,9 @@ def run_learner(
         spaces=learner.plan.spaces.model_dump(mode="json"),
         layout=learner.layout,
     )
+    brief(run, learner.trainer)
     with torch_threads(1), closing(Liaison(finder.board, run, learner, lease)) as liaison:
-        loader = Loader(finder, run.run_id, learner.feeder)
+        loader = Loader(finder, run.run_id, learner.feeder, learner.plan.config.learner.loaders)
         _Training(learner, loader, liaison, lease.activity, finder.board).run(interrupt, alone)
     log.info("%s", ending(learner.report))
 
@@ -84,13 +86,21 @@ class _Training:
         publish_due = Every(self._config.learner.publish_seconds)
         store_due = Every(TICK_SECONDS / 2)
         log_due = Every(10.0, wait_first=True)
-        while not learner.stop_reason:
-            if not (loaded := loader.get(0)):
+        loaded = None
+        while True:
+            if not (learner.stop_reason or (loaded := loaded or loader.get(0))):
                 self._activity.wait(self._board.trouble or loader.waiting_for)
                 loaded = loader.get(0.05)
-            if loaded:
+            said = (loaded is not None, not learner.stop_reason, learner.ledger.env_steps)
+            ready, going, _ = agree(learner.trainer.team, *said)
+            if not going:
+                return
+            if ready and loaded:
                 self._activity.work()
                 loader.priorities.extend(learner.train(loaded))
+                loaded = None
+            elif loaded:
+                self._activity.wait("the other learners")
             if learner.trainer.updates != published and publish_due():
                 published = learner.trainer.updates
                 self._liaison.publisher.publish(learner.snapshot())

@@ -1,4 +1,4 @@
-"""A run has one learner and one replay. Each holds a lease that it keeps renewing."""
+"""A run has one learner, or one team of them. It holds a lease that it keeps renewing."""
 
 import time
 from collections.abc import Callable
@@ -7,23 +7,24 @@ from apex_zmq.errors import ConfigError, RunError
 from apex_zmq.reports.activity import Activity
 from apex_zmq.roles.background import Background
 from apex_zmq.transport.board import Board
-from apex_zmq.transport.notices import LIVE_SECONDS, ReplayAddress
+from apex_zmq.transport.notices import LIVE_SECONDS, Stop
+
+_ROLE = "learner"
 
 
 class Lease:
-    def __init__(self, board: Board, role: str, activity: Activity | None = None) -> None:
-        self.activity = activity or Activity(role)
+    def __init__(self, board: Board) -> None:
+        self.activity = Activity(_ROLE)
         self._board = board
-        self._role = role
         self._held = False
 
     def acquire(self, give_up: Callable[[], bool]) -> bool:
         """Waits out a dead holder's lease, and refuses to join a living one."""
         board, deadline = self._board, time.monotonic() + LIVE_SECONDS + 1
         while not give_up():
-            board.read(ReplayAddress)  # finds out whether the store is away
+            board.read(Stop)  # finds out whether the store is away
             # One that has only just come back may have lost a living holder's lease.
-            claimed = None if board.trouble else board.claim(self._role, self.activity.id)
+            claimed = None if board.trouble else board.claim(_ROLE, self.activity.id)
             if claimed:
                 self._held = True
                 return True
@@ -31,19 +32,19 @@ class Lease:
                 deadline = time.monotonic() + LIVE_SECONDS + 1
             elif time.monotonic() > deadline:
                 raise ConfigError(
-                    f"run {board.run!r} already has a {self._role}; stop that one, or give "
+                    f"run {board.run!r} already has a learner; stop that one, or give "
                     "this run another name with --run"
                 )
-            self.activity.wait(board.trouble or f"the last {self._role}'s lease to run out")
+            self.activity.wait(board.trouble or "the last learner's lease to run out")
             time.sleep(0.1)
         return False
 
     def renew(self) -> None:
-        if self._board.claim(self._role, self.activity.id) is False:
-            raise RunError(f"another {self._role} took over run {self._board.run!r}")
+        if self._board.claim(_ROLE, self.activity.id) is False:
+            raise RunError(f"another learner took over run {self._board.run!r}")
 
     def close(self) -> None:
         """Lets the next holder start at once."""
         if self._held:
             self._held = False
-            Background(lambda: self._board.release(self._role, self.activity.id)).join()
+            Background(lambda: self._board.release(_ROLE, self.activity.id)).join()

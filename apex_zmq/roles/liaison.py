@@ -10,17 +10,20 @@ from apex_zmq.roles.background import Background
 from apex_zmq.roles.lease import Lease
 from apex_zmq.roles.publisher import Publisher
 from apex_zmq.roles.seating import Seating
+from apex_zmq.timers import Every
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.notices import (
     FAREWELL_SECONDS,
+    LIVE_SECONDS,
     TICK_SECONDS,
     Announcement,
     Beat,
     Evaluation,
     Report,
-    Roster,
+    Seat,
     Status,
     Stop,
+    Ticket,
 )
 
 
@@ -39,6 +42,8 @@ class Liaison:
         self._lease = lease
         self._seating = Seating(learner.ledger.actors.seated)
         self._curve = Curve(learner.run_dir.spread_reports(POINTS))
+        self._seats: dict[str, Seat] = {}  # as posted
+        self._repeat_due = Every(LIVE_SECONDS)
         self._reported: object = None
         self._stop: Stop | None = None
         self._wake = threading.Event()
@@ -68,8 +73,11 @@ class Liaison:
     def _work(self) -> None:
         while not self._closing:
             self._wake.clear()
+            began = time.thread_time()
             self._tick()
-            self._wake.wait(0.05 if self._stop else TICK_SECONDS)
+            # Reading hundreds of statuses holds the interpreter, which training needs too.
+            rest = min(max(TICK_SECONDS, 30 * (time.thread_time() - began)), LIVE_SECONDS / 3)
+            self._wake.wait(0.05 if self._stop else rest)
 
     def _tick(self) -> None:
         board = self._board
@@ -80,7 +88,7 @@ class Liaison:
         board.post_status(self._lease.activity.status(self._run_id))
         if statuses := [status for status in board.statuses() if status.run_id == self._run_id]:
             self.statuses = statuses
-            board.post(Roster(run_id=self._run_id, seats=self._seating.assign(statuses)))
+            self._post_tickets(self._seating.assign(statuses))
         for topic in (status.id for status in statuses if status.role == "evaluator"):
             if evaluation := board.read(Evaluation, topic, run_id=self._run_id):
                 self.evaluations.append(evaluation)
@@ -88,6 +96,13 @@ class Liaison:
         if stop := board.read(Stop, run_id=self._run_id):
             self.stop_reason = stop.reason
         self._post_report()
+
+    def _post_tickets(self, seats: dict[str, Seat]) -> None:
+        posted = {} if self._repeat_due() else self._seats
+        changed = {name: seat for name, seat in seats.items() if seat != posted.get(name)}
+        tickets = {name: Ticket(run_id=self._run_id, seat=seat) for name, seat in changed.items()}
+        if self._board.post_all(tickets):
+            self._seats = seats
 
     def _post_report(self) -> None:
         report = self._learner.report

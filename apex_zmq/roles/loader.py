@@ -1,27 +1,25 @@
-"""The learner's loader thread: asks the replay over REQ, and keeps a few batches ready."""
+"""The learner's loader threads: they ask the replay over REQ, and keep a few batches ready."""
 
 import queue
 import threading
 from collections import deque
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from apex_zmq.experience.sample import Sample
 from apex_zmq.parts.feeder import Feeder, Loaded, Priorities
 from apex_zmq.roles.background import Background
 from apex_zmq.roles.finder import ReplayFinder
+from apex_zmq.roles.shards import Shards
 from apex_zmq.threads import torch_threads
-from apex_zmq.timers import Backoff, Every
-from apex_zmq.transport.codec import MessageError, decode, encode
-from apex_zmq.transport.messages import Progress, ReplayCounts, Reply
-from apex_zmq.transport.notices import TICK_SECONDS, ReplayAddress
-from apex_zmq.transport.sockets import Requester
+from apex_zmq.timers import Backoff
+from apex_zmq.transport.messages import Progress, ReplayCounts
 
 _READY_BATCHES = 3
 _WAIT_SECONDS = 0.05
 
 
 class Loader:
-    def __init__(self, finder: ReplayFinder, run_id: str, feeder: Feeder) -> None:
+    def __init__(self, finder: ReplayFinder, run_id: str, feeder: Feeder, threads: int = 1) -> None:
         self.waiting_for = "the replay"
         self.priorities: deque[Priorities] = deque()  # the learner appends; they go with a request
         self.news: deque[Progress | ReplayCounts] = deque()  # for the learner to take
@@ -31,14 +29,12 @@ class Loader:
         self._queued = feeder.layout.queued
         self._taken = threading.Event()
         self._ready: queue.Queue[Loaded] = queue.Queue(_READY_BATCHES)
-        self._replay: ReplayAddress | None = None
-        self._requester: Requester | None = None
-        self._lookup_due = Every(TICK_SECONDS)
         self._closing = threading.Event()
-        self._thread = Background(self._run)
+        self._threads = [Background(self._run) for _ in range(threads)]
 
     def get(self, seconds: float) -> Loaded | None:
-        self._thread.check()
+        for thread in self._threads:
+            thread.check()
         try:
             loaded = self._ready.get(timeout=seconds)
         except queue.Empty:
@@ -48,71 +44,48 @@ class Loader:
 
     def close(self) -> None:
         self._closing.set()
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
 
     def _run(self) -> None:
-        backoff = Backoff(0.02)
-        try:
-            with torch_threads(1):
-                while not self._closing.is_set():
-                    reply = self._receive()
-                    if reply and reply.sample:
-                        self._pass_on(reply.sample)
-                        backoff.reset()
-                    elif reply:
-                        self._closing.wait(backoff.next_seconds())
-                    else:
-                        self._find_replay()
-        finally:
-            if self._requester:
-                self._requester.close()
+        backoff, is_asked = Backoff(0.02), False
+        with torch_threads(1), closing(Shards(self._finder, self._run_id)) as shards:
+            while not self._closing.is_set():
+                is_asked = is_asked or self._ask(shards)
+                if not is_asked or (replies := shards.replies()) is None:
+                    self.waiting_for = shards.awaited
+                    continue
+                for reply in replies:
+                    self.news.extend([*reply.progress, reply.counts] if reply.counts else [])
+                batch, is_asked = self._feeder.dealer.gather(replies), False
+                if isinstance(batch, Sample):
+                    self.waiting_for = "its loader"
+                    # The replay gathers the next batch while we unpack this one.
+                    is_asked = not self._queued and self._ask(shards)
+                    self._pass_on(batch)
+                    backoff.reset()
+                elif batch or not replies:
+                    self.waiting_for = batch if replies else shards.awaited
+                    self._closing.wait(backoff.next_seconds())
+
+    def _ask(self, shards: Shards) -> bool:
+        """Priorities for a shard that has died are not missed."""
+        if not (names := shards.connected()):
+            return False
+        priorities = []
+        with suppress(IndexError):
+            while True:
+                priorities.append(self.priorities.popleft())
+        shards.ask(self._feeder.dealer.deal(self._feeder.request(self._run_id, priorities), names))
+        return True
 
     def _pass_on(self, sample: Sample) -> None:
         """A queue's items age while they wait here, so only one batch of them is kept ready."""
-        if not self._queued:
-            self._ask()  # the replay gathers the next batch while we unpack this one
         self._taken.clear()
-        self._deliver(self._feeder.load(sample))
-        while self._queued and not (self._taken.wait(_WAIT_SECONDS) or self._closing.is_set()):
-            pass
-
-    def _ask(self) -> bool:
-        """Returns whether a request is out. Priorities for a replay that dies are not missed."""
-        if self._requester is None:
-            self._closing.wait(_WAIT_SECONDS)
-            return False
-        if self._requester.expecting:
-            return True
-        priorities = [self.priorities.popleft() for _ in range(len(self.priorities))]
-        request = encode(self._feeder.request(self._run_id, priorities))
-        return self._requester.send(request, _WAIT_SECONDS)
-
-    def _receive(self) -> Reply | None:
-        data = self._requester.receive(_WAIT_SECONDS) if self._ask() and self._requester else None
-        if data is None:
-            address = self._replay.for_learner if self._replay else ""
-            self.waiting_for = self._finder.awaited(address)
-            return None
-        try:
-            reply = decode(Reply, data)
-        except MessageError as error:
-            self.waiting_for = f"a sound reply from the replay ({error})"
-            return None
-        self.waiting_for = reply.waiting_for or "its loader"
-        self.news.extend([*reply.progress, reply.counts] if reply.counts else [])
-        return reply
-
-    def _deliver(self, loaded: Loaded) -> None:
+        loaded = self._feeder.load(sample)
         while not self._closing.is_set():
             with suppress(queue.Full):
                 self._ready.put(loaded, timeout=_WAIT_SECONDS)
-                return
-
-    def _find_replay(self) -> None:
-        if not self._lookup_due():
-            return
-        replay = self._finder.find(self._run_id)
-        if replay and replay != self._replay:
-            if self._requester:
-                self._requester.close()
-            self._replay, self._requester = replay, Requester(replay.for_learner, self._finder.key)
+                break
+        while self._queued and not (self._taken.wait(_WAIT_SECONDS) or self._closing.is_set()):
+            pass

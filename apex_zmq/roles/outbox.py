@@ -1,22 +1,41 @@
-"""An actor's way to the replay.
+"""An actor's way to the replay, whose shards get its chunks in turn.
 
 PUSH is one-way, and the kernel's buffers hold far more than its high-water mark. So the replay's
 receipts, which come back through the store, are what holds an actor back.
 """
 
 import time
+from collections import deque
 
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.layout import Flow
 from apex_zmq.roles.finder import ReplayFinder
+from apex_zmq.timers import Every
 from apex_zmq.transport.codec import encode
+from apex_zmq.transport.keys import Key
 from apex_zmq.transport.messages import Delivery, Progress
-from apex_zmq.transport.notices import LIVE_SECONDS, Receipt, ReplayAddress
+from apex_zmq.transport.notices import LIVE_SECONDS, TICK_SECONDS, Receipt, ReplayAddress
 from apex_zmq.transport.sockets import MOST_MESSAGE_BYTES, Pusher
 
-_SEND_SECONDS = 0.2
 _LOST_SECONDS = 2 * LIVE_SECONDS  # a dead or paused replay's address expires before this
+
+
+class _Lane:
+    """To one shard."""
+
+    def __init__(self, address: ReplayAddress, key: Key | None) -> None:
+        self.address = address
+        self.pusher = Pusher(address.for_actors, key)
+        self.unreleased: list[int] = []
+        self.unreceived: dict[int, int] = {}  # steps, by sequence number
+        self.heard_at = time.monotonic()
+
+    def hear(self, receipt: Receipt) -> None:
+        self.unreleased = [sequence for sequence in self.unreleased if sequence > receipt.released]
+        for sequence in [s for s in self.unreceived if s <= receipt.received]:
+            del self.unreceived[sequence]
+            self.heard_at = time.monotonic()
 
 
 class Outbox:
@@ -24,30 +43,28 @@ class Outbox:
         self.steps_dropped = 0
         self.awaited_version = 0
         self._finder = finder
-        self._board = finder.board
         self._run_id = run_id
         self._index = index
         self._most_unreleased = 1 if flow == "lockstep" else 2
-        self._replay: ReplayAddress | None = None
-        self._pusher: Pusher | None = None
-        self._sent = self._released = 0
-        self._unreceived: dict[int, int] = {}  # steps, by sequence number
-        self._heard_at = time.monotonic()
+        self._lanes: deque[_Lane] = deque()  # the next one first
+        self._sent = 0
+        self._lookup_due, self._search_due = Every(LIVE_SECONDS / 2), Every(TICK_SECONDS / 2)
 
     def obstacle(self) -> str:
         """What the actor must wait for before it fills another chunk; empty if nothing."""
+        if self._lookup_due():
+            self._find_shards()
         if self._has_room:
             return ""
-        acknowledged = self._read_receipt()
+        acknowledged = self._read_receipts()
         if self._has_room:
             return ""
-        if acknowledged and not self._unreceived:
-            return "the learner to catch up"
-        self._find_replay()
-        return self._finder.awaited()
+        return "the learner to catch up" if acknowledged else self._search()
 
     def send(self, chunk: Chunk, progress: Progress) -> str:
         """Returns what to wait for before the next try; empty once the chunk has gone."""
+        if not (lane := next((lane for lane in self._lanes if lane.pusher.connected), None)):
+            return self._search()
         sequence = self._sent + 1
         delivery = Delivery(run_id=self._run_id, sequence=sequence, chunk=chunk, progress=progress)
         if len(data := encode(delivery)) > MOST_MESSAGE_BYTES:
@@ -55,11 +72,15 @@ class Outbox:
                 f"a chunk has {len(data):,} bytes, and the replay takes {MOST_MESSAGE_BYTES:,}; "
                 "lower actors.envs or actors.chunk_length"
             )
-        if self._pusher is None or not self._pusher.send(data, _SEND_SECONDS):
-            self._find_replay()
-            return self._finder.awaited(self._replay.for_actors if self._replay else "")
-        self._sent, self._heard_at = sequence, time.monotonic()
-        self._unreceived[sequence] = chunk.steps
+        if not lane.pusher.send(data, 0):
+            return self._search()
+        self._sent, lane.heard_at, lane.unreceived[sequence] = (
+            sequence,
+            time.monotonic(),
+            chunk.steps,
+        )
+        lane.unreleased.append(sequence)
+        self._lanes.rotate(-1 - self._lanes.index(lane))
         return ""
 
     def send_last(self, chunk: Chunk, progress: Progress) -> None:
@@ -67,38 +88,53 @@ class Outbox:
         if self.send(chunk, progress):
             self.steps_dropped += chunk.steps
         deadline = time.monotonic() + 0.5
-        while self._unreceived and not self._board.trouble and time.monotonic() < deadline:
+        while time.monotonic() < deadline and not self._finder.board.trouble:
+            if not any(lane.unreceived for lane in self._lanes):
+                break
             time.sleep(0.01)
-            self._read_receipt()
+            self._read_receipts()
 
     def close(self) -> None:
-        if self._pusher:
-            self._pusher.close()
+        for lane in self._lanes:
+            lane.pusher.close()
 
     @property
     def _has_room(self) -> bool:
-        return self._pusher is not None and self._sent - self._released < self._most_unreleased
+        """A shard that has died holds nobody back."""
+        out = [len(lane.unreleased) for lane in self._lanes if lane.pusher.connected]
+        return bool(out) and sum(out) < self._most_unreleased
 
-    def _read_receipt(self) -> bool:
-        """Returns whether the replay to which we send has a current one for us."""
-        receipt = self._board.read(Receipt, self._index, run_id=self._run_id)
-        if receipt is None or self._replay is None or receipt.replay_id != self._replay.replay_id:
-            return False
-        self._released = max(self._released, min(receipt.released, self._sent))
-        self.awaited_version = receipt.version
-        for sequence in [s for s in self._unreceived if s <= receipt.received]:
-            del self._unreceived[sequence]
-            self._heard_at = time.monotonic()
-        return True
+    def _read_receipts(self) -> bool:
+        """Returns whether living shards have received all that was sent."""
+        acknowledged = []
+        for lane in (lane for lane in self._lanes if lane.unreleased):
+            topic = f"{lane.address.replay_id}:{self._index}"
+            if receipt := self._finder.board.read(Receipt, topic, run_id=self._run_id):
+                lane.hear(receipt)
+                self.awaited_version = max(self.awaited_version, receipt.version)
+            acknowledged.append(receipt and not lane.unreceived and lane.pusher.connected)
+        return bool(acknowledged) and all(acknowledged)
 
-    def _find_replay(self) -> None:
-        """Connects afresh if the replay is a new one, or lives and yet has missed our chunks."""
-        replay = self._finder.find(self._run_id)
-        if replay is None:
-            self._heard_at = time.monotonic()
-        elif replay != self._replay or time.monotonic() - self._heard_at > _LOST_SECONDS:
-            self.close()
-            self._replay, self._pusher = replay, Pusher(replay.for_actors, self._finder.key)
-            self.steps_dropped += sum(self._unreceived.values())
-            self._unreceived, self._released = {}, self._sent
-            self._heard_at = time.monotonic()
+    def _search(self) -> str:
+        if self._search_due():
+            self._find_shards()
+        return self._finder.awaited(sorted(lane.address.for_actors for lane in self._lanes))
+
+    def _find_shards(self) -> None:
+        """Connects afresh to a shard that lives and yet has missed our chunks."""
+        found, now = self._finder.find(self._run_id), time.monotonic()
+        self._read_receipts()
+        if not found:  # it may be the store that is away
+            for lane in self._lanes:
+                lane.heard_at = now
+            return
+        for lane in [*self._lanes]:
+            missed = lane.unreceived and now - lane.heard_at > _LOST_SECONDS
+            if missed or not found.pop(lane.address.replay_id, None):
+                self.steps_dropped += sum(lane.unreceived.values())
+                self._lanes.remove(lane)
+                lane.pusher.close()
+        new = [_Lane(address, self._finder.key) for address in found.values()]
+        self._lanes.extend(new)
+        if new:
+            self._lanes.rotate(self._index)  # or every actor would begin with the same shard

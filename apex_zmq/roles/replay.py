@@ -1,4 +1,4 @@
-"""The replay program: takes chunks over PULL, and serves batches over REP. It needs no torch."""
+"""The replay program, one shard: takes chunks over PULL, and serves batches over REP."""
 
 import logging
 import time
@@ -10,13 +10,12 @@ from apex_zmq.config.validate import parse_config
 from apex_zmq.parts.replay import make_replay
 from apex_zmq.roles.follower import Follower
 from apex_zmq.roles.interrupt import Interrupt
-from apex_zmq.roles.lease import Lease
 from apex_zmq.roles.replay_desk import ReplayDesk
 from apex_zmq.timers import Every
 from apex_zmq.transport.addresses import Listening
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.keys import fingerprint_of
-from apex_zmq.transport.notices import FAREWELL_SECONDS, Announcement, ReplayAddress
+from apex_zmq.transport.notices import FAREWELL_SECONDS, LIVE_SECONDS, Announcement, ReplayAddress
 from apex_zmq.transport.sockets import ReplaySockets
 
 log = logging.getLogger(__name__)
@@ -32,10 +31,7 @@ def run_replay(
     ports = (listening.actor_port, listening.learner_port)
     sockets = ReplaySockets(listening.interface(), *ports, listening.key)
     with closing(sockets), Follower(board, "replay", interrupt) as follower:
-        lease = Lease(board, "replay", follower.activity)
-        if not lease.acquire(lambda: follower.ending):
-            return
-        follower.lease, replay = lease, None
+        replay = None
         for run in follower.runs():
             replay = make_replay(_config(run, own), run.layout, run.lineage, snapshots, replay)
             host = listening.advertised_host(board.store)
@@ -57,7 +53,7 @@ def run_replay(
 
 def _config(run: Announcement, own: ReplaySettings | None) -> Config:
     config = parse_config(run.config)
-    given = own.model_dump(exclude_unset=True) if own else {}
+    given = own.model_dump(include={"capacity"}, exclude_unset=True) if own else {}
     return config.model_copy(update={"replay": config.replay.model_copy(update=given)})
 
 
@@ -74,10 +70,11 @@ def _serve(desk: ReplayDesk, sockets: ReplaySockets, follower: Follower) -> None
         desk.post_receipts()
         desk.replay.keep_house()
 
-    notices_due = Every(1.0)
+    counts_due, notices_due = Every(1.0), Every(LIVE_SECONDS / 3)
     while follower.following:
         if notices_due():
             desk.repeat_notices()
+        if counts_due():
             follower.details = {"counts": desk.replay.counts}
         turn()
     deadline = time.monotonic() + FAREWELL_SECONDS

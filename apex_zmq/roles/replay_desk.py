@@ -14,6 +14,8 @@ from apex_zmq.transport.sockets import Parts, body_of
 
 log = logging.getLogger(__name__)
 
+_SLOW_SECONDS = 0.02
+
 
 @dataclass
 class _Account:
@@ -33,6 +35,7 @@ class ReplayDesk:
         self._accounts: dict[int, _Account] = {}  # by actor
         self._held: set[int] = set()
         self._unposted: set[int] = set()
+        self._resting_until = 0.0
         self._warning_due = Every(10.0)
 
     def take(self, parts: Parts) -> None:
@@ -58,41 +61,45 @@ class ReplayDesk:
             request = decode(Request, body_of(parts))
         except MessageError as error:
             self._refuse(error)
-            return encode(Reply(waiting_for=f"the replay, which refuses its request: {error}"))
+            return encode(Reply(refusal=f"the replay, which refuses its request: {error}"))
         if request.run_id != self._address.run_id:
-            return encode(Reply(waiting_for="the replay to join this run"))
+            return encode(Reply(refusal="the replay to join this run"))
         return encode(self.replay.answer(request))
 
     def post_receipts(self) -> None:
+        """After a slow write it rests, so that a distant store leaves time for the learner."""
         going = self.replay.may_go(self._held)
         for index in going:
             account = self._accounts[index]
             account.released, account.version = account.received, self.replay.awaited_version
         self._unposted |= going
         self._held = self._held - going
-        for index in self._unposted:
-            self._accounts[index].changed_at = time.monotonic()
-        self._unposted = {index for index in self._unposted if not self._post(index)}
+        if self._unposted and (began := time.monotonic()) >= self._resting_until:
+            for index in self._unposted:
+                self._accounts[index].changed_at = began
+            if self._board.post_all(dict(map(self._receipt, self._unposted))):
+                self._unposted = set()
+            if (took := time.monotonic() - began) > _SLOW_SECONDS:
+                self._resting_until = time.monotonic() + min(3 * took, 1.0)
 
     def repeat_notices(self) -> None:
         """Also forgets actors that have long been quiet; their next chunk opens a new account."""
-        self._board.post(self._address)
+        self._board.enlist(self._address, self.replay.id)
+        quiet_since, wanted = time.monotonic() - 12 * LIVE_SECONDS, self._held | self._unposted
         for index, account in list(self._accounts.items()):
-            if index in self._held or time.monotonic() - account.changed_at < 12 * LIVE_SECONDS:
-                self._post(index)
-            else:
+            if index not in wanted and account.changed_at < quiet_since:
                 del self._accounts[index]
+        self._board.post_all(dict(map(self._receipt, self._accounts)))
 
-    def _post(self, index: int) -> bool:
+    def _receipt(self, index: int) -> tuple[str, Receipt]:
         account = self._accounts[index]
         receipt = Receipt(
             run_id=self._address.run_id,
-            replay_id=self.replay.id,
             received=account.received,
             released=account.released,
             version=account.version,
         )
-        return self._board.post(receipt, index)
+        return f"{self.replay.id}:{index}", receipt
 
     def _refuse(self, error: ValueError) -> None:
         self.replay.messages_refused += 1

@@ -13,6 +13,7 @@ from apex_zmq.envs.vector import Environments
 from apex_zmq.errors import RunError
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.parts.actor import Actor
+from apex_zmq.parts.dealer import make_dealer
 from apex_zmq.parts.feeder import Feeder
 from apex_zmq.parts.replay import make_replay
 from apex_zmq.replay.prioritized import bytes_per_step
@@ -73,16 +74,17 @@ def _update(plan: Plan, trainer: Trainer, actor: Actor, chunks: list[Chunk]) -> 
     unsaved = plan.config.checkpoint.model_copy(update={"replay": False})
     config = plan.config.model_copy(update={"replay": free, "checkpoint": unsaved})
     replay, feeder = make_replay(config, trainer.algorithm.layout), Feeder(trainer)
+    dealer = make_dealer(config, feeder.layout)
     for chunk in chunks * config.learner.batch_size:
         replay.insert(chunk, actor.progress())
-        if sample := replay.answer(feeder.request("", [])).sample:
+        if sample := dealer.draw(replay, feeder.request("", [])):
             break
     else:
         raise RunError("no step could be trained on: the priorities are not finite")
     seconds = []
     for _ in range(2):  # the first one also warms torch up
         began = time.monotonic()
-        trainer.update(feeder.prepared(feeder.load(sample)))
+        next(feeder.train(feeder.load(sample)))
         loss = trainer.take_statistics()["loss"]
         seconds.append(time.monotonic() - began)
     if not abs(loss) < float("inf"):

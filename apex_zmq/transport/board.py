@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote
@@ -55,6 +55,16 @@ class Board:
 
         return bool(self._call(put))
 
+    def post_all(self, notices: Mapping[str, Notice]) -> bool:
+        """Small ones of one kind, by their topics."""
+
+        def put() -> bool:
+            values = {f"{each.key}:{topic}": encode(each) for topic, each in notices.items()}
+            self.store.put_all(values, next(iter(notices.values())).ttl_seconds)
+            return True
+
+        return not notices or bool(self._call(put))
+
     def read(self, kind: type[N], topic: object = "", *, run_id: str | None = None) -> N | None:
         """With `run_id`, a notice of another run is none."""
         notice = self._decode(kind, self._call(lambda: self.store.get(f"{kind.key}:{topic}")))
@@ -63,13 +73,19 @@ class Board:
     def remove(self, kind: type[Notice], topic: object = "") -> None:
         self._call(lambda: self.store.delete(f"{kind.key}:{topic}"))
 
+    def enlist(self, notice: Notice, member: str) -> None:
+        data = encode(notice)
+        self._call(lambda: self.store.enlist(notice.key, member, data, notice.ttl_seconds))
+
+    def members(self, kind: type[N]) -> list[N]:
+        values = self._call(lambda: self.store.members(kind.key)) or []
+        return [notice for value in values if (notice := self._decode(kind, value))]
+
     def post_status(self, status: Status) -> None:
-        data = encode(status)
-        self._call(lambda: self.store.enlist(Status.key, status.id, data, status.ttl_seconds))
+        self.enlist(status, status.id)
 
     def statuses(self) -> list[Status]:
-        values = self._call(lambda: self.store.members(Status.key)) or []
-        return [status for value in values if (status := self._decode(Status, value))]
+        return self.members(Status)
 
     def claim(self, role: str, owner: str) -> bool | None:
         """Takes or renews the lease on a role that a run has once. None: the store is away."""

@@ -3,7 +3,7 @@
 import fcntl
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
@@ -24,6 +24,10 @@ class FileStore:
             self._folder.mkdir(parents=True, exist_ok=True)
             data = _EXPIRY.pack(time.time() + ttl_seconds) + value
             write_atomically(self._path(key), data, durable=False)
+
+    def put_all(self, values: Mapping[str, bytes], ttl_seconds: float) -> None:
+        for key, value in values.items():
+            self.put(key, value, ttl_seconds)
 
     def get(self, key: str) -> bytes | None:
         with _calling():

@@ -36,6 +36,8 @@ class ReplayCounts(Message):
     capacity: int = 0
     steps_inserted: int
     messages_refused: int
+    priority: float = 0.0  # the total by which it draws
+    steps_kept: int = 0  # from the leg before, or a snapshot
     steps_refused: int = 0  # for their priority
     priorities_refused: int = 0
     steps_served: int = 0  # by a queue
@@ -66,10 +68,14 @@ class PriorityUpdate(Message):
 
 
 class Request(Message):
-    """Learner to replay, over REQ: new priorities, and a call for the next batch."""
+    """Learner to replay, over REQ: new priorities, and a call for its share of the next batch."""
 
     run_id: str
+    leads: bool = True  # of several learners, it hears the news and sets `steps_allowed`
     updates: list[PriorityUpdate] = []
+    count: Whole = 0  # items wanted
+    least: Whole = 0  # a queue that has fewer serves none
+    steps_allowed: Whole | None = 0  # a table that has taken in so many holds the actors back
     version: Whole = 0  # that the learner will have when it turns to this batch
     oldest_version: Whole = 0  # a queue drops what older weights made
 
@@ -78,6 +84,6 @@ class Reply(Message):
     """Comes at once: a REP socket that holds a request hears no other."""
 
     sample: Sample | None = None
-    waiting_for: str = ""  # why there is no sample
+    refusal: str = ""  # what the learner must wait for, if the request was not understood
     progress: list[Progress] = []  # of the actors heard since the last reply
     counts: ReplayCounts | None = None

@@ -58,16 +58,19 @@ class Seat(Message):
     total_envs: int
 
 
-class Roster(Notice):
-    """From the learner: a seat for each living actor, by its role id."""
+class Ticket(Notice):
+    """From the learner, for one living actor, under its role id."""
 
-    key = "roster"
+    key = "ticket"
+    ttl_seconds = 60.0
 
-    seats: dict[str, Seat]
+    seat: Seat
 
 
 class ReplayAddress(Notice):
-    key = "replay"
+    """From each shard."""
+
+    key = "replays"
 
     replay_id: str
     for_actors: str
@@ -76,11 +79,10 @@ class ReplayAddress(Notice):
 
 
 class Receipt(Notice):
-    """From the replay, for one actor, which stays within a few chunks of `released`."""
+    """From a shard, for one actor, which stays within a few chunks of `released`."""
 
     key = "receipt"
 
-    replay_id: str
     received: int
     released: int  # lags `received` while the actors are ahead of the learner
     version: int = 0  # of the parameters that the actor must have before it goes on

@@ -1,6 +1,6 @@
 """The store on a Redis server."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -64,6 +64,12 @@ class RedisStore:
                 for start in range(0, len(value), _PIECE_BYTES):
                     pipeline.append(key, memoryview(value)[start : start + _PIECE_BYTES])
                 pipeline.execute()
+
+    def put_all(self, values: Mapping[str, bytes], ttl_seconds: float) -> None:
+        with self._calling(), self._redis.pipeline(transaction=False) as pipeline:
+            for key, value in values.items():
+                pipeline.set(self._prefix + key, value, px=_milliseconds(ttl_seconds))
+            pipeline.execute()
 
     def get(self, key: str) -> bytes | None:
         with self._calling():

@@ -126,7 +126,19 @@ def _bind(socket: zmq.Socket[bytes], host: str, port: int, flag: str) -> int:
     return int(socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 
 
-class Pusher:
+class _Client:
+    _socket: zmq.Socket[bytes]
+
+    @property
+    def connected(self) -> bool:
+        """And not so far behind that a send would wait."""
+        return bool(int(self._socket.get(zmq.EVENTS)) & zmq.POLLOUT)
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class Pusher(_Client):
     """An actor's PUSH socket."""
 
     def __init__(self, address: str, key: Key | None = None) -> None:
@@ -136,11 +148,8 @@ class Pusher:
         """False if the replay was not connected within `seconds`."""
         return _send(self._socket, data, seconds)
 
-    def close(self) -> None:
-        self._socket.close()
 
-
-class Requester:
+class Requester(_Client):
     """The learner's REQ socket. A request that gets no reply is given up, and another can go."""
 
     def __init__(self, address: str, key: Key | None = None) -> None:
@@ -164,9 +173,6 @@ class Requester:
             return None  # it was the late reply to a request that had been given up
         self._deadline = 0.0
         return parts[0].buffer
-
-    def close(self) -> None:
-        self._socket.close()
 
 
 def _send(socket: zmq.Socket[bytes], data: bytes, seconds: float) -> bool:

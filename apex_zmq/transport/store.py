@@ -1,5 +1,6 @@
 """The interface of the key-value store that a run's roles share."""
 
+from collections.abc import Mapping
 from typing import Protocol
 
 
@@ -13,6 +14,9 @@ class Store(Protocol):
     name: str  # for messages; holds no password
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None: ...
+
+    def put_all(self, values: Mapping[str, bytes], ttl_seconds: float) -> None:
+        """Small ones, in one round trip."""
 
     def get(self, key: str) -> bytes | None: ...
 

@@ -21,13 +21,13 @@ class Run:
         self.directory = RunDirectory(path)
         self.directory.checkpoints.mkdir(parents=True)
         self.learner = Learner(plan, self.directory, time.monotonic())
-        self.replay, actor = make_replay(plan.config, self.learner.layout), make_actor(plan, 8)
+        self.replay = make_replay(plan.config, self.learner.layout, rng=np.random.default_rng(0))
+        actor = make_actor(plan, 8, version=0)
         for chunk in play(actor, 200):
             self.replay.insert(chunk, actor.progress())
 
     def update(self):
-        feeder = self.learner.feeder
-        return self.learner.train(feeder.load(self.replay.answer(feeder.request("", [])).sample))
+        return self.learner.train(self.learner.feeder.draw(self.replay, []))
 
     def saved(self, which="last"):
         return Checkpoint.load(self.directory.checkpoint(which))

@@ -20,11 +20,11 @@ class Saved:
         self.chunks = play(self.actor, 600)
         for chunk in self.chunks:
             self.replay.insert(chunk, self.actor.progress())
-        keys = draw(self.open(self.replay)).items["key"]
+        keys = draw(self.replay).items["key"]
         update = PriorityUpdate(keys=keys, priorities=np.full(len(keys), 1e4, np.float32))
         self.replay.answer(Request(run_id="", updates=[update]))
         self.replay.save()
-        self.path = folder / "a" / "snapshot.lz4"
+        self.path = folder / "a/0/snapshot.lz4"
 
     def open(self, earlier=None, lineage="a", **changes):
         config = self.plan.config
@@ -34,7 +34,7 @@ class Saved:
 
 
 def draw(replay):
-    return replay.answer(Request(run_id="")).sample
+    return replay.answer(Request(run_id="", count=9)).sample
 
 
 def contents(replay):
@@ -43,7 +43,7 @@ def contents(replay):
 
 @pytest.mark.parametrize("env", ["Noise", "Script"])
 @pytest.mark.parametrize("algorithm", ["apex", "r2d2"])
-def test_it_comes_back_with_its_priorities_and_is_warm(tmp_path, env, algorithm):
+def test_it_comes_back_with_its_priorities(tmp_path, env, algorithm):
     saved = Saved(tmp_path, env, algorithm)
     restored = saved.open()
     assert restored.counts.size == saved.replay.counts.size > 750
@@ -56,7 +56,7 @@ def test_it_comes_back_with_its_priorities_and_is_warm(tmp_path, env, algorithm)
         np.testing.assert_allclose(found.items["priority"], held.items["priority"], rtol=1e-6)
     highest = max(chunk.items["priority"].max() for chunk in contents(restored))
     assert highest == pytest.approx(1e4)
-    assert draw(restored)
+    assert restored.counts.steps_kept == restored.counts.size
 
 
 def test_a_resumed_run_may_shrink_it_and_another_run_gets_none_of_it(tmp_path):
@@ -64,6 +64,11 @@ def test_a_resumed_run_may_shrink_it_and_another_run_gets_none_of_it(tmp_path):
     assert saved.open(capacity=100).counts.size == 100
     assert saved.open(saved.replay, capacity=200).counts.size == 200
     assert saved.open(saved.replay, lineage="b").counts.size == 0
+
+
+def test_shards_in_one_folder_each_have_their_own(tmp_path):
+    saved = Saved(tmp_path)
+    assert [saved.open().counts.size for _ in range(2)] == [777, 0]
 
 
 def test_inserts_go_on_while_it_is_written(tmp_path):

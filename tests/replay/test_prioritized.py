@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apex_zmq.config.schema import ReplaySettings
-from apex_zmq.experience import frames
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.layout import Column, Layout, Window
 from apex_zmq.replay.prioritized import PRIORITY_FLOOR, PrioritizedTable
@@ -29,7 +28,7 @@ def chunk_of(priorities, first=0):
     rows = {
         "id": ids[None],
         "flags": np.zeros((1, len(ids))),
-        "observation": frames.compress(ids.reshape(-1, 1, 1, 1))[None],
+        "observation": ids.reshape(1, -1, 1, 1, 1),
     }
     items = {"priority": np.array([priorities]), "steps": np.ones((1, len(priorities)))}
     return Chunk.pack(rows, items, LAYOUT)

@@ -2,7 +2,6 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apex_zmq.experience import frames
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.layout import Column, Layout, Window
 from apex_zmq.replay.queue import QueueTable
@@ -17,7 +16,7 @@ others = st.tuples(st.sampled_from(["sample", "drop"]), st.integers(1, 6))
 
 def make_chunk(number, envs, count, rng):
     ids = 1000 * number + np.arange(envs * WINDOW.rows_for(count)).reshape(envs, -1)
-    observation = frames.compress(ids.reshape(-1, 1, 1, 1)).reshape(ids.shape)
+    observation = ids[..., None, None, None]
     items = {
         "steps": rng.integers(3, size=(envs, count)),
         "version": np.sort(rng.integers(8, size=count))[None].repeat(envs, 0),

@@ -38,7 +38,7 @@ def running(learner=1.0, replay=0.1, actor=0.1, actors=1, waiting_for=None):
         (running(), "the learner: lower replay.samples_per_step"),
         ({**running(), "steps_trained": 1}, "the learner: raise learner.batch_size"),
         (running(learner=0.3, actor=0.95), "the actors: raise actors.count"),
-        (running(learner=0.3, replay=0.9), "the replay: raise"),
+        (running(learner=0.3, replay=0.9), "the replay: start another"),
         (running(learner=0.2), "round trips: raise learner.batch_size"),
         (running(actors=0), "no actor is running"),
         (running(waiting_for="the actors to warm the replay up"), "replay.warmup_steps"),

@@ -21,6 +21,6 @@ for _ in range(int(sys.argv[2])):
             for_actors=f"tcp://127.0.0.1:{sockets.actor_port}",
             for_learner=f"tcp://127.0.0.1:{sockets.learner_port}",
         )
-        wait_for(lambda a=address, s=sockets: board.post(a) and s.receive(1)[1], 30)
+        wait_for(lambda a=address, s=sockets: board.enlist(a, a.replay_id) or s.receive(1)[1], 30)
         os.kill(os.getpid(), signal.SIGKILL)
     assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGKILL

@@ -62,7 +62,7 @@ def test_a_guarded_run_lets_no_stranger_in_and_shows_no_secret(shell, guarded_ur
 def test_bad_messages_are_counted_and_training_goes_on(role, learner, redis, tmp_path):
     learner(), role("actor")
     replay = psutil.Process(role("replay").process.pid)
-    address = wait_for(lambda: Board(redis.url, "default").read(ReplayAddress))
+    address = wait_for(lambda: Board(redis.url, "default").members(ReplayAddress))[0]
     messages = [[b""], [b"junk"], [b"two", b"parts"], [msgpack.packb([PROTOCOL + 1, {}])]]
     with zmq.Context() as context:
         with closing(context.socket(zmq.DEALER)) as bare:

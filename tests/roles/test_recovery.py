@@ -11,7 +11,7 @@ from redis import Redis
 
 from apex_zmq.checkpoint import Checkpoint
 from apex_zmq.transport.board import Board
-from apex_zmq.transport.notices import Roster
+from apex_zmq.transport.notices import Ticket
 from tests.processes import (
     ROOT,
     latest,
@@ -29,8 +29,8 @@ def test_each_role_is_killed_in_turn_and_the_run_goes_on_to_its_end(role, learne
     replay, actor, doomed = role("replay"), role("actor"), role("actor")
 
     def ladder():
-        roster = board.read(Roster)
-        return roster and [(seat.first_env, seat.total_envs) for seat in roster.seats.values()]
+        tickets = (board.read(Ticket, status.id) for status in board.statuses())
+        return sorted((each.seat.first_env, each.seat.total_envs) for each in tickets if each)
 
     wait_for(lambda: ladder() == [(0, 32), (16, 32)])
     wait_for_updates(run_dir)
@@ -71,7 +71,7 @@ def test_sigterm_ends_only_the_learner_and_a_killed_replay_has_its_snapshot(
     trainer.process.terminate()
     trainer.expect(0)
     actor.wait_to_say("waiting for the learner")
-    (snapshot,) = wait_for(lambda: [*tmp_path.glob("runs/replay/*/snapshot.lz4")])
+    (snapshot,) = wait_for(lambda: [*tmp_path.glob("runs/replay/*/0/snapshot.lz4")])
     for _ in range(2):  # so that one has begun since the last chunk
         seen = snapshot.stat().st_mtime_ns
         wait_for(lambda seen=seen: snapshot.stat().st_mtime_ns != seen)

@@ -35,7 +35,7 @@ def recorded(algorithm, form="HW"):
 def deliver(config, layout, data):
     desk = ReplayDesk(make_replay(config, layout), None, ADDRESS)
     desk.take([zmq.Frame(data)])
-    return decode(Reply, desk.answer([zmq.Frame(encode(Request(run_id="a")))]))
+    return decode(Reply, desk.answer([zmq.Frame(encode(Request(run_id="a", count=2)))]))
 
 
 @settings(max_examples=400)

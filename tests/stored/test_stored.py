@@ -10,15 +10,18 @@ import apex_zmq
 from tests.pipeline import plan_of
 from tests.processes import read_summary
 
-# What the last checkpoint made of a second observation of 0.1s, when it was written.
-VALUES = {"v1-apex": -0.32085675, "v1-appo": -21.153137, "v1-snapshot": -0.8459491}
+# What the last checkpoint made of a second observation when it was written: of 0.1s, or if it
+# is nested, an episode's first.
+VALUES = {"v1-apex": -0.32085675, "v1-appo": -21.153137, "v1-snapshot": -0.179385}
 
 
 @pytest.mark.parametrize("name", VALUES)
 def test_it_opens_whole(shell, name):
     run_dir = Path(__file__).parent / name
     policy = apex_zmq.load_policy(run_dir, "last")
-    observation = np.full(apex_zmq.make_env(run_dir).observation_space.shape, 0.1)
+    env = apex_zmq.make_env(run_dir)
+    shape = env.observation_space.shape
+    observation = np.full(shape, 0.1) if shape else env.reset(seed=0)[0]
     policy.act(observation)
     assert policy.value(observation) == pytest.approx(VALUES[name], rel=1e-4)
     assert plan_of(run_dir / "config.yaml").config.stop.updates == 8

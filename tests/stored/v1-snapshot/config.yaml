@@ -1,8 +1,11 @@
 version: 1
 seed: 0
 env:
-  id: tests.toys:Noise-v0
+  id: tests.toys:Panel
   kwargs: {}
+  wrappers: []
+  action_mask: observation
+  info_metrics: []
   frame_stack: 1
   sticky_actions: false
   life_loss_terminal: false
@@ -29,6 +32,7 @@ algorithm:
   rescale_values: true
 network:
   torso: mlp
+  torso_kwargs: {}
   convolutions: []
   hidden:
   - 4
@@ -38,6 +42,7 @@ network:
 actors:
   count: 1
   envs: 1
+  parallel: null
   poll_seconds: 0.1
   chunk_length: 8
   chunk_seconds: 2.0
@@ -66,6 +71,9 @@ checkpoint:
 restart:
   tries: 5
   hung_seconds: 120.0
+wandb:
+  project: null
+  entity: null
 stop:
   env_steps: 1000000
   updates: 8

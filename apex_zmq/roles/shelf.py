@@ -1,0 +1,58 @@
+"""The parameters that one of a host's actors has fetched, in a file for its siblings."""
+
+import fcntl
+import os
+import struct
+import time
+from contextlib import suppress
+
+from apex_zmq.files import try_lock
+from apex_zmq.transport.board import Board
+from apex_zmq.transport.codec import MessageError, decode, encode
+from apex_zmq.transport.notices import Parameters
+
+VARIABLE = "APEX_SHELF"  # the file, from the actors' parent
+
+_LABEL = struct.Struct("<32sqd")  # the run, the version, and when it was fetched
+
+
+class Shelf:
+    def __init__(self, board: Board, run_id: str) -> None:
+        self._board = board
+        self._run_id = run_id
+        self._path = os.environ.get(VARIABLE)
+
+    def fetch(self, held: int, newest: int, fresh_seconds: float) -> Parameters | None:
+        """Some that are newer than `held`, if there are any.
+
+        What a sibling fetched within `fresh_seconds` stands in for the `newest`. Otherwise actors
+        that poll at different moments would each find a new version, and each fetch it.
+        """
+        if self._path:
+            with suppress(OSError, MessageError):  # then each fetches for itself
+                return self._share(self._path, held, newest, fresh_seconds)
+        return self._board.read(Parameters, run_id=self._run_id)
+
+    def _share(self, path: str, held: int, newest: int, fresh_seconds: float) -> Parameters | None:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT), "r+b") as file:
+            _lock(file.fileno())
+            run, version, fetched_at = _LABEL.unpack(file.read(_LABEL.size).ljust(_LABEL.size))
+            is_fresh = version >= newest or time.monotonic() - fetched_at < fresh_seconds
+            if run.rstrip(b"\0") == self._run_id.encode() and is_fresh:
+                return decode(Parameters, file.read()) if version > held else None
+            if parameters := self._board.read(Parameters, run_id=self._run_id):
+                file.seek(0)
+                file.write(bytes(_LABEL.size) + encode(parameters))  # no run's, until it is whole
+                file.truncate()
+                file.seek(0)
+                file.write(_LABEL.pack(self._run_id.encode(), parameters.version, time.monotonic()))
+            return parameters
+
+
+def _lock(descriptor: int) -> None:
+    """Raises OSError sooner than wait for ever behind a sibling that is paused."""
+    deadline = time.monotonic() + 10
+    while not try_lock(descriptor, fcntl.LOCK_EX):
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.002)

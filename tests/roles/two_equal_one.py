@@ -1,0 +1,64 @@
+"""For torchrun, with two processes: their updates on halves of a batch are one learner's on all."""
+
+import numpy as np
+import torch
+
+from apex_zmq import algorithms
+from apex_zmq.algorithms.team import ALONE
+from apex_zmq.algorithms.trainer import Trainer
+from apex_zmq.experience.sample import Sample
+from apex_zmq.parts.feeder import Feeder
+from apex_zmq.parts.replay import make_replay
+from apex_zmq.replay.prioritized import importance_weights
+from apex_zmq.roles.teamwork import joined_team
+from tests.pipeline import make_actor, plan_of, play, toy_for
+
+NORMALIZED = {f"normalize_{what}": True for what in ("observations", "returns", "advantages")}
+
+
+def half_of(sample, rank, beta):
+    items, columns = (
+        {k: v[8 * rank :][:8] for k, v in d.items()} for d in (sample.items, sample.columns)
+    )
+    if "weight" in items:
+        items["weight"] = importance_weights(items["drawn"], beta)  # as its own dealer would
+    return Sample(items, columns, b"")
+
+
+def feeder_for(plan, team):
+    torch.manual_seed(1)
+    trainer = Trainer(algorithms.build(*plan), torch.device("cpu"), team)
+    return Feeder(trainer), trainer
+
+
+def compare(name, team):
+    kind = algorithms.ALGORITHMS[name]
+    settings = {"name": name, "optimizer_epsilon": 1e-2, "learning_rate": 1e-2}
+    sets = {
+        "algorithm": settings | (NORMALIZED if kind.flow == "queue" else {}),
+        "learner.batch_size": 16,
+    }
+    sets |= {} if kind.flow == "queue" else {"replay": {"warmup_steps": 1, "samples_per_step": None}}
+    plan = plan_of(toy_for(name, "Script", rewards=[1, -2, 0, 5, 3, 1, 4], terminate=True), sets)
+    (lone, one), (member, two) = feeder_for(plan, ALONE), feeder_for(plan, team)
+    replay, actor = (
+        make_replay(plan.config, lone.layout, rng=np.random.default_rng(0)),
+        make_actor(plan, 4, version=0),
+    )
+    for chunk in play(actor, 300):
+        replay.insert(chunk, actor.progress())
+    for _ in range(3):
+        sample = lone.dealer.draw(replay, lone.request("", []))
+        half = half_of(sample, team.rank, plan.config.replay.beta)
+        pairs = zip(lone.train(lone.load(sample)), member.train(member.load(half)), strict=True)
+        for whole, shared in pairs:
+            np.testing.assert_equal(shared.items, whole.items)
+    torch.testing.assert_close(two.state(), one.state(), rtol=1e-3, atol=1e-5)
+
+
+if __name__ == "__main__":
+    with joined_team(under_torchrun=True) as team:
+        for name, kind in algorithms.ALGORITHMS.items():
+            if kind.flow != "lockstep":
+                compare(name, team)
+                print(name, "is equal", flush=True)
