@@ -1,5 +1,10 @@
 """The two errors that users see. Their messages say what was wrong, where, and what to do."""
 
+import signal
+import sysconfig
+import traceback
+from pathlib import Path
+
 
 class ConfigError(ValueError):
     """A wrong call or config, found before any work is done. Commands exit with status 2."""
@@ -11,3 +16,19 @@ class RunError(RuntimeError):
 
 class DivergedError(RunError):
     """The loss or the weights are no longer finite."""
+
+
+def describe_error(error: BaseException) -> str:
+    """In one line, with the last place in the user's own code that it passed through."""
+    others = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parent), "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [
+        f" ({f.filename}, line {f.lineno})" for f in frames if not f.filename.startswith(others)
+    ]
+    return f"{type(error).__name__}: {error}{places[-1] if places else ''}"
+
+
+def describe_exit(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"

@@ -7,19 +7,19 @@ import sys
 from types import ModuleType
 from typing import TypeVar
 
-from apex_zmq.errors import ConfigError
+from apex_zmq.errors import ConfigError, describe_error
 
 T = TypeVar("T")
 
 
 def import_own(module: str, key: str) -> ModuleType:
-    """From the path or the working directory. `key` is the config key that names it."""
+    """From the working directory or the path. `key` is the config key that names it."""
     if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+        sys.path.insert(0, os.getcwd())
     try:
         return importlib.import_module(module)
     except Exception as error:
-        raise ConfigError(f"{key}: {module}: {type(error).__name__}: {error}") from error
+        raise ConfigError(f"{key}: {module}: {describe_error(error)}") from error
 
 
 def find_class(name: str, base: type[T], key: str) -> type[T]:

@@ -1,21 +1,22 @@
 """Check a config against its environment and algorithm, and fill in the defaults they decide."""
 
+from collections.abc import Mapping
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from apex_zmq import algorithms
 from apex_zmq.config.load import dump_config, shipped_names
 from apex_zmq.config.schema import AlgorithmSection, Config, EnvSettings, NetworkSettings
-from apex_zmq.config.validate import nearest
+from apex_zmq.config.validate import nearest, parse_config
 from apex_zmq.envs import atari
 from apex_zmq.envs.make import find_spec, make_single
 from apex_zmq.envs.masks import find_source
 from apex_zmq.envs.observations import ObservationSpace, images_of
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.envs.vector import Environments
-from apex_zmq.errors import ConfigError
+from apex_zmq.errors import ConfigError, describe_error
 from apex_zmq.experience.layout import Window
 from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side
 
@@ -23,6 +24,14 @@ from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side
 class Plan(NamedTuple):
     config: Config  # with every key set
     spaces: Spaces
+
+    @classmethod
+    def of(cls, data: Mapping[str, Any]) -> "Plan":
+        """From `as_data`, with no environment built."""
+        return cls(parse_config(data["config"]), Spaces.model_validate(data["spaces"]))
+
+    def as_data(self) -> dict[str, Any]:
+        return {name: part.model_dump(mode="json") for name, part in self._asdict().items()}
 
     @property
     def unused_keys(self) -> list[str]:
@@ -131,7 +140,7 @@ def probe(settings: EnvSettings) -> tuple[EnvSettings, Spaces]:
         raise
     except Exception as error:
         raise ConfigError(
-            f"env: {settings.id} could not be made and reset: {type(error).__name__}: {error}"
+            f"env: {settings.id} could not be made and reset: {describe_error(error)}"
         ) from error
     if settings.life_loss_terminal and not envs.reports_lives:
         raise ConfigError(f'env.life_loss_terminal: {settings.id} gives no info["lives"]')

@@ -2,11 +2,14 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from collections import OrderedDict
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 
@@ -202,6 +205,12 @@ class Trouble(Script):
                     raise OSError("the simulator is on fire")
                 case "crash":
                     signal.raise_signal(signal.SIGSEGV)
+                case "oom":
+                    signal.raise_signal(signal.SIGKILL)
+                case "exit":
+                    sys.exit()
+                case "eof":
+                    raise EOFError("the simulator hung up")
                 case "dawdle":
                     time.sleep(30)
                 case "hang":
@@ -279,14 +288,27 @@ class Panel(gym.Env):
 
 
 class Sleeper(Script):
-    """Takes 5 ms a step, and shows its process's id."""
+    """Takes 5 ms a step, and shows its process's id and two global generators' draws."""
+
+    observation_space = Box(0, 1e9, (3,))
 
     def step(self, action):
         time.sleep(0.005)
-        return super().step(action)
+        return *super().step(action)[:4], {"unpicklable": sys.stdout}
 
     def show(self):
-        return np.float32([os.getpid(), np.random.random()])
+        return np.float32([os.getpid(), np.random.random(), torch.rand(())])
+
+
+class Spawner(Script):
+    """Has a process of its own, as a simulator's client does."""
+
+    def __init__(self):
+        super().__init__()
+        self.simulator = subprocess.Popen(["sleep", "300"])
+
+    def close(self):
+        self.simulator.kill()
 
 
 class Doubled(gym.RewardWrapper):

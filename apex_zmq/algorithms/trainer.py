@@ -13,6 +13,7 @@ from apex_zmq.algorithms.optimizers import Optimizer, take_gradients
 from apex_zmq.algorithms.schedules import value_at
 from apex_zmq.algorithms.team import ALONE, Team
 from apex_zmq.errors import ConfigError
+from apex_zmq.networks.torsos import use_bfloat16
 from apex_zmq.networks.weights import Weights, load_weights, to_arrays
 
 
@@ -51,11 +52,8 @@ class Trainer:
         self.device = device
         self.network = algorithm.network.to(device)
         self.updates = 0
-        self.mixed_precision = (
-            algorithm.config.learner.mixed_precision
-            and device.type == "cuda"
-            and torch.cuda.is_bf16_supported(including_emulation=False)
-        )
+        if algorithm.config.learner.mixed_precision:
+            use_bfloat16(self.network, device)
         self._settings: Settings = algorithm.settings
         self._optimizer = Optimizer(self.network, self._settings)
         self._target_every = algorithm.updates.target_every
@@ -65,7 +63,7 @@ class Trainer:
         self._summed = 0
 
     def prepare(self, batch: Any) -> Any:
-        with torch.no_grad(), self._precision():
+        with torch.no_grad():
             return self.algorithm.prepare(batch, self._target)
 
     def parts(self, items: int) -> list[slice]:
@@ -78,8 +76,7 @@ class Trainer:
         """One optimizer step. Returns the items' new priorities, where they have any."""
         if self.algorithm.updates.minibatches > 1:
             prepared = _take(prepared, part)
-        with self._precision():
-            loss = self._loss(prepared)
+        loss = self._loss(prepared)
         self.algorithm.backward(loss, prepared)
         self._optimizer.step(take_gradients(self._optimizer.parameters), self._learning_rate)
         self.updates += 1
@@ -133,11 +130,6 @@ class Trainer:
 
     def _copy_network(self) -> nn.Module:
         return copy.deepcopy(self.network).requires_grad_(False).eval()
-
-    def _precision(self) -> torch.autocast:
-        # Uncached, so that a weight cast without a gradient is never reused with one.
-        kind, mixed = self.device.type, self.mixed_precision
-        return torch.autocast(kind, torch.bfloat16, enabled=mixed, cache_enabled=False)
 
 
 def _take(value: Any, part: slice) -> Any:

@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import time
+import traceback
 from typing import Any
 
 import click
@@ -23,6 +24,12 @@ class _Commands(click.Group):
         except (ConfigError, RunError) as error:
             click.echo(f"error: {error}", err=True)
             sys.exit(2 if isinstance(error, ConfigError) else 1)
+        except (EOFError, BrokenPipeError, SystemExit):
+            if ctx.invoked_subcommand == "status":
+                raise  # its reader has gone
+            # From the user's code. Click would hide the first two, and the third could say 0.
+            traceback.print_exc()
+            sys.exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -11,6 +11,7 @@ import click
 from apex_zmq.cli import options
 from apex_zmq.errors import ConfigError, RunError
 
+_START_SECONDS = 15.0  # that `--watch` waits for a run that is just starting
 _existing_run_dir = click.option(
     "--run-dir", metavar="DIR", help="A run on this machine, in place of --redis."
 )
@@ -50,6 +51,12 @@ def _watch(look: Callable[[], dict[str, Any]]) -> None:
 
     from apex_zmq.reports.live import live_view
 
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(ConfigError, RunError):
+            look()
+            break
+        time.sleep(0.2)
     console, fields = Console(), look()
     with (
         suppress(KeyboardInterrupt),

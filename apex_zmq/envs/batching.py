@@ -1,9 +1,6 @@
 """How an actor's environments step together: natively, one after another, or in processes."""
 
 import contextlib
-import ctypes
-import os
-import signal
 import time
 from typing import Any
 
@@ -17,9 +14,9 @@ from apex_zmq.envs import atari, masks
 from apex_zmq.envs.actions import DiscreteActions, describe_actions
 from apex_zmq.envs.infos import ChosenInfo
 from apex_zmq.envs.make import find_spec, make_single
+from apex_zmq.envs.workers import Workers
 
 _SLOW_SECONDS = 0.002  # of one step; a round trip to another process costs a tenth of it
-_PR_SET_PDEATHSIG = 1
 
 Vector = VectorEnv[Any, Any, Any]
 
@@ -32,36 +29,15 @@ def make_vector(settings: EnvSettings, count: int, parallel: bool | None, render
     def make(render: bool = False) -> gym.Env[Any, Any]:
         pulse.beat()
         env = make_single(settings, render=render, disable_env_checker=True)
-        return ChosenInfo(env, settings.info_metrics) if settings.info_metrics else env
-
-    def make_in_worker() -> gym.Env[Any, Any]:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # even if it hangs
-        np.random.seed()  # or every fork would draw the same
-        return make()
+        return ChosenInfo(env, settings.info_metrics)
 
     if parallel is None and count > 1 and not render:
         with contextlib.closing(make()) as trial:
             parallel = _is_slow(settings, trial)
     if parallel and not render:
-        return _Workers(make, make_in_worker, count)
+        return Workers(make, count)
     makers = [lambda: make(render), *[make] * (count - 1)]
     return gym.vector.SyncVectorEnv(makers, copy=False)
-
-
-class _Workers(gym.vector.AsyncVectorEnv):
-    """One forked process for each environment."""
-
-    def __init__(self, make: Any, make_in_worker: Any, count: int) -> None:
-        parent = os.getpid()  # which builds one too, to read the spaces
-        makers = [lambda: make() if os.getpid() == parent else make_in_worker()] * count
-        super().__init__(makers, shared_memory=False, copy=False, context="fork", daemon=False)
-
-    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
-        with contextlib.suppress(EOFError, OSError, gym.error.Error):  # a worker has died
-            super().close_extras(timeout=1.0)
-        for process in self.processes:
-            process.kill()
-            process.join()
 
 
 def _make_native(settings: EnvSettings, count: int) -> Vector | None:

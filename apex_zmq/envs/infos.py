@@ -15,17 +15,29 @@ _EPISODES = 100
 
 
 class ChosenInfo(gym.Wrapper[Any, Any, Any, Any]):
-    """A step's info is cut down to floats, NaN where one is absent. A dot leads into a dict."""
+    """Keeps `lives`, and the chosen numbers as floats, NaN where one is absent.
+
+    The rest may be anything, and could be neither batched nor sent between processes.
+    """
 
     def __init__(self, env: gym.Env[Any, Any], names: Sequence[str]) -> None:
         super().__init__(env)
         self._names = names
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        *result, info = self.env.step(action)
-        chosen = {name: _number(info, name) for name in self._names}
-        lives = {"lives": info["lives"]} if "lives" in info else {}
-        return *result, {**chosen, **lives}  # type: ignore[return-value]
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        kept = _lives(info)
+        for name in self._names:
+            kept[name] = _number(info, name)
+        return observation, reward, terminated, truncated, kept
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**arguments)
+        return observation, _lives(info)
+
+
+def _lives(info: dict[str, Any]) -> dict[str, Any]:
+    return {"lives": info["lives"]} if "lives" in info else {}
 
 
 def _number(info: dict[str, Any], name: str) -> float:

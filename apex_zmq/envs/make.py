@@ -32,6 +32,12 @@ def find_spec(env_id: str) -> EnvSpec:
     if hasattr(own, name):
         kind: Any = find_class(env_id, gym.Env, "env.id")
         return EnvSpec(name, kind)
+    if own:
+        kinds = [k for k, v in vars(own).items() if isinstance(v, type) and issubclass(v, gym.Env)]
+        raise ConfigError(
+            f"env.id: {getattr(own, '__file__', module)} neither defines nor registers {name}; "
+            f"did you mean {nearest(name, kinds or [*gym.registry])}?"
+        )
     raise ConfigError(
         f"env.id: unknown environment {name}; did you mean {nearest(name, [*gym.registry])}? "
         f"For one of your own, name the module that registers or defines it: my_module:{name}"

@@ -12,6 +12,7 @@ from apex_zmq.envs.infos import InfoMeans
 from apex_zmq.envs.masks import allows_an_action
 from apex_zmq.envs.observations import Composite
 from apex_zmq.envs.spaces import describe_spaces
+from apex_zmq.envs.workers import Workers
 from apex_zmq.errors import RunError
 from apex_zmq.experience.rows import FIRST, LIFE_LOST, TERMINATED, TRUNCATED, Step, is_step
 
@@ -24,7 +25,7 @@ class Environments:
         self._settings = settings
         envs = self._envs = make_vector(settings, count, parallel, render)
         self.count = count
-        self.is_parallel = isinstance(envs, gym.vector.AsyncVectorEnv)
+        self.is_parallel = isinstance(envs, Workers)
         self.spaces = describe_spaces(
             settings.id,
             envs.single_observation_space,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from apex_zmq import pulse
 from apex_zmq.config.schema import RestartSettings
+from apex_zmq.errors import describe_exit
 from apex_zmq.launch.family import Process
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ class Child:
         self._start = start
         self._pulse_file = pulse_file
         self._failures = 0
+        self._is_first = True
         self._restart_at: float | None = None
         self.start()
 
@@ -68,7 +70,9 @@ class Child:
         else:
             self.fate = describe_exit(status)
         self._failures = 1 + self._failures * (self._worked_seconds < _SOUND_SECONDS)
-        if status in (0, 2):  # 2: a wrong call or config, which no restart would put right
+        # 2 is a wrong call or config. After a first start that passed, the cause may pass too.
+        is_wrong, self._is_first = status == 2 and self._is_first, False
+        if status == 0 or is_wrong:
             self.status = status
         elif self._failures >= settings.tries:
             self.status = status
@@ -81,9 +85,3 @@ class Child:
     def _read_pulse(self) -> int:
         path = self._pulse_file
         return path.stat().st_mtime_ns if path and path.exists() else 0
-
-
-def describe_exit(status: int) -> str:
-    if status < 0:
-        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
-    return f"exited with status {status}"

@@ -12,15 +12,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, Self
 
-# Leads the children's process group, and wakes when its standard input closes: that is, when the
-# parent has died, by whatever signal. The pause lets a learner save its checkpoint.
+# Leads the children's process group. Each line of its standard input lists their further groups,
+# and it closes when the parent has died, by whatever signal. The pause lets a learner save.
 _WARDEN = """
 trap '' TERM HUP INT
-read line
-kill -TERM 0
+while read line; do groups=$line; done
+kill -TERM 0 $groups
 sleep 5
 rm -rf -- "$1"
-kill -KILL 0
+kill -KILL $groups 0
 """
 
 
@@ -33,13 +33,15 @@ class Process(Protocol):
 
 
 class Family:
-    """Children, and their own children, share a process group that a terminal's Ctrl-C misses."""
+    """Children, and their own children, are in process groups that a terminal's Ctrl-C misses."""
 
     def __init__(self) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="apex-zmq-"))  # goes with the family
         self._children: list[subprocess.Popen[bytes]] = []
+        self._groups: set[int] = set()
         self._warden = subprocess.Popen(
             ["/bin/sh", "-c", _WARDEN, "apex-zmq-warden", self.scratch],
+            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -51,11 +53,31 @@ class Family:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for group in [*self._groups]:
+            self.end_group(group)
         os.killpg(self._warden.pid, signal.SIGKILL)
         self._warden.communicate()
         for child in self._children:
             child.wait()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def add_group(self, group: int) -> None:
+        """Of a child that leads its own, so that what it starts can be ended with it."""
+        self._groups.add(group)
+        self._tell_warden()
+
+    def end_group(self, group: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGKILL)
+        self._groups.discard(group)
+        self._tell_warden()
+
+    def _tell_warden(self) -> None:
+        assert self._warden.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._warden.stdin.write(
+                " ".join(f"-{group}" for group in self._groups).encode() + b"\n"
+            )
 
     def start(
         self,

@@ -1,9 +1,10 @@
 """`learner`: take the run's lease and its directory, and train."""
 
+import json
 import os
 from contextlib import closing
+from pathlib import Path
 
-from apex_zmq.config.load import load_config
 from apex_zmq.launch.order import Order
 from apex_zmq.reports.logs import log_file
 from apex_zmq.roles.finder import ReplayFinder
@@ -34,13 +35,16 @@ def start_learner(order: Order, finder: ReplayFinder, interrupt: Interrupt, star
 def start_child_learner(
     order: Order, finder: ReplayFinder, interrupt: Interrupt, started: float
 ) -> None:
-    """Under `train`, which holds the directory. After a crash it goes on from the checkpoint."""
+    """Under `train`, which holds the directory and gives its plan as the config.
+
+    After a crash it goes on from the checkpoint.
+    """
     from apex_zmq.parts.learner import Learner
-    from apex_zmq.resolve import resolve
+    from apex_zmq.resolve import Plan
     from apex_zmq.roles.learner import run_learner
 
     run_dir = RunDirectory(order.run_dir or "")
-    plan = resolve(load_config(run_dir.config))
+    plan = Plan.of(json.loads(Path(str(order.source)).read_bytes()))
     with closing(Lease(finder.board)) as lease:
         if lease.acquire(lambda: interrupt.requested):
             with run_dir.writing():

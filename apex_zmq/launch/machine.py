@@ -1,27 +1,31 @@
 """The whole run on one machine, as the very programs that users start on several."""
 
 import contextlib
+import json
 import logging
 import shutil
 import time
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from apex_zmq.config.schema import Config
-from apex_zmq.errors import RunError
+from apex_zmq.errors import RunError, describe_exit
 from apex_zmq.launch import inheritance
-from apex_zmq.launch.child import Child, describe_exit
+from apex_zmq.launch.child import Child
 from apex_zmq.launch.family import Family, Process, terminate, wait_out
 from apex_zmq.launch.nursery import Nursery
 from apex_zmq.launch.private_store import start_store
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.run_dir import RunDirectory
 
+if TYPE_CHECKING:
+    from apex_zmq.resolve import Plan
+
 log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 600.0  # for the last checkpoint and snapshot
 _EXIT_SECONDS = 1.5
 _LEFT_SECONDS = 10.0  # by which the summary may lag a role's clean exit
-_LOG_LINES = 40
+_LOG_LINES = 80
 
 
 class Machine:
@@ -38,10 +42,13 @@ class Machine:
         self._stack.close()
 
     def train(
-        self, config: Config, run_dir: RunDirectory, for_learner: list[str], interrupt: Interrupt
+        self, plan: "Plan", run_dir: RunDirectory, for_learner: list[str], interrupt: Interrupt
     ) -> None:
         """`for_learner` are more of its arguments."""
         self._run_dir = run_dir
+        self._log_starts: dict[str, int] = {}  # of each child's latest try
+        config, plan_file = plan.config, self._family.scratch / "plan.json"
+        plan_file.write_text(json.dumps(plan.as_data()))
         try:
             self._heirloom = inheritance.bequeath(config, self._family.scratch / "inheritance")
             self._url, redis = start_store(self._family, run_dir)
@@ -49,7 +56,7 @@ class Machine:
             here = f"--run-dir={run_dir.path}"
             names = ["replay", *(f"replay-{i}" for i in range(1, config.replay.count))]
             replays = [self._child(name, ["replay", here]) for name in names]
-            learner = self._child("learner", ["learner", str(run_dir.config), here, *for_learner])
+            learner = self._child("learner", ["learner", str(plan_file), here, *for_learner])
             names = [f"actor-process-{i}" for i in range(config.actors.count)]
             others = [self._child(name, ["actor", *imports]) for name in names]
             others.append(self._child("evaluator", ["evaluator", *imports]))
@@ -71,6 +78,7 @@ class Machine:
                 {"APEX_REDIS": self._url, **more},
                 self._run_dir.logs / f"{name}.log",
             )
+            self._log_starts[name] = output.stat().st_size if output.exists() else 0
             if arguments[0] == "replay":  # it needs neither torch nor the user's code
                 return self._family.start_command(arguments, variables, output)
             return self._nursery.start_command(arguments, variables | self._heirloom, output)
@@ -109,5 +117,6 @@ class Machine:
                 run_dir.write_summary({**report, "stop_reason": reason})
         if failed:
             path = run_dir.logs / f"{failed.name}.log"
-            tail = "\n".join(path.read_text(errors="replace").splitlines()[-_LOG_LINES:])
+            last_try = path.read_bytes()[self._log_starts.get(failed.name, 0) :]
+            tail = "\n".join(last_try.decode(errors="replace").splitlines()[-_LOG_LINES:])
             raise RunError(f"{failed.name} {fate}. The end of {path}:\n{tail}")

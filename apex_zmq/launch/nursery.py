@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from apex_zmq import pulse
 from apex_zmq.errors import RunError
 from apex_zmq.launch.family import Family
 
@@ -37,7 +38,7 @@ class Forked:
     def send_signal(self, number: int, /) -> None:
         if self.poll() is None:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, number)
+                (os.killpg if number == pulse.TRACEBACK_SIGNAL else os.kill)(self.pid, number)
 
 
 class Nursery:
@@ -82,6 +83,7 @@ class Nursery:
         pid, status = json.loads(packet)
         child = self._living.setdefault(pid, Forked(pid, self))
         child.status = status
+        (self._family.add_group if status is None else self._family.end_group)(pid)
         return child if status is None else self._living.pop(pid)
 
     def _open(self) -> socket.socket:
@@ -94,8 +96,7 @@ class Nursery:
         self.__exit__()
         orphans, self._living, self._channel = self._living, {}, None
         for child in orphans.values():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(child.pid, signal.SIGKILL)
+            self._family.end_group(child.pid)
             child.status = -signal.SIGKILL
 
 
@@ -116,6 +117,8 @@ def serve() -> list[str]:
                 continue
             if not (pid := os.fork()):
                 return _become(json.loads(packet))
+            with contextlib.suppress(ProcessLookupError):
+                os.setpgid(pid, pid)  # here too, so that it holds before the parent hears
             channel.send(json.dumps([pid, None]).encode())
     sys.exit()
 
@@ -124,6 +127,7 @@ def _become(order: dict[str, Any]) -> list[str]:
     import numpy as np
     import torch
 
+    os.setpgid(0, 0)
     np.random.seed()  # an environment may draw from these, and must not repeat its sibling
     torch.default_generator.seed()
     os.environ.update(order["env"])

@@ -21,11 +21,12 @@ def train(order: Order, *, serial: bool, started: float) -> dict[str, Any]:
         with Interrupt() as interrupt, order.directory(plan) as run_dir:
             log.info("training %s in %s", plan.config.env.id, run_dir.path)
             started -= run_dir.earlier_seconds()
+            updates = (run_dir.latest_report() or {}).get("updates")
             with progress_bar(run_dir, plan.config.stop):
                 if machine:
                     arguments = [f"--parent-started={started}"]
                     arguments += [f"--init-from={order.initial}"] if order.initial else []
-                    machine.train(plan.config, run_dir, arguments, interrupt)
+                    machine.train(plan, run_dir, arguments, interrupt)
                 else:
                     from apex_zmq.launch.serial import train_serially
 
@@ -34,4 +35,8 @@ def train(order: Order, *, serial: bool, started: float) -> dict[str, Any]:
     summary = run_dir.read_summary()
     if summary is None:
         raise KeyboardInterrupt  # it came before the learner had started
+    if order.resume and summary["updates"] == updates and not serial:  # it has said so itself
+        reason = summary["stop_reason"]
+        if hasattr(plan.config.stop, reason):
+            log.warning("stop.%s is reached already; raise it with --set", reason)
     return summary

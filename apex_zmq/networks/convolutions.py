@@ -1,6 +1,6 @@
 """The built-in layers for images. Each maker also returns the [C, H, W] that comes out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,31 @@ def plain(shape: Sequence[int], convolutions: Sequence[tuple[int, int, int]]) ->
         layers += [for_relu(nn.Conv2d(channels, width, kernel, stride)), nn.ReLU(True)]
         channels, sides = width, [(side - kernel) // stride + 1 for side in sides]
     return _channels_last(layers), (channels, *sides)
+
+
+def can_fold(layer: nn.Conv2d, images: Tensor) -> bool:
+    sides, stride = (layer.kernel_size[0], *images.shape[1:3]), layer.stride[0]
+    return stride > 1 and not any(side % stride for side in sides)
+
+
+def fold(layer: nn.Conv2d, images: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """[B, H, W, C] images with each stride's square moved into the channels, and their layer.
+
+    The result is the same. AMX wants 32 channels or more, and a stack of frames has 4.
+    """
+    stride = layer.stride[0]
+    weight = _squares_to_channels(layer.weight.permute(0, 2, 3, 1), stride).permute(0, 3, 1, 2)
+    images = _squares_to_channels(images, stride)
+    return images, lambda x: nn.functional.conv2d(x, weight, layer.bias)
+
+
+def _squares_to_channels(x: Tensor, side: int) -> Tensor:
+    batch, height, width, _ = x.shape
+    dtype, x = x.dtype, x.reshape(batch, height // side, side, width // side, -1)
+    if dtype == torch.uint8 and x.shape[-1] % 16 == 0:
+        x = x.view(torch.complex128)  # only to move 16 bytes at a time
+    x = x.transpose(2, 3).contiguous().view(batch, height // side, width // side, -1)
+    return x if x.dtype == dtype else x.view(dtype)
 
 
 def least_side(convolutions: Sequence[tuple[int, int, int]]) -> int:

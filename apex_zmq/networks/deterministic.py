@@ -62,11 +62,10 @@ class Critics(nn.Module):
         """
         x = torch.cat([features.detach() if as_judge else features, action], dim=1)
         x = x.expand(1 if as_judge else len(self.weights[0]), -1, -1)
-        with torch.autocast(x.device.type, enabled=False):
-            for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-                if as_judge:
-                    weight, bias = weight.detach()[:1], bias.detach()[:1]
-                x = torch.baddbmm(bias, x.relu_() if depth else x, weight)
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if as_judge:
+                weight, bias = weight.detach()[:1], bias.detach()[:1]
+            x = torch.baddbmm(bias, x.relu_() if depth else x, weight)
         return x[..., 0].T
 
 

@@ -1,4 +1,4 @@
-"""The layers from features to outputs. They compute in float32, also under mixed precision."""
+"""The layers from features to outputs."""
 
 import math
 from collections.abc import Sequence
@@ -22,8 +22,7 @@ class Head(nn.Module):
         self.output = nn.Linear((features, *hidden)[-1], outputs)
 
     def forward(self, features: Tensor, rng: Rng = None) -> Tensor:
-        with torch.autocast(features.device.type, enabled=False):
-            return self.output(self.dense(features))
+        return self.output(self.dense(features))
 
 
 class NoisyHead(nn.Module):
@@ -36,10 +35,9 @@ class NoisyHead(nn.Module):
         self.output = NoisyLinear(widths[-1], outputs)
 
     def forward(self, features: Tensor, rng: Rng = None) -> Tensor:
-        with torch.autocast(features.device.type, enabled=False):
-            for layer in self.dense:
-                features = layer(features, rng).relu_()
-            return self.output(features, rng)
+        for layer in self.dense:
+            features = layer(features, rng).relu_()
+        return self.output(features, rng)
 
 
 class ActionHead(nn.Module):
@@ -81,6 +79,5 @@ class QuantileHead(nn.Module):
         self.register_buffer("frequencies", np.pi * torch.arange(_COSINES), persistent=False)
 
     def forward(self, features: Tensor, fractions: Tensor, rng: Rng = None) -> Tensor:
-        with torch.autocast(features.device.type, enabled=False):
-            embedded = self.embedding((fractions[..., None] * self.frequencies).cos()).relu()
+        embedded = self.embedding((fractions[..., None] * self.frequencies).cos()).relu()
         return self.head(features.unsqueeze(-2) * embedded, rng)[..., 0].mT

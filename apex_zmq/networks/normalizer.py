@@ -35,9 +35,8 @@ class Normalizer(nn.Module):
         weight = weight.flatten()
         values, count = values.reshape(len(weight), -1).float(), weight.sum()
         share = weight / count.clamp(min=1)
-        with torch.autocast(values.device.type, enabled=False):
-            mean = share @ values
-            return torch.cat([count[None], mean, share @ (values - mean) ** 2])
+        mean = share @ values
+        return torch.cat([count[None], mean, share @ (values - mean) ** 2])
 
     def absorb(self, measured: Tensor) -> None:
         """Adds what `measure` found, here or on an actor (Chan et al., 1979)."""

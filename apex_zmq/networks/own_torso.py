@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from apex_zmq.config.schema import NetworkSettings
 from apex_zmq.envs.observations import Composite, Leaf, ObservationSpace, parts_of
-from apex_zmq.errors import ConfigError
+from apex_zmq.errors import ConfigError, describe_error
 from apex_zmq.imports import find_class
 
 
@@ -28,7 +28,7 @@ class OwnTorso(nn.Module):
         except Exception as error:
             raise ConfigError(
                 f"network.torso: {settings.torso} could not be made and called: "
-                f"{type(error).__name__}: {error}"
+                f"{describe_error(error)}"
             ) from error
         if len(shape) != 2 or shape[0] != 2:
             raise ConfigError(

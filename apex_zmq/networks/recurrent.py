@@ -16,8 +16,7 @@ class Lstm(nn.Module):
         """
         hidden, cell = state.chunk(2, dim=1)
         outputs = []
-        with torch.autocast(features.device.type, enabled=False):
-            for row, keep in zip(features.unbind(1), (~first)[..., None].unbind(1), strict=True):
-                hidden, cell = self.cell(row, (hidden * keep, cell * keep))
-                outputs.append(hidden)
+        for row, keep in zip(features.unbind(1), (~first)[..., None].unbind(1), strict=True):
+            hidden, cell = self.cell(row, (hidden * keep, cell * keep))
+            outputs.append(hidden)
         return torch.stack(outputs, dim=1), torch.cat([hidden, cell], dim=1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +25,7 @@ class Torso(nn.Module):
     def __init__(self, settings: NetworkSettings, space: ObservationSpace, stack: int) -> None:
         super().__init__()
         self._space = space
+        self.in_bfloat16 = False  # the convolutions, or the user's own module
         self.own = OwnTorso(settings, space, stack) if ":" in settings.torso else None
         if self.own:
             inputs = self.own.features
@@ -40,16 +42,41 @@ class Torso(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         space = self._space
         if self.own:
-            x = self.own(senses.split(observation, space))
+            with torch.autocast(observation.device.type, torch.bfloat16, self.in_bfloat16, False):
+                x = self.own(senses.split(observation, space))
         elif isinstance(space, Composite):
             parts = zip(senses.split(observation, space), space.parts, self.branches, strict=True)
-            x = torch.cat([_flat(x, part.leaf, layers) for x, part, layers in parts], dim=1)
+            x = torch.cat([self._flat(x, part.leaf, layers) for x, part, layers in parts], dim=1)
         else:
-            x = _flat(observation, space, self.convolutions)
-        # Rounding to bfloat16 would swamp the small differences between action values.
-        with torch.autocast(x.device.type, enabled=False):
-            features: Tensor = self.dense(x)
-        return features
+            x = self._flat(observation, space, self.convolutions)
+        # In float32: bfloat16 would swamp the small differences between action values.
+        return self.dense(x)
+
+    def _flat(self, x: Tensor, leaf: Leaf, layers: Any) -> Tensor:
+        if not len(layers):
+            return _scaled(x, leaf, torch.float32).flatten(1)
+        # Each permute is a view of channels-last memory. Flattening in that order keeps the
+        # gradients in it too; in the other order the backward pass takes a third longer.
+        if not self.in_bfloat16:
+            x = layers(_scaled(x, leaf, torch.float32).permute(0, 3, 1, 2))
+            return x.permute(0, 2, 3, 1).flatten(1)
+        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
+            first, *rest = layers
+            if x.is_cpu and convolutions.can_fold(first, x):
+                x, first = convolutions.fold(first, x)
+            x = first(_scaled(x, leaf, torch.bfloat16).permute(0, 3, 1, 2))
+            for layer in rest:
+                x = layer(x)
+        return x.permute(0, 2, 3, 1).float().flatten(1)
+
+
+def use_bfloat16(network: nn.Module, device: torch.device) -> None:
+    """Where it is faster: on a GPU that has it, and for the built-in torsos on a CPU with AMX."""
+    on_gpu = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    on_cpu = device.type == "cpu" and torch.cpu._is_amx_tile_supported()
+    for torso in network.modules():
+        if isinstance(torso, Torso):
+            torso.in_bfloat16 = on_gpu or (on_cpu and not torso.own)
 
 
 def _layers(settings: NetworkSettings, leaf: Leaf, stack: int) -> convolutions.Made:
@@ -63,15 +90,11 @@ def _layers(settings: NetworkSettings, leaf: Leaf, stack: int) -> convolutions.M
     return convolutions.plain(shape, layers)
 
 
-def _flat(observation: Tensor, leaf: Leaf, layers: nn.Module) -> Tensor:
-    x = observation.to(torch.float32, copy=leaf.is_bytes)
+def _scaled(observation: Tensor, leaf: Leaf, dtype: torch.dtype) -> Tensor:
+    x = observation.to(dtype, copy=leaf.is_bytes)
     if leaf.is_bytes:
         torch.add(_BYTE_SHIFT, x, alpha=_BYTE_SCALE, out=x)  # in one pass over the memory
-    if x.ndim == 4:
-        # Both permutes are views of channels-last memory. Flattening in that order keeps the
-        # gradients in it too; in the other order the backward pass takes a third longer.
-        x = layers(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).float()
-    return x.flatten(1)
+    return x
 
 
 def dense_layers(inputs: int, widths: Sequence[int]) -> nn.Sequential:

@@ -7,11 +7,13 @@ from collections import deque
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from apex_zmq.algorithms.base import Exploration
 from apex_zmq.envs.vector import Environments
 from apex_zmq.experience.chunks import Chunk, Chunker
 from apex_zmq.experience.rows import Step, is_step
+from apex_zmq.networks.torsos import use_bfloat16
 from apex_zmq.policy import Agent
 from apex_zmq.resolve import Plan
 from apex_zmq.seeds import Stream, env_seed, generator
@@ -31,6 +33,8 @@ class Actor:
         self._chunk_length = plan.config.actors.chunk_length
         self._envs = envs
         self._agent = Agent(plan)
+        if plan.config.learner.mixed_precision:
+            use_bfloat16(self._agent.algorithm.network, torch.device("cpu"))
         self._layout = self._agent.algorithm.layout
         self._chunker = Chunker(self._layout)
         self._rng = generator(seed, Stream.EXPLORATION, seat.index)

@@ -12,13 +12,13 @@ def bottleneck(status: dict[str, Any]) -> str | None:
     if status["state"] in ("ended", "dead"):
         return None
     if status["state"] != "running":
-        return "no learner is running: start one, with --resume if it has run before"
+        return "no learner is running: start one, with --resume if it ran before"
     roles = {name: [role for role in status["roles"] if role["role"] == name] for name in _ROLES}
     if not status["roles"]:
         return "one process takes every role in turn: drop --serial" if status["updates"] else None
     for name in _ROLES:
         if not roles[name]:
-            return f"no {name} is running: start bin/{name}"
+            return f"no {name} is running: start `apex-zmq {name}`"
     learner, replay, actors = (statistics.fmean(r["work_share"] for r in roles[n]) for n in _ROLES)
     waiting_for, is_queue = roles["learner"][0]["waiting_for"] or "", "steps_trained" in status
     if "warm" in waiting_for:
@@ -34,5 +34,5 @@ def bottleneck(status: dict[str, Any]) -> str | None:
     if learner >= actors:
         more = "raise learner.batch_size" if is_queue else "lower replay.samples_per_step"
         more = "raise actors.envs" if "gradients_dropped" in status else more
-        return f"the learner: {more}, or use a GPU (learner.device)"
+        return f"the learner: {more}, or use a GPU"
     return "the actors: raise actors.count" + ("" if is_queue else ", or replay.samples_per_step")

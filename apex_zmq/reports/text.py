@@ -54,7 +54,7 @@ def ending(summary: dict[str, Any]) -> str:
         f"ended by {summary['stop_reason']} after {summary['wall_seconds']:.0f} s: "
         f"{summary['env_steps']:,} steps, {summary['updates']:,} updates, "
         f"return {number(summary['episode_return'])}, eval {number(summary['eval_return'])}"
-    ) + ("" if summary["updates"] else ". The network is untrained: no update was made in time")
+    ) + ("" if summary["updates"] else ". No update was made in time")
 
 
 def status_view(status: dict[str, Any]) -> Group:

@@ -1,5 +1,6 @@
 """The actor program: steps environments, PUSHes chunks, and takes new parameters."""
 
+import os
 import time
 from collections.abc import Callable, Collection
 from contextlib import closing
@@ -14,6 +15,7 @@ from apex_zmq.roles.joining import expect_spaces, plan_for
 from apex_zmq.roles.onlookers import Onlooking
 from apex_zmq.roles.outbox import Outbox
 from apex_zmq.roles.poller import Poller
+from apex_zmq.roles.shelf import VARIABLE
 from apex_zmq.threads import torch_threads
 from apex_zmq.timers import Backoff
 
@@ -27,13 +29,13 @@ def run_actor(
     allowed_imports: Collection[str],
     onlooking: Onlooking,
 ) -> None:
-    board = finder.board
+    board, shelf = finder.board, os.environ.get(VARIABLE)
     with Follower(board, "actor", interrupt) as follower, torch_threads(1):
         for run in follower.runs():
             plan = plan_for(run, own, allowed_imports)
             settings = plan.config.actors
             follower.details = {"envs": settings.envs}
-            poller = Poller(board, run.run_id, follower.activity.id, settings.poll_seconds)
+            poller = Poller(board, run.run_id, follower.activity.id, settings.poll_seconds, shelf)
             made = (plan.config.env, settings.envs, settings.parallel, bool(onlooking.window))
             with closing(poller), closing(Environments(*made)) as envs:
                 expect_spaces(envs.spaces, plan.spaces)

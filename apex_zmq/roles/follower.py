@@ -11,9 +11,11 @@ from apex_zmq.reports.activity import Activity
 from apex_zmq.roles.background import Background
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.transport.board import Board
-from apex_zmq.transport.notices import TICK_SECONDS, Announcement, Beat, Stop
+from apex_zmq.transport.notices import LIVE_SECONDS, TICK_SECONDS, Announcement, Beat, Stop
 
 log = logging.getLogger(__name__)
+
+_STATUSES_A_SECOND = 250  # of all actors; in a large run each posts less often
 
 
 class Follower:
@@ -82,7 +84,8 @@ class Follower:
         while not self._closing.is_set():
             self._look()
             self._post_status()
-            self._closing.wait(TICK_SECONDS)
+            crowded = self.beat.actors / _STATUSES_A_SECOND if self.beat else 0
+            self._closing.wait(min(max(TICK_SECONDS, crowded), LIVE_SECONDS / 3))
         self._post_status(left=True)
 
     def _post_status(self, *, left: bool = False) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from apex_zmq.config.validate import parse_config
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.resolve import Plan
@@ -13,7 +12,7 @@ _LOCAL_KEYS = {"env.kwargs"}
 
 
 def plan_for(run: Announcement, own: Plan | None, allowed_imports: Collection[str]) -> Plan:
-    learners = Plan(parse_config(run.config), Spaces.model_validate(run.spaces))
+    learners = Plan.of(dict(run))
     if own is None:
         for module in set(learners.config.modules) - set(allowed_imports):
             raise ConfigError(

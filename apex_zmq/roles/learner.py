@@ -38,9 +38,8 @@ def run_learner(
     run = Announcement(
         run_id=uuid.uuid4().hex,
         lineage=learner.lineage,
-        config=learner.plan.config.model_dump(mode="json"),
-        spaces=learner.plan.spaces.model_dump(mode="json"),
         layout=learner.layout,
+        **learner.plan.as_data(),
     )
     brief(run, learner.trainer)
     with torch_threads(1), closing(Liaison(finder.board, run, learner, lease)) as liaison:

@@ -10,7 +10,9 @@ from apex_zmq.transport.notices import Beat, Parameters, Seat, Ticket
 
 
 class Poller:
-    def __init__(self, board: Board, run_id: str, role_id: str, poll_seconds: float) -> None:
+    def __init__(
+        self, board: Board, run_id: str, role_id: str, poll_seconds: float, shelf: str | None
+    ) -> None:
         self.parameters: Parameters | None = None
         self.seat: Seat | None = None
         self.run_env_steps = 0
@@ -18,7 +20,7 @@ class Poller:
         self._run_id = run_id
         self._role_id = role_id
         self._poll_seconds = poll_seconds
-        self._shelf = Shelf(board, run_id)
+        self._shelf = Shelf(board, run_id, shelf)
         self._closing = threading.Event()
         self._fetching = threading.Lock()
         self.thread = Background(self._poll)

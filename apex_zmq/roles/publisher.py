@@ -27,8 +27,10 @@ class Publisher:
     def post_beat(self) -> None:
         """Any thread may call it."""
         if (version := self._published) is not None and not self._closing:
-            steps = self._actors.env_steps
-            self._board.post(Beat(run_id=self._run_id, version=version, env_steps=steps))
+            steps, actors = self._actors.env_steps, len(self._actors.living)
+            self._board.post(
+                Beat(run_id=self._run_id, version=version, env_steps=steps, actors=actors)
+            )
 
     def close(self) -> None:
         self._closing = True

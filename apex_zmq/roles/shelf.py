@@ -17,10 +17,10 @@ _LABEL = struct.Struct("<32sqd")  # the run, the version, and when it was fetche
 
 
 class Shelf:
-    def __init__(self, board: Board, run_id: str) -> None:
+    def __init__(self, board: Board, run_id: str, path: str | None) -> None:
         self._board = board
         self._run_id = run_id
-        self._path = os.environ.get(VARIABLE)
+        self._path = path
 
     def fetch(self, held: int, newest: int, fresh_seconds: float) -> Parameters | None:
         """Some that are newer than `held`, if there are any.

@@ -13,8 +13,6 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.team import ALONE, Team
 from apex_zmq.algorithms.trainer import Trainer, pick_device
-from apex_zmq.config.validate import parse_config
-from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.parts.feeder import Feeder
 from apex_zmq.resolve import Plan
@@ -64,7 +62,7 @@ def agree(
 
 def run_teammate(team: Team, finder: ReplayFinder) -> None:
     briefing = _share(None)
-    plan = Plan(parse_config(briefing["config"]), Spaces.model_validate(briefing["spaces"]))
+    plan = Plan.of(briefing)
     settings = plan.config.learner
     trainer = Trainer(algorithms.build(*plan), pick_device(settings.device), team)
     trainer.restore(briefing["state"], briefing["updates"])

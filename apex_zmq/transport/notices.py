@@ -42,6 +42,7 @@ class Beat(Notice):
 
     version: int
     env_steps: int
+    actors: int = 0  # alive
 
 
 class Parameters(Notice):

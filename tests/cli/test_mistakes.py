@@ -42,4 +42,4 @@ def test_status_names_a_redis_that_is_not_there(shell, idle_redis):
 
 def test_a_run_that_made_no_update_says_so(shell):
     train = shell("train", "apex/cartpole", "--serial", "--set=stop.env_steps=1000")
-    assert "untrained" in train.expect(0).stderr
+    assert "No update was made" in train.expect(0).stderr

@@ -104,6 +104,11 @@ def test_wrappers_apply_in_order_with_their_arguments(tmp_path):
     [
         ({"env.wrappers": ["os:system"]}, "os has no subclass of Wrapper named system"),
         ({"env.wrappers": ["TimeLimit"]}, "missing 1 required positional argument"),
+        (
+            {"env.id": "tests.toys:Panle"},
+            "toys.py neither defines nor registers Panle; did you mean Panel",
+        ),
+        (own("Panel", actions="?"), r"KeyError: '\?' \(\S+toys.py, line \d+\)"),
         ({"env.id": "os:system"}, "os has no subclass of Env"),
         ({"env.action_mask": "observation"}, "has no action_mask that is a vector of 2"),
         ({"env.action_mask": "info"}, 'gave no info."action_mask"'),
@@ -140,8 +145,9 @@ def test_an_infos_last_value_in_each_episode_is_averaged():
 
 def test_slow_environments_step_in_processes_of_their_own():
     with closing(Environments(plan_of(own("Sleeper")).config.env, 4, None)) as envs:
-        pids, draws = map(set, envs.reset(seed=0).observation.T.tolist())
-    assert len(pids - {os.getpid()}) == len(draws) == 4
+        envs.reset(seed=0)
+        pids, *draws = map(set, envs.step(np.zeros(4, int)).observation.T.tolist())
+    assert [len(each) for each in (pids - {os.getpid()}, *draws)] == [4, 4, 4]
     assert not any(os.path.exists(f"/proc/{int(pid)}") for pid in pids)
 
 
@@ -151,3 +157,14 @@ def test_in_parallel_they_give_the_same_rows():
         with closing(Environments(plan_of(toy("Noise")).config.env, 3, parallel)) as envs:
             rows.append([envs.reset(seed=1), *(envs.step(np.ones(3, int)) for _ in range(30))])
     np.testing.assert_equal(*rows)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("raise", r"(?s)toys.py.*on fire"), ("exit", "SystemExit"), ("oom", "killed by signal 9")],
+)
+def test_a_failure_in_parallel_says_where_and_how(kind, message):
+    with closing(Environments(plan_of(toy("Trouble", kind=kind)).config.env, 2, True)) as envs:
+        envs.reset(seed=0)
+        with pytest.raises(apex_zmq.RunError, match=message):
+            [envs.step(np.zeros(2, int)) for _ in range(99)]

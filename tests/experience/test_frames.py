@@ -8,7 +8,9 @@ from apex_zmq.experience.layout import Column
 
 
 def window(coded, env, start, length):
-    ends = np.append(0, coded.frame_sizes.cumsum(dtype=int))[env * coded.frame_sizes.shape[1] + start :]
+    ends = np.append(0, coded.frame_sizes.cumsum(dtype=int))[
+        env * coded.frame_sizes.shape[1] + start :
+    ]
     return coded.backgrounds[env] + coded.frames[ends[0] : ends[length]]
 
 

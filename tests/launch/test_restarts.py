@@ -5,7 +5,7 @@ import pytest
 
 import apex_zmq
 from tests.pipeline import toy
-from tests.processes import BRISK, ENDLESS, latest, read_summary, wait_for, wait_to_train
+from tests.processes import BRISK, ENDLESS, is_alive, latest, read_summary, wait_for, wait_to_train
 
 
 def trouble(kind, once):
@@ -13,7 +13,8 @@ def trouble(kind, once):
 
 
 def test_train_starts_each_killed_child_again(shell, tmp_path):
-    train = shell("train", "apex/cartpole", "--run-dir=run", *BRISK, *ENDLESS)
+    sets = ["--set=env.id=tests.toys:Spawner", "--set=actors.envs=2", *BRISK, *ENDLESS]
+    train = shell("train", "apex/cartpole", "--run-dir=run", *sets)
     run_dir = tmp_path / "run"
 
     def pids():
@@ -22,6 +23,7 @@ def test_train_starts_each_killed_child_again(shell, tmp_path):
     wait_to_train(run_dir)
     (redis,) = [child for child in train.descendants() if "redis" in child.name()]
     before = wait_for(lambda: len(pids()) == 4 and pids())
+    simulators = psutil.Process(before["actor"]).children()
     redis.kill()
     for name in ("replay", "actor"):
         psutil.Process(before[name]).kill()
@@ -29,6 +31,7 @@ def test_train_starts_each_killed_child_again(shell, tmp_path):
         lambda: all(pids().get(name, 0) not in (0, before[name]) for name in ("replay", "actor"))
     )
     wait_to_train(run_dir)
+    assert [*map(is_alive, simulators)] == [False, False]
     psutil.Process(before["learner"]).parent().kill()  # the nursery, and so all that it forked
     wait_for(lambda: pids().get("learner", 0) not in (0, before["learner"]))
     wait_to_train(run_dir)
@@ -45,10 +48,19 @@ def test_an_actor_that_always_fails_ends_the_run_with_its_traceback(
     tmp_path, caplog, kind, message
 ):
     overrides = {"restart": {"tries": 2, "hung_seconds": 3 if kind == "hang" else 120}}
+    overrides["actors"] = {"envs": 2, "parallel": kind == "hang"}
     with pytest.raises(apex_zmq.RunError, match=f"(?s)^actor-process-0 .*{message}"):
         apex_zmq.train(toy("Trouble", kind=kind), tmp_path, overrides)
     assert "starting it again in 0.5 s" in caplog.text
     assert read_summary(tmp_path)["stop_reason"] == "error"
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [("exit", "SystemExit"), ("eof", "simulator hung up")]
+)
+def test_no_way_to_fail_passes_for_a_clean_exit(shell, kind, message):
+    train = shell("train", "apex/cartpole", "--serial", trouble(kind, "null"))
+    assert message in train.expect(1).stderr
 
 
 def test_the_others_go_on_beside_an_actor_that_takes_30_s_a_step(shell, tmp_path):

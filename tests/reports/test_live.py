@@ -47,6 +47,7 @@ def running(learner=1.0, replay=0.1, actor=0.1, actors=1, waiting_for=None):
 )
 def test_the_bottleneck_comes_with_its_setting(status, advice):
     assert advice in bottleneck(status)
+    assert len(f"bottleneck: {bottleneck(status)}") <= 80
 
 
 def test_a_role_is_dead_until_another_takes_its_place():

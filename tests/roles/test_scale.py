@@ -62,15 +62,14 @@ def test_no_step_is_lost_between_a_queues_shards(tmp_path, algorithm):
     assert sum(parts) == summary["env_steps"] < 1.2 * summary["steps_trained"]
 
 
-def test_a_hosts_actors_share_a_fetch(redis, tmp_path, monkeypatch):
-    monkeypatch.setenv(shelf.VARIABLE, str(tmp_path / "shelf"))
+def test_a_hosts_actors_share_a_fetch(redis, tmp_path):
     board = Board(redis.url, "run")
 
     def publish(run_id, version):
         board.post(Parameters(run_id=run_id, version=version, weights={"w": np.zeros(9 - version)}))
 
     def fetch(run_id, held, newest, fresh_seconds):
-        fetched = shelf.Shelf(board, run_id).fetch(held, newest, fresh_seconds)
+        fetched = shelf.Shelf(board, run_id, tmp_path / "shelf").fetch(held, newest, fresh_seconds)
         return fetched and fetched.version
 
     publish("a", 1)

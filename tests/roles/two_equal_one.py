@@ -38,7 +38,9 @@ def compare(name, team):
         "algorithm": settings | (NORMALIZED if kind.flow == "queue" else {}),
         "learner.batch_size": 16,
     }
-    sets |= {} if kind.flow == "queue" else {"replay": {"warmup_steps": 1, "samples_per_step": None}}
+    sets |= (
+        {} if kind.flow == "queue" else {"replay": {"warmup_steps": 1, "samples_per_step": None}}
+    )
     plan = plan_of(toy_for(name, "Script", rewards=[1, -2, 0, 5, 3, 1, 4], terminate=True), sets)
     (lone, one), (member, two) = feeder_for(plan, ALONE), feeder_for(plan, team)
     replay, actor = (

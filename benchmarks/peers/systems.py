@@ -1,0 +1,75 @@
+"""Installs each peer in an environment of its own, and runs it or apex-zmq for its marks."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.peers.marks import SOLVED
+from tests.processes import ROOT, latest, read_metrics
+
+TORCH = ["torch==2.13.0"]
+PACKAGES = {
+    "sample_factory": [
+        TORCH,
+        ["sample-factory==2.1.1", "gymnasium==0.29.1", "ale-py==0.10.2", "numpy<2"],
+    ],
+    "rllib": [TORCH, ["ray[rllib]==2.61.*", "ale-py", "opencv-python-headless"]],
+    "stable_baselines3": [TORCH, ["stable-baselines3==2.9.*", "ale-py", "opencv-python-headless"]],
+    "reverb": [["dm-reverb[tensorflow]==0.14.0", "numpy<2", "psutil"]],
+}
+# A peer gets loopback and no other network: some listen on every interface, or report home.
+ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up; exec "$@"', "sh"]
+
+
+def python_of(peer, folder):
+    venv = folder / peer
+    if not (venv / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        for packages in PACKAGES[peer]:
+            subprocess.run([venv / "bin/pip", "install", "-q", *packages], check=True)
+        (venv / "installed").touch()
+    return venv / "bin/python"
+
+
+def run_peer(peer, folder, *arguments):
+    """Returns when it was started, and what it handed in."""
+    command = [python_of(peer, folder), Path(__file__).with_name(f"with_{peer}.py"), *arguments]
+    env = os.environ | {"LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"), "PYTHONPATH": ""}
+    began = time.time()
+    result = subprocess.run(
+        [*ISOLATED, *map(str, command)], env=env, capture_output=True, text=True
+    )
+    if "\nMARKS " not in result.stdout:
+        raise RuntimeError(f"{peer} failed:\n{result.stderr[-3000:]}")
+    return began, json.loads(result.stdout.rpartition("\nMARKS ")[2].splitlines()[0])
+
+
+def run_ours(config, task, seconds, seed, *settings):
+    """As `run_peer`. No peer has an evaluator, so ours plays one step."""
+    common = [
+        f"seed={seed}",
+        "evaluation={episodes: 1, max_steps: 1}",
+        "learner.metrics_seconds=0.1",
+    ]
+    common.append(f"stop={{seconds: {seconds + 5}, eval_return: null, env_steps: null}}")
+    with tempfile.TemporaryDirectory() as folder:
+        run_dir, sets, marks = Path(folder), [f"--set={s}" for s in (*common, *settings)], []
+        command, began = [ROOT / "bin/train", config, f"--run-dir={run_dir}", *sets], time.time()
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as train:
+            while train.poll() is None:
+                time.sleep(0.05 if task == "solve" or not marks else 0.5)
+                if (line := latest(run_dir)).get("updates") and "stop_reason" not in line:
+                    score = line["episode_return"] if line["episodes"] >= 100 else 0
+                    marks.append((time.time(), line.get("steps_trained", line["env_steps"]), score))
+                    if task == "solve" and score >= SOLVED:
+                        train.terminate()
+                        break
+            said = train.stderr.read()
+        if train.returncode or not read_metrics(run_dir):
+            raise RuntimeError(said)
+    return began, marks

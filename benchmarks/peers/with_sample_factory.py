@@ -1,0 +1,51 @@
+"""Sample Factory, asynchronous, with one pass over each batch."""
+
+import tempfile
+
+import ale_py
+import gymnasium as gym
+import numpy as np
+from marks import Marks
+from sample_factory.algo.runners.runner import AlgoObserver
+from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
+from sample_factory.envs.env_utils import register_env
+from sample_factory.train import make_runner
+
+COMMON = "--device=cpu --use_rnn=False --recurrence=1 --num_epochs=1 --rollout=32"
+EQUAL = " --nonlinearity=relu --normalize_input=False"  # as on our side
+SMALL = " --encoder_mlp_layers 64 64 --batch_size=512 --learning_rate=0.001"
+FLAGS = {
+    "cartpole": EQUAL + SMALL,
+    "solve": SMALL + " --reward_scale=0.1",
+    "pong": EQUAL + " --encoder_conv_architecture=convnet_atari --obs_scale=255 --batch_size=256",
+}
+
+
+def cartpole(*_, **__):
+    return gym.make("CartPole-v1")
+
+
+def pong(*_, **__):
+    game = ale_py.AtariEnv("pong", frameskip=1, repeat_action_probability=0.0)
+    stacked = gym.wrappers.FrameStack(gym.wrappers.AtariPreprocessing(game), 4)
+    return gym.wrappers.TransformObservation(stacked, np.asarray)
+
+
+class Observer(AlgoObserver, Marks):
+    def on_training_step(self, runner, training_iteration_since_resume):
+        returns = runner.policy_avg_stats.get("reward", [[]])[0]
+        if not self.note(runner.env_steps.get(0, 0), [*returns]):
+            runner.cfg.train_for_env_steps = 0  # its limit in seconds has no effect
+
+
+if __name__ == "__main__":
+    observer = Observer()
+    register_env("task", pong if observer.task == "pong" else cartpole)
+    with tempfile.TemporaryDirectory() as scratch:
+        flags = ["--env=task", f"--train_dir={scratch}", f"--seed={observer.seed}"]
+        flags += [*(COMMON + FLAGS[observer.task]).split(), *observer.settings]
+        runner = make_runner(parse_full_cfg(parse_sf_args(flags)[0], flags))[1]
+        runner.register_observer(observer)
+        runner.init()
+        runner.run()
+    observer.hand_in()

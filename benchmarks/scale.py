@@ -1,0 +1,134 @@
+"""What a large run asks of the loader, the replay and Redis: python -m benchmarks.scale COMMAND"""
+
+import contextlib
+import tempfile
+import time
+
+import click
+import psutil
+import torch
+
+from apex_zmq.memory import keep_freed_memory
+from apex_zmq.networks.weights import snapshot, to_arrays
+from apex_zmq.roles.follower import Follower
+from apex_zmq.roles.interrupt import Interrupt
+from apex_zmq.roles.poller import Poller
+from apex_zmq.transport.notices import Parameters, Seat
+from benchmarks.stand_in import RUN, StandIn, cpu_seconds, per_cpu_second
+from tests.pipeline import make_actor
+
+STEPS_IN, SAMPLES_OUT = 12_500, 9_700  # each second, in the Ape-X paper
+
+
+@click.group(help=__doc__)
+def main():
+    keep_freed_memory()
+    torch.set_num_threads(1)
+
+
+@main.command()
+@click.option("--threads", default=1, show_default=True)
+def loader(threads):
+    """Pong samples that the loader delivers, with nothing for a training step."""
+    with StandIn({}) as run:
+        run.insert(100_000)
+        with run.loader(threads) as source:
+            run.take(source, 20)
+            began = time.monotonic()
+            rate = per_cpu_second(psutil.Process(), lambda: run.take(source, 600))
+            print(
+                f"{600 * 512 / (time.monotonic() - began):,.0f} a second; {rate:,.0f} a CPU second"
+            )
+
+
+@main.command()
+@click.option("--threads", default=4, show_default=True)
+@click.option("--seconds", default=20, show_default=True)
+def learner(threads, seconds):
+    """The learner's samples a second from a real replay, and from one batch on its device."""
+    with StandIn({}, config="apex/atari") as run:
+        run.insert(100_000)
+        with run.loader(threads) as source:
+
+            def rate(fetch):
+                began, batches = time.monotonic(), 0
+                while time.monotonic() - began < seconds:
+                    for update in run.feeder.train(fetch()):
+                        source.priorities.extend(update.priorities)
+                    batches += 1
+                run.trainer.take_statistics()  # waits for the device
+                return 512 * batches / (time.monotonic() - began)
+
+            resident = source.get(30)
+            rate(lambda: source.get(30))  # to warm up
+            fed, alone = rate(lambda: source.get(30)), rate(lambda: resident)
+        print(f"{run.trainer.device}: {fed:,.0f} fed, {alone:,.0f} alone, {fed / alone:.0%}")
+
+
+@main.command()
+@click.option("--actors", default=360, show_default=True)
+@click.option("--capacity", default=2_000_000, show_default=True)
+def load(actors, capacity):
+    """A full replay's CPU under the paper's load, from actors of one environment each."""
+    with StandIn({"actors.envs": 1, "replay.capacity": capacity}, actors) as run:
+        run.insert(capacity)
+        with run.loader(unpacking=False) as source:
+            began, before, steps, samples = time.monotonic(), cpu_seconds(run.replay), 0, 0
+            while (seconds := time.monotonic() - began) < 20:
+                steps += run.insert(STEPS_IN * seconds - steps)
+                samples += run.take(source, int(SAMPLES_OUT * seconds - samples) // 512)
+                time.sleep(0.002)
+            share, links = (
+                (cpu_seconds(run.replay) - before) / seconds,
+                run.replay.net_connections(),
+            )
+        print(
+            f"{sum(link.status == 'ESTABLISHED' for link in links)} connections, capacity "
+            f"{capacity:,}: {steps / seconds:,.0f} in and {samples / seconds:,.0f} out a second, "
+            f"on {share:.1%} of a core"
+        )
+
+
+@main.command()
+@click.option("--actors", default=360, show_default=True)
+@click.option("--per-host", default=16, show_default=True)
+@click.option("--poll-seconds", default=2.8, show_default=True, help="The paper's 400 frames.")
+def pollers(actors, per_host, poll_seconds):
+    """Redis under actors' own threads for statuses and for the Nature network's weights."""
+    with StandIn({"actors.envs": 1}, config="apex/atari") as run, contextlib.ExitStack() as stack:
+        run.actors, shelves = actors, stack.enter_context(tempfile.TemporaryDirectory())
+        weights, threads = to_arrays(snapshot(run.trainer.network)), []
+
+        def publish(seconds):
+            for _ in range(seconds):
+                run.board.post(Parameters(run_id=RUN, version=run.version + 1, weights=weights))
+                run.version += 1
+                time.sleep(1)
+
+        publish(1)
+        progress = make_actor(run.plan).progress().model_copy(update={"returns": [0.5] * 100})
+        for number in range(actors):
+            follower = stack.enter_context(Follower(run.board, "actor", Interrupt()))
+            follower.details, shelf = {"progress": progress}, f"{shelves}/{number // per_host}"
+            poller = Poller(run.board, RUN, "", poll_seconds, shelf if per_host > 1 else None)
+            poller.seat = Seat(index=number, first_env=number, total_envs=actors)
+            threads.append(stack.enter_context(contextlib.closing(poller)))
+            time.sleep(poll_seconds / actors)
+        publish(5)
+        server, process = run.board.store._redis, psutil.Process(run.redis.process.pid)
+        began, cpu, before = time.monotonic(), cpu_seconds(process), server.info("stats")
+        publish(20)
+        seconds, after = time.monotonic() - began, server.info("stats")
+        commands, sent = (
+            (after[name] - before[name]) / seconds
+            for name in ("total_commands_processed", "total_net_output_bytes")
+        )
+        age = max(run.version - poller.parameters.version for poller in threads)
+        print(
+            f"{commands:,.0f} commands and {sent / 1e6:,.0f} MB a second, on "
+            f"{(cpu_seconds(process) - cpu) / seconds:.1%} of a core; no weights over {age} s old"
+        )
+
+
+if __name__ == "__main__":
+    main()
