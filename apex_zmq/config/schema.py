@@ -119,8 +119,8 @@ class LearnerSettings(Section):
     """Threads that fetch and unpack batches, each with a request under way. Raise it for a GPU that
     waits, or a distant replay."""
     mixed_precision: bool = True
-    """Convolutions run in bfloat16 on a GPU that has it, and on a CPU with AMX, in actors too.
-    Evaluation is in float32."""
+    """Convolutions, and the dense layer after them, run in bfloat16 on a GPU or CPU that has
+    instructions for it, in actors too. Evaluation is in float32."""
     publish_seconds: Annotated[float, Field(ge=0)] = 0.1
     """The least time between two sets of parameters. Raise it for large networks or many hosts."""
     metrics_seconds: Positive = 2.0

@@ -14,6 +14,7 @@ from apex_zmq.networks.own_torso import OwnTorso
 
 # Bytes are scaled as (x - 87) / 64: Pong's background becomes 0, and its ball stands out.
 _BYTE_SCALE, _BYTE_SHIFT = 1 / 64, torch.tensor(-87 / 64)
+_HAS_AMX = torch.cpu._is_amx_tile_supported()
 
 
 class Torso(nn.Module):
@@ -25,7 +26,7 @@ class Torso(nn.Module):
     def __init__(self, settings: NetworkSettings, space: ObservationSpace, stack: int) -> None:
         super().__init__()
         self._space = space
-        self.in_bfloat16 = False  # the convolutions, or the user's own module
+        self.in_bfloat16 = False  # the user's module, or convolutions and the layer after them
         self.own = OwnTorso(settings, space, stack) if ":" in settings.torso else None
         if self.own:
             inputs = self.own.features
@@ -49,8 +50,22 @@ class Torso(nn.Module):
             x = torch.cat([self._flat(x, part.leaf, layers) for x, part, layers in parts], dim=1)
         else:
             x = self._flat(observation, space, self.convolutions)
-        # In float32: bfloat16 would swamp the small differences between action values.
-        return self.dense(x)
+        if x.dtype != torch.bfloat16:
+            return self.dense(x)
+        # Only this layer: later, bfloat16 would swamp the small differences between action values.
+        layers: Any = iter(self.dense)
+        if first := next(layers, None):
+            x = nn.functional.linear(x, first.weight.bfloat16(), first.bias.bfloat16())
+        x = x.float()
+        for layer in layers:
+            x = layer(x)
+        return x
+
+    def round_weights(self) -> None:
+        """For a network that only loads its weights: they are then rounded once, as they come."""
+        if self.in_bfloat16 and getattr(self, "convolutions", None):
+            for layers in (self.convolutions, self.dense[:1]):
+                layers.bfloat16()
 
     def _flat(self, x: Tensor, leaf: Leaf, layers: Any) -> Tensor:
         if not len(layers):
@@ -62,21 +77,23 @@ class Torso(nn.Module):
             return x.permute(0, 2, 3, 1).flatten(1)
         with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
             first, *rest = layers
-            if x.is_cpu and convolutions.can_fold(first, x):
+            if x.is_cpu and _HAS_AMX and convolutions.can_fold(first, x):
                 x, first = convolutions.fold(first, x)
             x = first(_scaled(x, leaf, torch.bfloat16).permute(0, 3, 1, 2))
             for layer in rest:
                 x = layer(x)
-        return x.permute(0, 2, 3, 1).float().flatten(1)
+        return x.permute(0, 2, 3, 1).flatten(1)
 
 
-def use_bfloat16(network: nn.Module, device: torch.device) -> None:
-    """Where it is faster: on a GPU that has it, and for the built-in torsos on a CPU with AMX."""
+def use_bfloat16(network: nn.Module, device: torch.device, *, trained: bool = True) -> None:
+    """Where it is faster: on a GPU that has it, and for the built-in torsos on such a CPU."""
     on_gpu = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    on_cpu = device.type == "cpu" and torch.cpu._is_amx_tile_supported()
+    on_cpu = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     for torso in network.modules():
         if isinstance(torso, Torso):
             torso.in_bfloat16 = on_gpu or (on_cpu and not torso.own)
+            if not trained:
+                torso.round_weights()
 
 
 def _layers(settings: NetworkSettings, leaf: Leaf, stack: int) -> convolutions.Made:

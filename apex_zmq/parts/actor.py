@@ -34,7 +34,7 @@ class Actor:
         self._envs = envs
         self._agent = Agent(plan)
         if plan.config.learner.mixed_precision:
-            use_bfloat16(self._agent.algorithm.network, torch.device("cpu"))
+            use_bfloat16(self._agent.algorithm.network, torch.device("cpu"), trained=False)
         self._layout = self._agent.algorithm.layout
         self._chunker = Chunker(self._layout)
         self._rng = generator(seed, Stream.EXPLORATION, seat.index)

@@ -9,6 +9,7 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from apex_zmq.errors import ConfigError
+from apex_zmq.timers import Every
 from apex_zmq.transport.codec import MessageError, ProtocolError, decode, encode
 from apex_zmq.transport.file_store import FileStore
 from apex_zmq.transport.notices import LIVE_SECONDS, Beat, Notice, Status
@@ -39,6 +40,8 @@ class Board:
         self.run = run
         self._failed_at = -math.inf
         self._failure = ""
+        # Calls meet one fault in different words, and a wait is logged only once its reason lasts.
+        self._reword_due = Every(2.0)
         self._complaints: set[str] = set()
 
     @property
@@ -101,7 +104,9 @@ class Board:
         try:
             return function()
         except StoreError as error:
-            self._failure, self._failed_at = str(error), time.monotonic()
+            self._failed_at = time.monotonic()
+            if self._reword_due():
+                self._failure = str(error)
             return None
 
     def _decode(self, kind: type[N], data: bytes | None) -> N | None:

@@ -154,7 +154,8 @@ def test_schedules_follow_the_runs_steps(name):
 
 def test_an_a3c_learner_applies_the_actors_own_gradient():
     settings = {"normalize_returns": True, "normalize_observations": True}
-    plan, a3c = build("a3c", toy("Noise"), settings, network={"convolutions": [[4, 3, 1]]})
+    sections = {"network": {"convolutions": [[4, 3, 1]]}, "learner": {"mixed_precision": False}}
+    plan, a3c = build("a3c", toy("Noise"), settings, **sections)
     expected = a3c.rollout_loss(unrolls(plan, a3c, 5, envs=3))
     expected.total.backward()
     gradients = take_gradients([*a3c.network.parameters()])

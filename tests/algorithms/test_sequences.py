@@ -7,6 +7,7 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.sequences import mixed_priority
 from apex_zmq.experience.rows import FINAL, FIRST, Step
+from apex_zmq.parts.dealer import make_dealer
 from apex_zmq.parts.replay import make_replay
 from apex_zmq.policy import Agent
 from apex_zmq.transport.messages import Request
@@ -90,8 +91,8 @@ def test_overlapping_sequences_count_a_step_once_in_and_each_time_out(plan_with)
     for chunk in play(actor, 200)[:3]:
         replay.insert(chunk, actor.progress())
     assert (replay.counts.steps_inserted, replay.counts.size) == (72, 60)
-    trained = []
-    while sample := replay.answer(Request(run_id="", updates=[])).sample:
+    trained, dealer = [], make_dealer(plan.config, replay.layout, 1)
+    while sample := dealer.draw(replay, Request(run_id="", updates=[])):
         trained += sample.items["steps"].tolist()
     assert trained == [6] * 18  # 8 for each of 12 steps past the warm-up, and one batch more
 

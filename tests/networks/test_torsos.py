@@ -37,3 +37,6 @@ def test_bfloat16_gives_nearly_the_same_features_and_gradients(torso):
         )
     for exact, rounded in zip(*results, strict=True):
         assert 0 < (exact - rounded).norm() < 0.1 * exact.norm()
+    network.round_weights()
+    assert network.dense[0].weight.dtype == torch.bfloat16
+    assert torch.equal(network(images), features)

@@ -112,13 +112,14 @@ def test_fifty_replays_die_between_a_request_and_its_reply(role, learner, redis,
     trainer = learner()
     role("actor")
     process, files = psutil.Process(trainer.process.pid), []
-    for deaths in ("5", "45"):
+    for deaths in ("1", "49"):
         command = [sys.executable, ROOT / "tests/roles/dying_replay.py", redis.url, deaths]
         shell.start(command, {"PYTHONPATH": str(ROOT)}).expect(0)
         files.append(process.num_fds())
-    assert files[1] <= files[0] + 5  # a thread may be amid a write, or add a Redis connection
     role("replay")
     wait_to_train(tmp_path / "run")
+    # A dead shard's socket goes with its notice. A thread may add a file or a Redis connection.
+    wait_for(lambda: process.num_fds() <= files[0] + 5)
 
 
 def test_redis_is_flushed_is_full_and_hangs(role, learner, redis, tmp_path):
