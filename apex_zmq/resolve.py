@@ -68,11 +68,16 @@ def resolve(config: Config) -> Plan:
             f"env.id: {env.id} has the action space {kind}, which {name} cannot act in; "
             f"use {' or '.join(able)}"
         )
+    network = _fit_network(config.network, spaces.observation)
+    if network.motion_gain and (env.frame_stack < 2 or network.torso not in ("nature", "resnet")):
+        raise ConfigError(
+            "network.motion_gain: needs the nature or resnet torso, and env.frame_stack above 1"
+        )
     config = config.model_copy(
         update={
             "env": env,
             "algorithm": AlgorithmSection(**settings.model_dump()),
-            "network": _fit_network(config.network, spaces.observation),
+            "network": network,
             "evaluation": evaluation,
         }
     )

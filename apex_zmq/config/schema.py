@@ -56,6 +56,9 @@ class NetworkSettings(Section):
     """Keyword arguments for a torso of your own."""
     convolutions: tuple[tuple[Count, Count, Count], ...] = ()
     """The `nature` torso's layers, each as channels, kernel size and stride."""
+    motion_gain: Positive | None = None
+    """The first convolution sees the newest frame, and the changes between the stack's frames times
+    this. Try 3 where the camera is still and small things move."""
     hidden: tuple[Count, ...] = (128, 128)
     """Widths of the torso's dense layers: `[512]` after `nature`, `[256]` after `resnet`, and none
     after your own."""

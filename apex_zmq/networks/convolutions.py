@@ -21,6 +21,29 @@ def plain(shape: Sequence[int], convolutions: Sequence[tuple[int, int, int]]) ->
     return _channels_last(layers), (channels, *sides)
 
 
+class OfMotion(nn.Conv2d):
+    """A first layer that sees the changes between a stack's frames, and then the newest frame.
+
+    What stands still is then in one frame's channels alone, and no longer drowns the gradient of
+    what moves. The differences are taken of the weights, which are far fewer than the pixels.
+    """
+
+    mixture: Tensor
+
+    def __init__(self, plain: nn.Conv2d, stack: int, gain: float) -> None:
+        sizes = (plain.kernel_size[0], plain.stride[0], int(plain.padding[0]))
+        super().__init__(plain.in_channels, plain.out_channels, *sizes)
+        self.weight, self.bias = plain.weight, plain.bias
+        frames = torch.eye(stack)
+        frames = torch.cat([gain * frames.diff(dim=0), frames[-1:]])
+        mixture = torch.kron(frames, torch.eye(self.in_channels // stack))
+        self.register_buffer("mixture", mixture, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = (self.weight.permute(0, 2, 3, 1) @ self.mixture).permute(0, 3, 1, 2)
+        return self._conv_forward(x, weight, self.bias)
+
+
 def can_fold(layer: nn.Conv2d, images: Tensor) -> bool:
     sides, stride = (layer.kernel_size[0], *images.shape[1:3]), layer.stride[0]
     return stride > 1 and not any(side % stride for side in sides)

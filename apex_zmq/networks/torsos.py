@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -64,7 +64,7 @@ class Torso(nn.Module):
     def round_weights(self) -> None:
         """For a network that only loads its weights: they are then rounded once, as they come."""
         if self.in_bfloat16 and getattr(self, "convolutions", None):
-            for layers in (self.convolutions, self.dense[:1]):
+            for layers in (self.convolutions[1:], self.dense[:1]):  # the first may need float32
                 layers.bfloat16()
 
     def _flat(self, x: Tensor, leaf: Leaf, layers: Any) -> Tensor:
@@ -75,11 +75,14 @@ class Torso(nn.Module):
         if not self.in_bfloat16:
             x = layers(_scaled(x, leaf, torch.float32).permute(0, 3, 1, 2))
             return x.permute(0, 2, 3, 1).flatten(1)
-        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
-            first, *rest = layers
+        first, *rest = layers
+        if isinstance(first, convolutions.OfMotion):  # rounding would swamp its differences
+            x = first(_scaled(x, leaf, torch.float32).permute(0, 3, 1, 2))
+        else:
             if x.is_cpu and _HAS_AMX and convolutions.can_fold(first, x):
                 x, first = convolutions.fold(first, x)
-            x = first(_scaled(x, leaf, torch.bfloat16).permute(0, 3, 1, 2))
+            x, rest = _scaled(x, leaf, torch.bfloat16).permute(0, 3, 1, 2), [first, *rest]
+        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
             for layer in rest:
                 x = layer(x)
         return x.permute(0, 2, 3, 1).flatten(1)
@@ -100,11 +103,15 @@ def _layers(settings: NetworkSettings, leaf: Leaf, stack: int) -> convolutions.M
     """An image that is too small for the convolutions goes without."""
     *sides, channels = leaf.stored.shape
     shape, layers = (channels * stack, *sides), settings.convolutions if sides else ()
-    if sides and settings.torso == "resnet":
-        return convolutions.resnet(shape)
     if layers and min(sides) < convolutions.least_side(layers):
         layers = ()
-    return convolutions.plain(shape, layers)
+    is_resnet = sides and settings.torso == "resnet"
+    made, shape_after = (
+        convolutions.resnet(shape) if is_resnet else convolutions.plain(shape, layers)
+    )
+    if settings.motion_gain and len(made):
+        made[0] = convolutions.OfMotion(cast(nn.Conv2d, made[0]), stack, settings.motion_gain)
+    return made, shape_after
 
 
 def _scaled(observation: Tensor, leaf: Leaf, dtype: torch.dtype) -> Tensor:

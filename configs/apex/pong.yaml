@@ -9,6 +9,7 @@ algorithm:
   epsilon_decay_steps: 30_000
 network:
   convolutions: [[16, 4, 4], [32, 4, 3], [32, 3, 1]]
+  motion_gain: 3
   hidden: [256]
 actors:
   envs: 8

@@ -84,6 +84,7 @@ def test_overrides_may_be_nested_and_leave_their_siblings():
         ("env.sticky_actions=true", "only for Atari"),
         ("env.life_loss_terminal=true", "gives no info"),
         ("network.torso=nature", "needs images"),
+        ("network.motion_gain=3", "needs the nature or resnet torso"),
         ("network.convolutions=[[1, 1, 1]]", "only for the nature torso"),
     ],
 )

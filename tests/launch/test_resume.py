@@ -84,6 +84,16 @@ def test_what_cannot_be_resumed_is_refused_and_nothing_changes(tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == files
 
 
+def test_weights_that_saw_plain_frames_are_refused_for_motion(tmp_path):
+    config = {"env": {"id": "tests.toys:Noise-v0", "frame_stack": 2}, "stop": {"updates": 1}}
+    config |= {"network": {"convolutions": [[4, 3, 1]]}, "replay": {"warmup_steps": 1}}
+    apex_zmq.train(config, tmp_path / "plain", {"evaluation.max_steps": 1}, serial=True)
+    with pytest.raises(apex_zmq.ConfigError, match=r"need network\.motion_gain=null"):
+        apex_zmq.train(
+            config, tmp_path / "new", {"network.motion_gain": 3}, init_from=tmp_path / "plain"
+        )
+
+
 def test_a_new_run_starts_from_anothers_weights_and_nothing_else(tmp_path):
     train(first := tmp_path / "first", "impala/cartpole")
     overrides = {"stop.updates": 2, "seed": 5}

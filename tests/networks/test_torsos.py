@@ -21,9 +21,11 @@ def test_a_folded_layer_gives_the_same(kernel, stride, channels):
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.parametrize("motion_gain", [None, 3])
 @pytest.mark.parametrize("torso", ["nature", "resnet"])
-def test_bfloat16_gives_nearly_the_same_features_and_gradients(torso):
-    settings = NetworkSettings(torso=torso, convolutions=[(8, 8, 4), (8, 3, 1)], hidden=[16])
+def test_bfloat16_gives_nearly_the_same_features_and_gradients(torso, motion_gain):
+    layers = {"convolutions": [(8, 8, 4), (8, 3, 1)], "hidden": [16]}
+    settings = NetworkSettings(torso=torso, motion_gain=motion_gain, **layers)
     space = Leaf(kind="image", shape=(20, 20), stored=Column("uint8", (20, 20, 1)), is_bytes=True)
     network, images = (
         Torso(settings, space, 4),
@@ -40,3 +42,11 @@ def test_bfloat16_gives_nearly_the_same_features_and_gradients(torso):
     network.round_weights()
     assert network.dense[0].weight.dtype == torch.bfloat16
     assert torch.equal(network(images), features)
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_layer_of_motion_sees_the_changes_and_the_newest_frame(padding):
+    plain, frames = torch.nn.Conv2d(6, 5, 3, 2, padding), torch.randn(3, 4, 2, 9, 9)
+    seen = torch.cat([3 * (frames[1] - frames[0]), 3 * (frames[2] - frames[1]), frames[2]], dim=1)
+    found = convolutions.OfMotion(plain, stack=3, gain=3)(torch.cat([*frames], dim=1))
+    torch.testing.assert_close(found, plain(seen))

@@ -10,6 +10,7 @@ from apex_zmq.tools.export import export
 
 TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
 NORMALIZED = {"algorithm": {"normalize_observations": True, "normalize_returns": True}}
+WATCHING = {"convolutions": [[4, 3, 1]], "motion_gain": 3}
 
 
 def panel(**kwargs):
@@ -17,7 +18,7 @@ def panel(**kwargs):
 
 
 CASES = {
-    "apex": (panel(source="info"), {"env.frame_stack": 3, "network.convolutions": [[4, 3, 1]]}),
+    "apex": (panel(source="info"), {"env.frame_stack": 3, "network": WATCHING}),
     "rainbow": ({"id": "CartPole-v1"}, {"network.torso": "tests.torsos:Everything"}),
     "iqn": ({"id": "FrozenLake-v1"}, {"network.recurrent": True}),
     "r2d2": ({"id": "tests.toys:Noise-v0"}, {"env.frame_stack": 2}),
