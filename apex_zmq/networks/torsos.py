@@ -106,12 +106,10 @@ def _layers(settings: NetworkSettings, leaf: Leaf, stack: int) -> convolutions.M
     if layers and min(sides) < convolutions.least_side(layers):
         layers = ()
     is_resnet = sides and settings.torso == "resnet"
-    made, shape_after = (
-        convolutions.resnet(shape) if is_resnet else convolutions.plain(shape, layers)
-    )
+    made, after = convolutions.resnet(shape) if is_resnet else convolutions.plain(shape, layers)
     if settings.motion_gain and len(made):
         made[0] = convolutions.OfMotion(cast(nn.Conv2d, made[0]), stack, settings.motion_gain)
-    return made, shape_after
+    return made, after
 
 
 def _scaled(observation: Tensor, leaf: Leaf, dtype: torch.dtype) -> Tensor:

@@ -22,6 +22,7 @@ PONG = [NATURE, "algorithm.unroll_length=32", "learner.batch_size=8", "actors={c
 POLES = ["algorithm.unroll_length=32", "learner.batch_size=16", "actors.envs=256"]
 PLAIN = "env.info_metrics=[nothing]"  # which takes Gymnasium's plain environment
 DQN = [NATURE, "replay={samples_per_step: 8, warmup_steps: 1000}", "actors.chunk_length=16"]
+DQN += ["network.motion_gain=null", "learner={mixed_precision: true, publish_seconds: 1}"]
 
 
 def workers(count, envs):

@@ -20,8 +20,10 @@ replay:
   samples_per_step: 4
 learner:
   batch_size: 64
+  mixed_precision: false  # no faster with a network this small
   publish_seconds: 0.25
 evaluation:
+  episodes: 3
   cpu_share: 0.15
   confirm_episodes: 10
 stop:
