@@ -54,22 +54,34 @@ def check(coded: Coded, frame: Column) -> None:
         raise ValueError("frame sizes do not add up to the frames")
     if len(coded.backgrounds) != len(coded.frame_sizes):
         raise ValueError("not each environment has one background")
-    size, data, at = _bytes_of(frame), b"".join([coded.frames, *coded.backgrounds]), 0
-    blocks = [min(_BLOCK_BYTES, size - start) for start in range(0, size, _BLOCK_BYTES)]
-    sizes = np.append(coded.frame_sizes, [len(each) for each in coded.backgrounds])
+    size, data = _bytes_of(frame), b"".join([coded.frames, *coded.backgrounds])
+    sizes = np.concatenate(
+        [coded.frame_sizes.ravel(), np.fromiter(map(len, coded.backgrounds), np.int64)]
+    )
+    ends = sizes.cumsum()
+    at = ends - sizes
     try:
-        for end in sizes.cumsum().tolist():
-            for wanted in blocks:
-                length = int.from_bytes(data[at : at + 4], "little")
-                start, at = at + 4, at + 4 + (length & ~_STORED)
-                block = data[start:at]
-                raw = block if length & _STORED else lz4.block.decompress(block, wanted)
-                if len(raw) != wanted or len(block) > wanted:
-                    raise lz4.block.LZ4BlockError
-            if at != end:
-                raise lz4.block.LZ4BlockError
-    except lz4.block.LZ4BlockError:
-        raise ValueError(f"a frame does not expand to its declared {size} bytes") from None
+        for start in range(0, size, _BLOCK_BYTES):
+            at = _pass_blocks(data, at, min(_BLOCK_BYTES, size - start))
+        is_sound = (at == ends).all()
+    except (IndexError, lz4.block.LZ4BlockError):
+        is_sound = False
+    if not is_sound:
+        raise ValueError(f"a frame does not expand to its declared {size} bytes")
+
+
+def _pass_blocks(data: bytes, at: np.ndarray, wanted: int) -> np.ndarray:
+    """Where the blocks that begin `at` these places end. Each must hold `wanted` bytes."""
+    heads = np.frombuffer(data, np.uint8)[at[:, None] + np.arange(4)].view("<u4").ravel()
+    lengths, is_packed = heads & (_STORED - 1), heads < _STORED
+    starts, ends = at + 4, at + 4 + lengths
+    if (lengths > wanted).any():
+        raise lz4.block.LZ4BlockError
+    spans = zip(starts[is_packed].tolist(), ends[is_packed].tolist(), strict=True)
+    expanded = sum(len(lz4.block.decompress(data[start:end], wanted)) for start, end in spans)
+    if expanded + int(lengths[~is_packed].sum()) != wanted * len(at):  # and none holds more
+        raise lz4.block.LZ4BlockError
+    return ends
 
 
 def decompress(data: bytes, grid: tuple[int, int], frame: Column) -> np.ndarray:
