@@ -16,16 +16,25 @@ BIN = Path(__file__).resolve().parent.parent / "bin"
 ROLES = ("learner", "replay", "actor", "evaluator")
 
 
+def split(line):
+    """Its words, as sh would find them: a # begins a comment only where a word could begin."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    while line[lexer.instream.tell() :].lstrip(lexer.whitespace)[:1] not in ("", "#"):
+        yield lexer.get_token()
+
+
 def read_hosts(path):
     """Pairs of a line's number and its words."""
     lines = []
     for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
         try:
-            words = shlex.split(line, comments=True)
+            words = [*split(line)]
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None
         if words and (len(words) < 2 or words[1] not in ROLES):
-            raise ValueError(f"line {number}: expected a host, and then one of {', '.join(ROLES)}")
+            expected = f"expected a host, and then one of {', '.join(ROLES)}"
+            raise ValueError(f"line {number}: {expected}; found {words[:2]}")
         lines += [(number, words)] if words else []
     if not lines:
         raise ValueError("it names no host")
@@ -38,6 +47,7 @@ def remote_script(session, role, arguments):
         f"{name}={value}" for name, value in os.environ.items() if name.startswith("APEX_")
     ]
     own = ['rm -- "$0"', shlex.join(["cd", os.getcwd()])]
+    own.append(r"unset $(env | sed -n 's/^\(APEX_[A-Z_]*\)=.*/\1/p')")  # a tmux server's
     own += [shlex.join(["export", variable]) for variable in variables]
     own.append(shlex.join(["exec", str(BIN / role), *arguments]))
     return f"""set -e
@@ -55,6 +65,8 @@ def main():
     given = parser.parse_args()
     try:
         lines = read_hosts(given.hosts)
+    except UnicodeError:
+        parser.error(f"{given.hosts}: is not UTF-8 text")
     except (OSError, ValueError) as error:
         parser.error(f"{given.hosts}: {error}")
     ssh, failed = ["ssh", *(["-F", given.config] if given.config else []), "--"], False

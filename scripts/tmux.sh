@@ -17,13 +17,14 @@ pane() {
     # private file, since a command line would show Redis's password to every user.
     local file
     file=$(mktemp)
-    for name in PATH PYTHONPATH ${!APEX_@}; do printf 'export %s=%q\n' "$name" "${!name-}"; done >"$file"
+    echo 'unset ${!APEX_@}' >"$file"
+    for name in PATH PYTHONPATH ${!APEX_@}; do printf 'export %s=%q\n' "$name" "${!name-}"; done >>"$file"
     # Quoted once for bash, and with a last word that keeps tmux from reading a ';' as its own.
     tmux split-window -t "$session" bash -c "$(printf '. %q; rm %q;' "$file" "$file") exec $(printf '%q ' "$@")#"
     tmux select-layout -t "$session" tiled
 }
 
-first=$(tmux new-session -d -s "$session" -x 200 -y 50 -P -F '#{pane_id}' cat)
+first=$(unset ${!APEX_@}; tmux new-session -d -s "$session" -x 200 -y 50 -P -F '#{pane_id}' cat)
 tmux set-option -w -t "$session" remain-on-exit on
 pane "$bin/learner" "$@"
 pane "$bin/replay"

@@ -35,6 +35,8 @@ def test_the_tmux_script_runs_each_role_in_a_pane(shell, redis, tmp_path, tmp_pa
         return subprocess.check_output(listing, env=env, text=True).split()
 
     try:
+        earlier = ["tmux", "start-server", ";", "set-option", "-g", "exit-empty", "off"]
+        subprocess.run(earlier, env=env | {"APEX_RUN": "earlier"}, check=True)
         subprocess.run(script, env=env, cwd=tmp_path, stdin=subprocess.DEVNULL, check=True)
         wait_for_updates(run_dir)
         assert panes() == ["0"] * 4

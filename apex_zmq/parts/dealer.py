@@ -10,6 +10,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from apex_zmq.algorithms.team import ALONE, Team
 from apex_zmq.config.schema import Config
 from apex_zmq.experience.layout import Layout
 from apex_zmq.experience.sample import Sample
@@ -20,9 +21,9 @@ from apex_zmq.seeds import Stream, generator
 from apex_zmq.transport.messages import ReplayCounts, Reply, Request
 
 
-def make_dealer(config: Config, layout: Layout, learners: int = 1) -> "Dealer":
-    """Each of several `learners` has its own, and takes an equal share of the samples."""
-    return _InOrder(config) if layout.queued else _ByPriority(config, layout, learners)
+def make_dealer(config: Config, layout: Layout, team: Team = ALONE) -> "Dealer":
+    """Each of a team has its own, and takes an equal share of the samples."""
+    return _InOrder(config) if layout.queued else _ByPriority(config, layout, team)
 
 
 class Dealer(ABC):
@@ -66,14 +67,15 @@ class Dealer(ABC):
 class _ByPriority(Dealer):
     """Each shard gives its share of the priority, so a draw is as from one table."""
 
-    def __init__(self, config: Config, layout: Layout, learners: int) -> None:
+    def __init__(self, config: Config, layout: Layout, team: Team) -> None:
         super().__init__(config)
-        self._settings, self._learners = config.replay, learners
+        self._settings, self._learners = config.replay, team.size
         self._rng = generator(config.seed, Stream.REPLAY, 1)
         # Enough for the learner to go on while a waiting actor wakes and fills a chunk.
         chunk_steps = config.actors.envs * config.actors.chunk_length
-        batch_steps = learners * self._batch_size * layout.window.trained
-        ratio = config.replay.samples_per_step
+        batch_steps = team.size * self._batch_size * layout.window.trained
+        # The leader sets the pace for all. Limits of their own would drift apart, and deadlock.
+        ratio = config.replay.samples_per_step if team.rank == 0 else None
         self._limit = RateLimit(
             ratio, config.warmup_steps, (ratio or 0) * chunk_steps + batch_steps
         )

@@ -48,7 +48,7 @@ class Feeder:
 
     def __init__(self, trainer: Trainer) -> None:
         self.layout = trainer.algorithm.layout
-        self.dealer = make_dealer(trainer.algorithm.config, self.layout, trainer.team.size)
+        self.dealer = make_dealer(trainer.algorithm.config, self.layout, trainer.team)
         self._trainer = trainer
         self._team = trainer.team
         self._device = trainer.device

@@ -118,7 +118,8 @@ class Outbox:
     def _search(self) -> str:
         if self._search_due():
             self._find_shards()
-        return self._finder.awaited(sorted(lane.address.for_actors for lane in self._lanes))
+        silent = [lane for lane in self._lanes if lane.unreceived or not lane.pusher.connected]
+        return self._finder.awaited(sorted(s.address.for_actors for s in silent or self._lanes))
 
     def _find_shards(self) -> None:
         """Connects afresh to a shard that lives and yet has missed our chunks."""

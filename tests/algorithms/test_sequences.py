@@ -91,7 +91,7 @@ def test_overlapping_sequences_count_a_step_once_in_and_each_time_out(plan_with)
     for chunk in play(actor, 200)[:3]:
         replay.insert(chunk, actor.progress())
     assert (replay.counts.steps_inserted, replay.counts.size) == (72, 60)
-    trained, dealer = [], make_dealer(plan.config, replay.layout, 1)
+    trained, dealer = [], make_dealer(plan.config, replay.layout)
     while sample := dealer.draw(replay, Request(run_id="", updates=[])):
         trained += sample.items["steps"].tolist()
     assert trained == [6] * 18  # 8 for each of 12 steps past the warm-up, and one batch more

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apex_zmq import algorithms
+from apex_zmq.algorithms.team import Team
 from apex_zmq.config.load import load_config
 from apex_zmq.parts.dealer import make_dealer, split
 from apex_zmq.parts.replay import make_replay
@@ -96,6 +97,22 @@ def test_the_ratio_is_the_runs_however_the_priority_lies_and_no_side_waits_for_e
         stalled = stalled + 1 if steps + samples == before and not going else 0
         assert stalled <= 3
         assert -7 <= 3 * max(0, steps - 10) - samples <= 3 * 5 + 7 + 2 * shards * 3 * 5
+
+
+def test_only_the_leader_of_a_team_waits_for_the_ratio():
+    replay, sets = table(1), {"replay": {"warmup_steps": 4, "samples_per_step": 1}}
+    config = load_config("apex/cartpole", {**sets, "learner.batch_size": 2})
+    dealers = [make_dealer(config, LAYOUT, Team(2, rank)) for rank in (0, 1)]
+
+    def batches(dealer):
+        return sum(
+            bool(dealer.draw(replay.shards[0], Request(run_id="", updates=[]))) for _ in range(9)
+        )
+
+    replay.shards[0].insert(chunk_of([1] * 3), PROGRESS)
+    assert [*map(batches, dealers)] == [0, 0]
+    replay.shards[0].insert(chunk_of([1] * 9, 3), PROGRESS)
+    assert [*map(batches, dealers)] == [3, 9]
 
 
 def test_a_lost_shard_costs_its_contents_alone():
