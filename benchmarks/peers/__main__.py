@@ -19,10 +19,16 @@ from tests.processes import ROOT
 
 NATURE = "network={convolutions: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], hidden: [512]}"
 PONG = [NATURE, "algorithm.unroll_length=32", "learner.batch_size=8", "actors={count: 2, envs: 16}"]
-POLES = ["algorithm.unroll_length=32", "learner.batch_size=16", "actors.envs=256"]
-PLAIN = "env.info_metrics=[nothing]"  # which takes Gymnasium's plain environment
+PONG += ["learner.publish_seconds=0.5"]
+POLES = ["algorithm.unroll_length=32", "learner.batch_size=16", "actors.envs=1024"]
+# Asking for anything from `info` takes Gymnasium's plain environment.
+PLAIN = ["env.info_metrics=[nothing]", "actors={count: 2, envs: 256}"]
 DQN = [NATURE, "replay={samples_per_step: 8, warmup_steps: 1000}", "actors.chunk_length=16"]
 DQN += ["network.motion_gain=null", "learner={mixed_precision: true, publish_seconds: 1}"]
+DQN += ["learner={threads: 2, loaders: 2}"]
+SOLVE = ["algorithm={unroll_length: 32, passes: 4, target_every_updates: 4, entropy_cost: 0.001}"]
+SOLVE += ["algorithm.learning_rate=[[0, 3e-3], [1e5, 5e-4], [3e5, 2e-4]]"]
+SOLVE += ["algorithm.normalize_advantages=true", "learner.batch_size=32"]
 
 
 def workers(count, envs):
@@ -38,12 +44,12 @@ TASKS = {
     },
     "cartpole": {
         "apex-zmq": ("impala/cartpole", POLES),
-        "apex-zmq, plain environment": ("impala/cartpole", [*POLES, PLAIN]),
-        "Sample Factory": ("sample_factory", workers(2, 128)),
+        "apex-zmq, plain environment": ("impala/cartpole", POLES + PLAIN),
+        "Sample Factory": ("sample_factory", workers(2, 512)),
     },
     "dqn": {"apex-zmq": ("apex/pong", DQN), "Stable-Baselines3": ("stable_baselines3", [8, 2])},
     "solve": {
-        "apex-zmq": ("appo/cartpole", []),
+        "apex-zmq": ("appo/cartpole", SOLVE),
         "Sample Factory": ("sample_factory", workers(2, 64)),
         "Stable-Baselines3": ("stable_baselines3", [8, 1]),
     },
