@@ -1,7 +1,6 @@
 """What a large run asks of the loader, the replay and Redis: python -m benchmarks.scale COMMAND"""
 
 import contextlib
-import tempfile
 import time
 
 import click
@@ -94,9 +93,13 @@ def load(actors, capacity):
 @click.option("--per-host", default=16, show_default=True)
 @click.option("--poll-seconds", default=2.8, show_default=True, help="The paper's 400 frames.")
 def pollers(actors, per_host, poll_seconds):
-    """Redis under actors' own threads for statuses and for the Nature network's weights."""
+    """Redis under actors' own threads for statuses and for the Nature network's weights.
+
+    One actor of each host fetches. The others would read its file, which Redis does not feel, and
+    here leave that out: one process could not keep up.
+    """
     with StandIn({"actors.envs": 1}, config="apex/atari") as run, contextlib.ExitStack() as stack:
-        run.actors, shelves = actors, stack.enter_context(tempfile.TemporaryDirectory())
+        run.actors = actors
         weights, threads = to_arrays(snapshot(run.trainer.network)), []
 
         def publish(seconds):
@@ -109,8 +112,10 @@ def pollers(actors, per_host, poll_seconds):
         progress = make_actor(run.plan).progress().model_copy(update={"returns": [0.5] * 100})
         for number in range(actors):
             follower = stack.enter_context(Follower(run.board, "actor", Interrupt()))
-            follower.details, shelf = {"progress": progress}, f"{shelves}/{number // per_host}"
-            poller = Poller(run.board, RUN, "", poll_seconds, shelf if per_host > 1 else None)
+            follower.details = {"progress": progress}
+            poller = Poller(run.board, RUN, "", poll_seconds, None)
+            if number % per_host:
+                poller._shelf.fetch = lambda *_: threads[0].parameters
             poller.seat = Seat(index=number, first_env=number, total_envs=actors)
             threads.append(stack.enter_context(contextlib.closing(poller)))
             time.sleep(poll_seconds / actors)
@@ -123,7 +128,7 @@ def pollers(actors, per_host, poll_seconds):
             (after[name] - before[name]) / seconds
             for name in ("total_commands_processed", "total_net_output_bytes")
         )
-        age = max(run.version - poller.parameters.version for poller in threads)
+        age = max(run.version - poller.parameters.version for poller in threads[::per_host])
         print(
             f"{commands:,.0f} commands and {sent / 1e6:,.0f} MB a second, on "
             f"{(cpu_seconds(process) - cpu) / seconds:.1%} of a core; no weights over {age} s old"

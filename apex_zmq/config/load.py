@@ -28,21 +28,19 @@ def load_config(
     given = source if isinstance(source, Mapping) else _read_file(_find(source))
     data = _merge(_read_file(base) if base else {}, given)
     for key, value in (overrides or {}).items():
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        data = _merge(data, value)
+        data = _merge(data, _nested(key, value))
     return parse_config(data)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """Reads `KEY=VALUE` arguments, each value as YAML. The last one for a key holds."""
+    """Reads `KEY=VALUE` arguments, each value as YAML, and merges them in their order."""
     overrides: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
             raise ConfigError(f"--set {assignment}: expected KEY=VALUE, such as seed=1")
-        overrides.pop(key.strip(), None)
-        overrides[key.strip()] = _read_yaml(text, f"--set {assignment}")
+        value = _read_yaml(text, f"--set {assignment}")
+        overrides = _merge(overrides, _nested(key.strip(), value))
     return overrides
 
 
@@ -91,6 +89,12 @@ def _read_yaml(text: str | bytes, origin: str) -> Any:
         raise ConfigError(f"{origin}{line}: {error.problem}") from None
     except (YAMLError, ValueError) as error:
         raise ConfigError(f"{origin}: {str(error).splitlines()[0]}") from None
+
+
+def _nested(key: str, value: Any) -> Any:
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return value
 
 
 def _merge(base: Any, update: Any) -> Any:

@@ -1,5 +1,6 @@
 """The replay program, one shard: takes chunks over PULL, and serves batches over REP."""
 
+import itertools
 import logging
 import time
 from contextlib import closing
@@ -19,6 +20,8 @@ from apex_zmq.transport.notices import FAREWELL_SECONDS, LIVE_SECONDS, Announcem
 from apex_zmq.transport.sockets import ReplaySockets
 
 log = logging.getLogger(__name__)
+
+_MOST_AT_ONCE = 8  # chunks, before the learner's socket is heard again
 
 
 def run_replay(
@@ -65,6 +68,9 @@ def _serve(desk: ReplayDesk, sockets: ReplaySockets, follower: Follower) -> None
             follower.activity.work()
         if delivery:
             desk.take(delivery)
+        if delivery and not request:  # those that wait behind it share its write of receipts
+            for delivery in itertools.islice(iter(sockets.waiting_delivery, []), _MOST_AT_ONCE):
+                desk.take(delivery)
         if request:
             sockets.reply(desk.answer(request))
         desk.post_receipts()

@@ -89,6 +89,9 @@ class ReplaySockets:
             _receive(self._rep) if self._rep in ready else [],
         )
 
+    def waiting_delivery(self) -> Parts:
+        return _receive(self._pull)
+
     def reply(self, data: bytes) -> None:
         self._rep.send(data, copy=False)
 

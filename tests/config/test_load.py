@@ -39,6 +39,12 @@ def test_set_values_are_yaml():
     assert (config.stop.eval_return, config.network.hidden, config.seed) == (None, (8, 4), 2)
 
 
+def test_a_section_that_is_set_twice_keeps_both_and_the_later_key_holds():
+    assignments = ["stop={seconds: 1, updates: 2}", "stop.updates=3", "stop={env_steps: 4e5}"]
+    stop = load_config("apex/cartpole", parse_assignments(assignments)).stop
+    assert (stop.seconds, stop.updates, stop.env_steps) == (1, 3, 400_000)
+
+
 def test_overrides_may_be_nested_and_leave_their_siblings():
     config = load_config("apex/cartpole", {"stop": {"seconds": 5}})
     assert (config.stop.seconds, config.stop.eval_return) == (5, 475)
