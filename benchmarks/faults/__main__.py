@@ -57,8 +57,8 @@ def kills(config, count):
 
 @main.command()
 @click.argument("config")
-def links(config):
-    """Cut each host off for 30 s. Then lose 5% of the frames; then delay each by 50 ms."""
+def partitions(config):
+    """Cut each host off for 30 s."""
     with cluster(config, relayed=True) as run:
         run.seconds_to_train(*HOST_OF)
         sound = run.steps_per_second(20)
@@ -75,11 +75,21 @@ def links(config):
                 f"{host} cut off: {during / sound:.0%} meanwhile; training within {seconds:.1f} s; "
                 f"then {after / sound:.0%}, with {going} actors"
             )
-        for name, fault in (("5% loss", (0.05, 0)), ("50 ms delay", (0, 0.05)), ("sound", ())):
+
+
+@main.command()
+@click.argument("config")
+@click.option("--set", "sets", multiple=True, help="Passed on to the learner.")
+def links(config, sets):
+    """Lose 5% of the frames; then delay each by 50 ms."""
+    with cluster(config, *sets, relayed=True) as run:
+        run.seconds_to_train(*HOST_OF)
+        for name, fault in (("sound", ()), ("5% loss", (0.05, 0)), ("50 ms delay", (0, 0.05))):
             run.network.impair(*fault)
             time.sleep(3)
-            rate = run.steps_per_second(20)
-            print(f"{name}: {rate:,.0f} steps a second, {rate / sound:.1%}")
+            before, rate = latest(run.run_dir)["updates"], run.steps_per_second(20)
+            updates = (latest(run.run_dir)["updates"] - before) / 20
+            print(f"{name}: {updates:,.1f} updates and {rate:,.0f} steps a second")
 
 
 @main.command()
