@@ -65,10 +65,10 @@ def test_bad_messages_are_counted_and_training_goes_on(role, learner, redis, tmp
     address = wait_for(lambda: Board(redis.url, "default").members(ReplayAddress))[0]
     messages = [[b""], [b"junk"], [b"two", b"parts"], [msgpack.packb([PROTOCOL + 1, {}])]]
     with zmq.Context() as context:
-        with closing(context.socket(zmq.DEALER)) as bare:
+        # The first stays open: had it gone before REP read its message, REP could lose a reply.
+        with context.socket(zmq.DEALER) as bare, context.socket(zmq.REQ) as requester:
             bare.connect(address.for_learner)
             bare.send(b"no envelope")
-        with closing(context.socket(zmq.REQ)) as requester:
             requester.connect(address.for_learner)
             for parts in messages:
                 requester.send_multipart(parts)

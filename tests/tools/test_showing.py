@@ -60,7 +60,7 @@ def test_a_film_of_pong_is_in_colour_and_grad_cam_is_drawn_over_it(tmp_path):
     plain, cam = frames_of(tmp_path / "plain.mp4"), frames_of(tmp_path / "cam.webm")
     assert plain.shape == cam.shape == (12, 210, 160, 3)
     assert plain[-1, 100, 5] == pytest.approx([144, 72, 17], abs=6)  # the court
-    assert (cam[-1, 40:190, 30:130, 0] > 190).any()
+    assert cam[-1, ..., 0].max() > 200  # the glow: white is dimmed to 177
 
 
 def test_the_coloured_game_is_the_one_that_is_played():
