@@ -64,7 +64,7 @@ def every_item(plan, chunks):
             table.insert(chunk, 0)
         sample = table.sample(len(table))
     else:
-        table = PrioritizedTable(ReplaySettings(alpha=0), layout, np.random.default_rng(0))
+        table = PrioritizedTable(ReplaySettings(alpha=0), layout, np.random.default_rng(0), 32)
         for chunk in chunks:
             table.insert(chunk)
         items = sum(np.count_nonzero(chunk.items["steps"]) for chunk in chunks)

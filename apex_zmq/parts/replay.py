@@ -38,7 +38,8 @@ def make_replay(
         return _Queued(config, layout, lineage)
     table = kept
     if table is None or table.settings.model_dump() != config.replay.model_dump():
-        table = PrioritizedTable(config.replay, layout, rng or np.random.default_rng())
+        rng = rng or np.random.default_rng()
+        table = PrioritizedTable(config.replay, layout, rng, config.actors.chunk_length)
         for chunk in kept.chunks() if kept else ():
             table.insert(chunk)
     saved = None

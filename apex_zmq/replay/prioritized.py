@@ -1,5 +1,6 @@
 """Prioritized experience replay (Schaul et al., 2016), proportional variant."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -30,7 +31,7 @@ def bytes_per_step(chunks: list[Chunk]) -> float:
         held += len(chunk.frames) + sum(map(len, chunk.backgrounds))
         held += sum(a.nbytes for a in (*chunk.columns.values(), *states))
         held += chunk.columns["flags"].size * (9 + 16 * bool(chunk.frames) + 8 * len(states))
-        held += chunk.items["steps"].size * (9 + 112 * len(states))  # a key; an array's header
+        held += chunk.items["steps"].size * (3 + 112 * len(states))  # a place; an array's header
     return held / max(1, sum(chunk.steps for chunk in chunks))
 
 
@@ -38,22 +39,32 @@ def bytes_per_step(chunks: list[Chunk]) -> float:
 class _Held:
     """What is left of one chunk."""
 
-    keys: np.ndarray  # [N] of its items, oldest first
+    places: np.ndarray  # [N] of its items among its rows, oldest first
     steps: np.ndarray  # [N] that each item adds
     end: int  # the key after its last row
     shape: tuple[int, ...]  # of its rows
+
+    def keys(self, count: int) -> np.ndarray:
+        """Of its oldest items."""
+        return self.places[:count].astype(np.int64) + (self.end - math.prod(self.shape))
 
 
 class PrioritizedTable:
     """Holds the newest `capacity` steps. A row is an item while its weight in the tree is not 0."""
 
-    def __init__(self, settings: ReplaySettings, layout: Layout, rng: np.random.Generator) -> None:
+    def __init__(
+        self, settings: ReplaySettings, layout: Layout, rng: np.random.Generator, chunk_length: int
+    ) -> None:
         self.settings = settings
         self.layout = layout
         self._inserting = threading.Lock()
         self._window = layout.window
         self._rng = rng
-        self._ring = Ring(layout, settings.capacity * 5 // 4)
+        # A chunk repeats the rows at its edges, and an episode's last row is no step. Growing
+        # copies observations, but not frames, so a ring of frames can afford to start tight.
+        rows = (chunk_length + self._window.size - self._window.stride) / chunk_length
+        margin = 1.01 if layout.frame else 1.15
+        self._ring = Ring(layout, math.ceil(settings.capacity * rows * margin))
         self._tree = SumTree(self._ring.size)
         self._held: deque[_Held] = deque()
         self.size = 0  # steps
@@ -79,8 +90,9 @@ class PrioritizedTable:
             rows = self._ring.append(chunk)
             keys = self._window.at_items(rows)[is_item]
             self._set(keys, priorities[is_item])
+            places = (keys - rows[0, 0]).astype(np.min_scalar_type(rows.size))
             compact = steps[is_item].astype(np.min_scalar_type(self._window.stride))
-            self._held.append(_Held(keys, compact, self._ring.head, rows.shape))
+            self._held.append(_Held(places, compact, self._ring.head, rows.shape))
             self.size += taken
             self._evict()
         return taken
@@ -94,7 +106,7 @@ class PrioritizedTable:
             remaining = list(self._held)
         for held in remaining:
             with self._inserting:
-                chunk = self._chunk(held) if len(held.keys) else None
+                chunk = self._chunk(held) if len(held.places) else None
             if chunk:
                 yield chunk
 
@@ -140,10 +152,10 @@ class PrioritizedTable:
             oldest = self._held[0]
             excess = self.size - self.settings.capacity
             count = int(np.searchsorted(oldest.steps.cumsum(), excess)) + 1
-            self._tree.set(self._ring.slots(oldest.keys[:count]), 0.0)
+            self._tree.set(self._ring.slots(oldest.keys(count)), 0.0)
             self.size -= int(oldest.steps[:count].sum())
-            oldest.keys, oldest.steps = oldest.keys[count:], oldest.steps[count:]
-            if not len(oldest.keys):
+            oldest.places, oldest.steps = oldest.places[count:], oldest.steps[count:]
+            if not len(oldest.places):
                 self._ring.drop_until(self._held.popleft().end)
 
     def _make_room(self, rows: int) -> None:

@@ -19,7 +19,7 @@ LAYOUT = Layout(
 
 def make_table(capacity, **settings):
     settings = ReplaySettings(**{"capacity": capacity, "alpha": 1, "beta": 1, **settings})
-    return PrioritizedTable(settings, LAYOUT, np.random.default_rng(0))
+    return PrioritizedTable(settings, LAYOUT, np.random.default_rng(0), 32)
 
 
 def chunk_of(priorities, first=0):
