@@ -40,6 +40,14 @@ class Script(gym.Env):
         return self.view
 
 
+class Tiring(Script):
+    """Pays 10 in its first episode, and 4 less in each that follows."""
+
+    def reset(self, *, seed=None, options=None):
+        self.rewards = [6 - 4 * self.episode]
+        return super().reset(seed=seed)
+
+
 class Payer(Script):
     """Pays 1 or 100 a step, by the parity of its seed, and shows which."""
 
@@ -221,7 +229,7 @@ class Trouble(Script):
         return observation, reward, *rest
 
 
-for toy in (Script, Payer, Lives, Noise, Match, Recall, Aim, Gamble, Trouble):
+for toy in (Script, Tiring, Payer, Lives, Noise, Match, Recall, Aim, Gamble, Trouble):
     gym.register(f"{toy.__name__}-v0", toy)
 gym.register("Positions-v0", lambda: Positions())
 

@@ -33,8 +33,11 @@ class Evaluator:
     def evaluate(self, weights: Weights) -> list[float]:
         settings, target = self._config.evaluation, self._config.stop.eval_return
         returns = self.play(weights, settings.episodes)
-        if target is not None and returns and np.mean(returns) >= target:
-            returns += self.play(weights, settings.confirm_episodes)
+        most = settings.episodes + settings.confirm_episodes
+        while target is not None and self._go_on() and len(returns) < most:
+            if np.mean(returns) < target:
+                break
+            returns += self._play_round(min(self.envs.count, most - len(returns)))
         return returns
 
     def play(self, weights: Weights, episodes: int) -> list[float]:

@@ -25,3 +25,8 @@ def test_it_plays_whole_games_and_as_many_as_asked():
 def test_only_a_score_that_would_stop_the_run_is_confirmed(target, episodes):
     overrides = {"evaluation": {"episodes": 2, "confirm_episodes": 5}, "stop.eval_return": target}
     assert len(evaluate(toy("Script"), overrides)) == episodes
+
+
+def test_confirming_ends_once_the_mean_is_below_the_target():
+    overrides = {"evaluation": {"episodes": 2, "confirm_episodes": 20}, "stop.eval_return": 7}
+    assert evaluate(toy("Tiring"), overrides) == [10, 10, 6, 6, 2, 2]
