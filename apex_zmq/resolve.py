@@ -159,6 +159,9 @@ def _fit_network(network: NetworkSettings, space: ObservationSpace) -> NetworkSe
     torso, is_own = network.torso, ":" in network.torso
     if network.convolutions and torso != "nature":
         raise ConfigError(f"network.convolutions: only for the nature torso, and this is {torso}")
+    for key in ("subtract_background", "cosines"):
+        if getattr(network, key) and torso not in ("nature", "resnet"):
+            raise ConfigError(f"network.{key}: only for nature or resnet, and the torso is {torso}")
     if network.torso_kwargs and not is_own:
         raise ConfigError(f"network.torso_kwargs: only for a torso of your own, not for {torso}")
     if is_own or torso == "mlp":

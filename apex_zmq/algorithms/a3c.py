@@ -31,6 +31,7 @@ class A3c(PolicyGradient[PolicyGradientSettings, Gradient]):
     unused_keys = (
         *PolicyGradient.unused_keys,
         *("replay.capacity", "actors.chunk_length", "learner.batch_size"),
+        "network.subtract_background",  # its learner sees no image
     )
 
     @classmethod

@@ -59,6 +59,11 @@ class NetworkSettings(Section):
     motion_gain: Positive | None = None
     """The first convolution sees the newest frame, and the changes between the stack's frames times
     this. Try 3 where the camera is still and small things move."""
+    subtract_background: bool = False
+    """Images lose their background, which is the median of the first batch. For a still camera."""
+    cosines: Count | None = None
+    """Each channel of the last convolution is pooled into this many cosine waves down by as many
+    across. Try 8, with `subtract_background`, for a few things on a plain ground."""
     hidden: tuple[Count, ...] = (128, 128)
     """Widths of the torso's dense layers: `[512]` after `nature`, `[256]` after `resnet`, and none
     after your own."""
@@ -134,7 +139,8 @@ class EvaluationSettings(Section):
     episodes: Count = 20
     """Greedy episodes in one evaluation."""
     confirm_episodes: Whole = 0
-    """Further episodes that join an evaluation which reaches `stop.eval_return`."""
+    """Further episodes that join an evaluation, for as long as its mean reaches
+    `stop.eval_return`."""
     max_steps: Count = 27_000
     """An episode is cut, and scored as it stands, after this many steps."""
     every_steps: Count = 2_000

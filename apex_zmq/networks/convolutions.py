@@ -44,6 +44,27 @@ class OfMotion(nn.Conv2d):
         return self._conv_forward(x, weight, self.bias)
 
 
+class CosinePooling(nn.Module):
+    """[B, C, H, W] -> [B, C, K, K]: the lowest frequencies of each channel's cosine transform.
+
+    They change smoothly as a thing moves, where a flattened map has other inputs for each place.
+    """
+
+    down: Tensor
+    across: Tensor
+
+    def __init__(self, sides: Sequence[int], waves: int) -> None:
+        super().__init__()
+        for name, side in zip(("down", "across"), sides, strict=True):
+            angles = torch.arange(waves)[:, None] * (torch.arange(side) + 0.5) * (torch.pi / side)
+            self.register_buffer(name, angles.cos() / side**0.5, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        _, channels, _, width = x.shape
+        rows = self.down @ x.permute(0, 2, 3, 1).flatten(2)
+        return (self.across @ rows.unflatten(2, (width, channels))).permute(0, 3, 1, 2)
+
+
 def can_fold(layer: nn.Conv2d, images: Tensor) -> bool:
     sides, stride = (layer.kernel_size[0], *images.shape[1:3]), layer.stride[0]
     return stride > 1 and not any(side % stride for side in sides)

@@ -1,20 +1,16 @@
 """The layers from a stacked observation to a vector of features."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from apex_zmq.config.schema import NetworkSettings
-from apex_zmq.envs.observations import Composite, Leaf, ObservationSpace
+from apex_zmq.envs.observations import Composite, ObservationSpace
 from apex_zmq.networks import convolutions, senses
+from apex_zmq.networks.images import ImageLayers
 from apex_zmq.networks.own_torso import OwnTorso
-
-# Bytes are scaled as (x - 87) / 64: Pong's background becomes 0, and its ball stands out.
-_BYTE_SCALE, _BYTE_SHIFT = 1 / 64, torch.tensor(-87 / 64)
-_HAS_AMX = torch.cpu._is_amx_tile_supported()
 
 
 class Torso(nn.Module):
@@ -31,12 +27,11 @@ class Torso(nn.Module):
         if self.own:
             inputs = self.own.features
         elif isinstance(space, Composite):
-            made = [_layers(settings, part.leaf, stack) for part in space.parts]
-            self.branches = nn.ModuleList(layers for layers, _ in made)
-            inputs = sum(math.prod(shape) for _, shape in made)
+            made = [ImageLayers(settings, part.leaf, stack) for part in space.parts]
+            self.branches, inputs = nn.ModuleList(made), sum(each.features for each in made)
         else:
-            self.convolutions, shape = _layers(settings, space, stack)
-            inputs = math.prod(shape)
+            self.convolutions = ImageLayers(settings, space, stack)
+            inputs = self.convolutions.features
         self.dense = dense_layers(inputs, settings.hidden)
         self.features = (inputs, *settings.hidden)[-1]
 
@@ -46,10 +41,10 @@ class Torso(nn.Module):
             with torch.autocast(observation.device.type, torch.bfloat16, self.in_bfloat16, False):
                 x = self.own(senses.split(observation, space))
         elif isinstance(space, Composite):
-            parts = zip(senses.split(observation, space), space.parts, self.branches, strict=True)
-            x = torch.cat([self._flat(x, part.leaf, layers) for x, part, layers in parts], dim=1)
+            parts = zip(senses.split(observation, space), self.branches, strict=True)
+            x = torch.cat([layers(x, self.in_bfloat16) for x, layers in parts], dim=1)
         else:
-            x = self._flat(observation, space, self.convolutions)
+            x = self.convolutions(observation, self.in_bfloat16)
         if x.dtype != torch.bfloat16:
             return self.dense(x)
         # Only this layer: later, bfloat16 would swamp the small differences between action values.
@@ -64,28 +59,8 @@ class Torso(nn.Module):
     def round_weights(self) -> None:
         """For a network that only loads its weights: they are then rounded once, as they come."""
         if self.in_bfloat16 and getattr(self, "convolutions", None):
-            for layers in (self.convolutions[1:], self.dense[:1]):  # the first may need float32
-                layers.bfloat16()
-
-    def _flat(self, x: Tensor, leaf: Leaf, layers: Any) -> Tensor:
-        if not len(layers):
-            return _scaled(x, leaf, torch.float32).flatten(1)
-        # Each permute is a view of channels-last memory. Flattening in that order keeps the
-        # gradients in it too; in the other order the backward pass takes a third longer.
-        if not self.in_bfloat16:
-            x = layers(_scaled(x, leaf, torch.float32).permute(0, 3, 1, 2))
-            return x.permute(0, 2, 3, 1).flatten(1)
-        first, *rest = layers
-        if isinstance(first, convolutions.OfMotion):  # rounding would swamp its differences
-            x = first(_scaled(x, leaf, torch.float32).permute(0, 3, 1, 2))
-        else:
-            if x.is_cpu and _HAS_AMX and convolutions.can_fold(first, x):
-                x, first = convolutions.fold(first, x)
-            x, rest = _scaled(x, leaf, torch.bfloat16).permute(0, 3, 1, 2), [first, *rest]
-        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
-            for layer in rest:
-                x = layer(x)
-        return x.permute(0, 2, 3, 1).flatten(1)
+            self.convolutions.round_weights()
+            self.dense[:1].bfloat16()
 
 
 def use_bfloat16(network: nn.Module, device: torch.device, *, trained: bool = True) -> None:
@@ -97,26 +72,6 @@ def use_bfloat16(network: nn.Module, device: torch.device, *, trained: bool = Tr
             torso.in_bfloat16 = on_gpu or (on_cpu and not torso.own)
             if not trained:
                 torso.round_weights()
-
-
-def _layers(settings: NetworkSettings, leaf: Leaf, stack: int) -> convolutions.Made:
-    """An image that is too small for the convolutions goes without."""
-    *sides, channels = leaf.stored.shape
-    shape, layers = (channels * stack, *sides), settings.convolutions if sides else ()
-    if layers and min(sides) < convolutions.least_side(layers):
-        layers = ()
-    is_resnet = sides and settings.torso == "resnet"
-    made, after = convolutions.resnet(shape) if is_resnet else convolutions.plain(shape, layers)
-    if settings.motion_gain and len(made):
-        made[0] = convolutions.OfMotion(cast(nn.Conv2d, made[0]), stack, settings.motion_gain)
-    return made, after
-
-
-def _scaled(observation: Tensor, leaf: Leaf, dtype: torch.dtype) -> Tensor:
-    x = observation.to(dtype, copy=leaf.is_bytes)
-    if leaf.is_bytes:
-        torch.add(_BYTE_SHIFT, x, alpha=_BYTE_SCALE, out=x)  # in one pass over the memory
-    return x
 
 
 def dense_layers(inputs: int, widths: Sequence[int]) -> nn.Sequential:

@@ -21,11 +21,13 @@ def test_a_folded_layer_gives_the_same(kernel, stride, channels):
     torch.testing.assert_close(found, expected)
 
 
-@pytest.mark.parametrize("motion_gain", [None, 3])
+@pytest.mark.parametrize(
+    "extras", [{}, {"motion_gain": 3}, {"cosines": 2, "subtract_background": True}]
+)
 @pytest.mark.parametrize("torso", ["nature", "resnet"])
-def test_bfloat16_gives_nearly_the_same_features_and_gradients(torso, motion_gain):
+def test_bfloat16_gives_nearly_the_same_features_and_gradients(torso, extras):
     layers = {"convolutions": [(8, 8, 4), (8, 3, 1)], "hidden": [16]}
-    settings = NetworkSettings(torso=torso, motion_gain=motion_gain, **layers)
+    settings = NetworkSettings(torso=torso, **extras, **layers)
     space = Leaf(kind="image", shape=(20, 20), stored=Column("uint8", (20, 20, 1)), is_bytes=True)
     network, images = (
         Torso(settings, space, 4),

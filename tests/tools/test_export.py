@@ -10,7 +10,8 @@ from apex_zmq.tools.export import export
 
 TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
 NORMALIZED = {"algorithm": {"normalize_observations": True, "normalize_returns": True}}
-WATCHING = {"convolutions": [[4, 3, 1]], "motion_gain": 3}
+WATCHING = {"convolutions": [[4, 3, 1]], "motion_gain": 3, "cosines": 2}
+WATCHING["subtract_background"] = True
 
 
 def panel(**kwargs):

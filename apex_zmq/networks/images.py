@@ -1,0 +1,88 @@
+"""From one stacked image to flat features: scaling, the convolutions, and what goes around them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from apex_zmq.config.schema import NetworkSettings
+from apex_zmq.envs.observations import Leaf
+from apex_zmq.networks import convolutions
+
+# Bytes are scaled as (x - 87) / 64: Pong's background becomes 0, and its ball stands out.
+_BYTE_SCALE, _BYTE_SHIFT = 1 / 64, torch.tensor(-87 / 64)
+_HAS_AMX = torch.cpu._is_amx_tile_supported()
+
+
+class ImageLayers(nn.Sequential):
+    """A vector, or an image that is too small for the convolutions, is only scaled."""
+
+    shift: Tensor | None  # [H, W, C] that takes the background away
+    shift_is_measured: Tensor
+
+    def __init__(self, settings: NetworkSettings, leaf: Leaf, stack: int) -> None:
+        *sides, channels = leaf.stored.shape
+        shape, sizes = (channels * stack, *sides), settings.convolutions if sides else ()
+        if sizes and min(sides) < convolutions.least_side(sizes):
+            sizes = ()
+        is_resnet = sides and settings.torso == "resnet"
+        made, after = convolutions.resnet(shape) if is_resnet else convolutions.plain(shape, sizes)
+        if settings.motion_gain and len(made):
+            made[0] = convolutions.OfMotion(cast(nn.Conv2d, made[0]), stack, settings.motion_gain)
+        if (waves := settings.cosines) and len(made):
+            made.append(convolutions.CosinePooling(after[1:], waves))
+            after = (after[0], waves, waves)
+        super().__init__(*made)
+        self.features, self._is_bytes, self._stack = math.prod(after), leaf.is_bytes, stack
+        self._may_lack_shift = settings.subtract_background and len(made) > 0
+        self.register_buffer("shift", None)
+        if self._may_lack_shift:
+            self.shift = torch.full((*sides, shape[0]), float(_BYTE_SHIFT) * leaf.is_bytes)
+            self.register_buffer("shift_is_measured", torch.zeros(1))
+
+    def forward(self, x: Tensor, in_bfloat16: bool = False) -> Tensor:
+        """[B, H, W, C] as stored -> [B, features]."""
+        if not len(self):
+            return self._scaled(x, torch.float32).flatten(1)
+        if self._may_lack_shift and self.training and torch.is_grad_enabled():
+            self._measure_background(x)
+        layers: list[Any] = [*self]
+        # Rounding would swamp the differences between frames.
+        is_rounded = in_bfloat16 and not isinstance(layers[0], convolutions.OfMotion)
+        folds = is_rounded and x.is_cpu and _HAS_AMX and self.shift is None
+        if folds and convolutions.can_fold(layers[0], x):
+            x, layers[0] = convolutions.fold(layers[0], x)
+        # Each permute is a view of channels-last memory. Flattening in that order keeps the
+        # gradients in it too; in the other order the backward pass takes a third longer.
+        x = self._scaled(x, torch.bfloat16 if is_rounded else torch.float32).permute(0, 3, 1, 2)
+        x = _through(layers[1:], _through(layers[:1], x, is_rounded), in_bfloat16)
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+    def round_weights(self) -> None:
+        for layer in [*self][1:]:  # the first may need float32
+            layer.bfloat16()
+
+    def _scaled(self, observation: Tensor, dtype: torch.dtype) -> Tensor:
+        if self.shift is None and not self._is_bytes:
+            return observation.to(dtype)
+        x, scale = observation.to(dtype, copy=True), _BYTE_SCALE if self._is_bytes else 1
+        shift = _BYTE_SHIFT if self.shift is None else self.shift
+        return torch.add(shift, x, alpha=scale, out=x)  # in one pass over the memory
+
+    def _measure_background(self, x: Tensor) -> None:
+        """Weights that come with a background keep it: they were learnt against it."""
+        self._may_lack_shift = False  # so a GPU is waited for only once
+        if self.shift is not None and not self.shift_is_measured:
+            newest = x.unflatten(-1, (self._stack, -1))[..., -1, :].float()
+            background = newest.sort(dim=0).values[len(x) // 2].repeat(1, 1, self._stack)
+            self.shift.copy_(background * (-_BYTE_SCALE if self._is_bytes else -1))
+            self.shift_is_measured.fill_(1)
+
+
+def _through(layers: Sequence[Any], x: Tensor, in_bfloat16: bool) -> Tensor:
+    with torch.autocast(x.device.type, torch.bfloat16, in_bfloat16, cache_enabled=False):
+        for layer in layers:
+            x = layer(x)
+    return x
