@@ -42,6 +42,13 @@ def test_cartpole_without_velocities_takes_memory(shell, tmp_path, config, recur
     assert (read_summary(tmp_path / "run")["stop_reason"] == "eval_return") == recurrent
 
 
+@pytest.mark.parametrize("game", ["Boxing", "Breakout"])
+def test_the_settings_that_learn_pong_learn_other_games(shell, tmp_path, game):
+    sets = [f"env.id=ALE/{game}-v5", "stop.eval_return=30", "stop.env_steps=1e6"]
+    shell("train", "apex/arcade", "--run-dir=run", *(f"--set={s}" for s in sets)).expect(0, 7200)
+    assert read_summary(tmp_path / "run")["stop_reason"] == "eval_return"
+
+
 @pytest.mark.parametrize("algorithm", ["rainbow", "r2d2", "impala", "a3c"])
 def test_the_other_pong_configs_rise(shell, tmp_path, algorithm):
     shell("train", f"{algorithm}/pong", "--run-dir=run", "--set=stop.eval_return=-10").expect(
