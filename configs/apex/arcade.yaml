@@ -28,10 +28,10 @@ learner:
   mixed_precision: false  # no faster with a network this small
   publish_seconds: 0.25
 evaluation:
-  episodes: 3
+  episodes: 1  # games played together all last as long as the longest
   max_steps: 10_000  # a greedy player may never serve Breakout's ball
   cpu_share: 0.15
-  confirm_episodes: 9
+  confirm_episodes: 11
 stop:
   env_steps: 2e6
   eval_return: 18
