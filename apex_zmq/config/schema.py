@@ -63,7 +63,8 @@ class NetworkSettings(Section):
     """Images lose their background, which is the median of the first batch. For a still camera."""
     cosines: Count | None = None
     """Each channel of the last convolution is pooled into this many cosine waves down by as many
-    across. Try 8, with `subtract_background`, for a few things on a plain ground."""
+    across, at most its longer side. Try 8 of 20, with `subtract_background`, for a few things on a
+    plain ground."""
     hidden: tuple[Count, ...] = (128, 128)
     """Widths of the torso's dense layers: `[512]` after `nature`, `[256]` after `resnet`, and none
     after your own."""

@@ -31,7 +31,8 @@ class ImageLayers(nn.Sequential):
         made, after = convolutions.resnet(shape) if is_resnet else convolutions.plain(shape, sizes)
         if settings.motion_gain and len(made):
             made[0] = convolutions.OfMotion(cast(nn.Conv2d, made[0]), stack, settings.motion_gain)
-        if (waves := settings.cosines) and len(made):
+        if settings.cosines and len(made):
+            waves = min(settings.cosines, max(after[1:]))  # any more would repeat these
             made.append(convolutions.CosinePooling(after[1:], waves))
             after = (after[0], waves, waves)
         super().__init__(*made)

@@ -73,3 +73,8 @@ def test_a_run_saves_the_background_of_its_game(tmp_path, algorithm):
     apex_zmq.train(config, tmp_path, serial=True)
     shift = load_to_act(tmp_path, "last").arrays["network"]["torso.convolutions.shift"]
     assert torch.from_numpy(shift).median() == -132 / 64  # the ring's grey
+
+
+def test_there_are_no_more_cosines_than_the_map_can_tell_apart():
+    layers = layers_of(cosines=99)
+    assert layers(torch.zeros(1, *SIDES, 1)).shape[1] == layers.features == max(SIDES) ** 2
