@@ -1,5 +1,6 @@
 """What a learner starts from: its own run's last checkpoint, or another run's weights."""
 
+import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,8 +38,9 @@ def expect_to_fit(plan: Plan, origin: Origin) -> None:
                 raise ConfigError(f"{flag}: {key} was {before}, and cannot become {now}; {advice}")
         if saved.spaces != plan.spaces:
             raise ConfigError(f"{flag}: the spaces were {saved.spaces}, and are now {plan.spaces}")
-    if (gain := saved.config.network.motion_gain) != plan.config.network.motion_gain:
-        raise ConfigError(f"{flag}: its weights need network.motion_gain={gain or 'null'}")
+    for key in ("motion_gain", "subtract_background", "cosines"):
+        if (value := getattr(saved.config.network, key)) != getattr(plan.config.network, key):
+            raise ConfigError(f"{flag}: its weights need network.{key}={json.dumps(value)}")
     with torch.random.fork_rng(devices=[]):
         network = algorithms.build(*plan).network
     ours = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}

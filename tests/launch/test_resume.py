@@ -84,13 +84,17 @@ def test_what_cannot_be_resumed_is_refused_and_nothing_changes(tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == files
 
 
-def test_weights_that_saw_plain_frames_are_refused_for_motion(tmp_path):
+@pytest.mark.parametrize(
+    ("key", "value", "needed"),
+    [("motion_gain", 3, "null"), ("subtract_background", True, "false"), ("cosines", 2, "null")],
+)
+def test_weights_that_saw_plain_frames_are_refused_for_others(tmp_path, key, value, needed):
     config = {"env": {"id": "tests.toys:Noise-v0", "frame_stack": 2}, "stop": {"updates": 1}}
     config |= {"network": {"convolutions": [[4, 3, 1]]}, "replay": {"warmup_steps": 1}}
     apex_zmq.train(config, tmp_path / "plain", {"evaluation.max_steps": 1}, serial=True)
-    with pytest.raises(apex_zmq.ConfigError, match=r"need network\.motion_gain=null"):
+    with pytest.raises(apex_zmq.ConfigError, match=rf"need network\.{key}={needed}"):
         apex_zmq.train(
-            config, tmp_path / "new", {"network.motion_gain": 3}, init_from=tmp_path / "plain"
+            config, tmp_path / "new", {f"network.{key}": value}, init_from=tmp_path / "plain"
         )
 
 
