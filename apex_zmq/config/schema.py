@@ -56,6 +56,9 @@ class NetworkSettings(Section):
     """Keyword arguments for a torso of your own."""
     convolutions: tuple[tuple[Count, Count, Count], ...] = ()
     """The `nature` torso's layers, each as channels, kernel size and stride."""
+    padding: bool = False
+    """Images are padded at the bottom and the right, so that the strides of `convolutions` skip no
+    pixel. It is on where the convolutions are the default ones."""
     motion_gain: Positive | None = None
     """The first convolution sees the newest frame, and the changes between the stack's frames times
     this. Try 3 where the camera is still and small things move."""
@@ -137,8 +140,8 @@ class LearnerSettings(Section):
 
 
 class EvaluationSettings(Section):
-    episodes: Count = 20
-    """Greedy episodes in one evaluation."""
+    episodes: Whole = 20
+    """Greedy episodes in one evaluation. With 0 there is no evaluator."""
     confirm_episodes: Whole = 0
     """Further episodes that join an evaluation, for as long as its mean reaches
     `stop.eval_return`."""
