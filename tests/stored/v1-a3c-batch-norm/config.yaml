@@ -1,0 +1,73 @@
+version: 1
+seed: 0
+env:
+  id: tests.stored.own_code:Static
+  kwargs:
+    shape:
+    - 3
+    dtype: float32
+  wrappers: []
+  action_mask: none
+  info_metrics: []
+  frame_stack: 1
+  sticky_actions: false
+  life_loss_terminal: false
+algorithm:
+  name: a3c
+  gamma: 0.99
+  clip_rewards: false
+  optimizer: adam
+  learning_rate: 0.02
+  optimizer_epsilon: 2.5e-06
+  max_grad_norm: 1.0
+  unroll_length: 4
+  trace_lambda: 0.95
+  value_cost: 0.5
+  entropy_cost: 0.01
+  normalize_observations: false
+  normalize_returns: false
+  normalize_advantages: false
+  max_policy_lag: 100
+network:
+  torso: tests.stored.own_code:BatchNormed
+  torso_kwargs: {}
+  convolutions: []
+  motion_gain: null
+  cosines: null
+  hidden: []
+  head_hidden: []
+  recurrent: false
+actors:
+  count: 1
+  envs: 2
+  parallel: null
+  poll_seconds: 1.0
+  chunk_seconds: 2.0
+replay:
+  count: 1
+learner:
+  device: auto
+  threads: null
+  mixed_precision: true
+  publish_seconds: 0.0
+  metrics_seconds: 2.0
+evaluation:
+  episodes: 2
+  confirm_episodes: 0
+  max_steps: 20
+  every_steps: 10
+  cpu_share: 0.1
+checkpoint:
+  every_seconds: 60.0
+  replay: false
+restart:
+  tries: 5
+  hung_seconds: 120.0
+wandb:
+  project: null
+  entity: null
+stop:
+  env_steps: null
+  updates: 8
+  seconds: null
+  eval_return: null
