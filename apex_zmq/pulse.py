@@ -30,3 +30,8 @@ def beat() -> None:
         _due = now + SECONDS
         with contextlib.suppress(OSError):
             _path.touch()
+
+
+def progress() -> None:
+    """Reports useful work: a chunk sent, an update made, a request served, an evaluation done."""
+    beat()
