@@ -1,5 +1,6 @@
 """The built-in layers for images. Each maker also returns the [C, H, W] that comes out."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -91,11 +92,20 @@ def _squares_to_channels(x: Tensor, side: int) -> Tensor:
 
 
 def least_side(convolutions: Sequence[tuple[int, int, int]]) -> int:
-    """Of an image that these layers fit."""
+    """Returns the smallest image side that these layers accept."""
     side = 1
     for _, kernel, stride in reversed(convolutions):
         side = (side - 1) * stride + kernel
     return side
+
+
+def padding_for(side: int, layers: Sequence[tuple[int, int, int]]) -> int:
+    """Returns the fewest pixels to add at the end of a side so that the layers reach its last one.
+
+    They then see every pixel, unless a kernel is smaller than its stride.
+    """
+    least, stride = least_side(layers), math.prod(stride for _, _, stride in layers)
+    return max(least - side, (least - side) % stride)
 
 
 def resnet(shape: Sequence[int]) -> Made:

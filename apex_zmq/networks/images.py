@@ -12,7 +12,8 @@ from apex_zmq.envs.observations import Leaf
 from apex_zmq.networks import convolutions
 
 # Bytes are scaled as (x - 87) / 64: Pong's background becomes 0, and its ball stands out.
-_BYTE_SCALE, _BYTE_SHIFT = 1 / 64, torch.tensor(-87 / 64)
+_ZERO_BYTE, _BYTE_SCALE = 87, 1 / 64
+_BYTE_SHIFT = torch.tensor(-_ZERO_BYTE * _BYTE_SCALE)
 _HAS_AMX = torch.cpu._is_amx_tile_supported()
 
 
@@ -22,12 +23,17 @@ class ImageLayers(nn.Sequential):
     shift: Tensor | None  # [H, W, C] that takes the background away
     shift_is_measured: Tensor
 
-    def __init__(self, settings: NetworkSettings, leaf: Leaf, stack: int) -> None:
+    def __init__(
+        self, settings: NetworkSettings, leaf: Leaf, stack: int, normalized: bool = False
+    ) -> None:
         *sides, channels = leaf.stored.shape
-        shape, sizes = (channels * stack, *sides), settings.convolutions if sides else ()
+        is_resnet = sides and settings.torso == "resnet"
+        sizes = settings.convolutions if sides and not is_resnet else ()
         if sizes and min(sides) < convolutions.least_side(sizes):
             sizes = ()
-        is_resnet = sides and settings.torso == "resnet"
+        padding = [convolutions.padding_for(side, sizes) * settings.padding for side in sides]
+        padded = [side + more for side, more in zip(sides, padding, strict=True)]
+        shape = (channels * stack, *padded)
         made, after = convolutions.resnet(shape) if is_resnet else convolutions.plain(shape, sizes)
         if settings.motion_gain and len(made):
             made[0] = convolutions.OfMotion(cast(nn.Conv2d, made[0]), stack, settings.motion_gain)
@@ -37,16 +43,21 @@ class ImageLayers(nn.Sequential):
             after = (after[0], waves, waves)
         super().__init__(*made)
         self.features, self._is_bytes, self._stack = math.prod(after), leaf.is_bytes, stack
-        self._may_lack_shift = settings.subtract_background and len(made) > 0
+        self.sides, self.padding = sides, padding  # of the image; below it and to its right
+        self._may_lack_shift = False
         self.register_buffer("shift", None)
-        if self._may_lack_shift:
-            self.shift = torch.full((*sides, shape[0]), float(_BYTE_SHIFT) * leaf.is_bytes)
+        if settings.subtract_background and len(made):
+            self._may_lack_shift = not normalized  # a normalizer subtracts the mean image itself
+            self.shift = torch.full((*padded, shape[0]), float(_BYTE_SHIFT) * leaf.is_bytes)
             self.register_buffer("shift_is_measured", torch.zeros(1))
 
     def forward(self, x: Tensor, in_bfloat16: bool = False) -> Tensor:
         """[B, H, W, C] as stored -> [B, features]."""
         if not len(self):
             return self._scaled(x, torch.float32).flatten(1)
+        if any(self.padding):  # with the value that scaling turns into 0
+            (below, right), zero = self.padding, _ZERO_BYTE * self._is_bytes
+            x = nn.functional.pad(x, (0, 0, 0, right, 0, below), value=zero)
         if self._may_lack_shift and self.training and torch.is_grad_enabled():
             self._measure_background(x)
         layers: list[Any] = [*self]

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from apex_zmq.algorithms.base import Seen
 from apex_zmq.errors import ConfigError
+from apex_zmq.networks.images import ImageLayers
 from apex_zmq.policy import Agent
 
 
@@ -27,6 +28,11 @@ class Saliency:
         layers = [(n, m) for n, m in layers if not n.startswith("policy.")]
         branch = re.match(r".*\.branches\.\d+\.", layers[0][0])
         self._layer = [m for n, m in layers if not branch or n.startswith(branch[0])][-1]
+        self._stretch = [1.0, 1.0]  # the map also covers any padding, which is cut off again
+        for owner in agent.algorithm.network.modules():
+            if isinstance(owner, ImageLayers) and self._layer in owner.children():
+                pairs = zip(owner.sides, owner.padding, strict=True)
+                self._stretch = [1 + padding / side for side, padding in pairs]
 
     def of(self, seen: Seen, size: tuple[int, ...]) -> np.ndarray:
         """[height, width] from 0 to 1, for the first environment."""
@@ -40,7 +46,8 @@ class Saliency:
             value = self._algorithm.greedy(Seen(*(x[:1].clone() for x in seen))).value
         (gradient,) = torch.autograd.grad(value.sum(), kept[-1], materialize_grads=True)
         heat = (gradient * kept[-1].detach()).sum(1, keepdim=True).abs()
-        heat = nn.functional.interpolate(heat, size, mode="bilinear")[0, 0]
+        padded = [round(side * by) for side, by in zip(size, self._stretch, strict=True)]
+        heat = nn.functional.interpolate(heat, padded, mode="bilinear")[0, 0, : size[0], : size[1]]
         return (heat / heat.max().clamp(min=1e-12)).numpy()
 
 

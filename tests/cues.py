@@ -1,0 +1,41 @@
+"""One-step environments that show a bit in an awkward way, and pay 1 for naming it."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+
+class Cue(gym.Env):
+    """A continuous action names the bit by its sign, and earns more the farther it goes."""
+
+    def __init__(self, continuous=False):
+        self.action_space = Box(-1, 1, (1,)) if continuous else Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bit = int(self.np_random.integers(2))
+        return self.show(), {}
+
+    def step(self, action):
+        named = (action[0] + 1) / 2 if isinstance(self.action_space, Box) else action
+        return self.show(), float(1 - abs(named - self.bit)), True, False, {}
+
+
+class Barometer(Cue):
+    """Its reading is large, and the bit changes it by a ten-thousandth."""
+
+    observation_space = Box(0, 2000, (1,))
+
+    def show(self):
+        return np.float32([1013 + self.bit / 10])
+
+
+class Corner(Cue):
+    """Only the bottom right pixel of its image shows the bit."""
+
+    observation_space = Box(0, 255, (11, 14, 1), np.uint8)
+
+    def show(self):
+        image = np.full(self.observation_space.shape, 87, np.uint8)
+        image[-1, -1] = 255 * self.bit
+        return image
