@@ -28,3 +28,22 @@ class Unflattened(nn.Module):
 
     def forward(self, observation):
         return observation[:, None]
+
+
+class PartlyFrozen(nn.Module):
+    """Has an encoder that is frozen as a pretrained one would be, and a part that learns."""
+
+    def __init__(self, space):
+        super().__init__()
+        encoder = nn.Sequential(nn.Linear(space.shape[0], 8), nn.BatchNorm1d(8), nn.Dropout(0.5))
+        self.encoder = encoder.requires_grad_(False).eval()
+        self.adapter = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8))
+
+    def forward(self, observation):
+        assert not any(part.training for part in self.encoder.modules())
+        return self.adapter(self.encoder(observation))
+
+
+class InputNormed(nn.Sequential):
+    def __init__(self, space):
+        super().__init__(nn.BatchNorm1d(space.shape[0]), nn.Linear(space.shape[0], 16), nn.ReLU())

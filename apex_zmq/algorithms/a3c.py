@@ -22,6 +22,7 @@ class Gradient(NamedTuple):
     gradient: Tensor  # [1, parameters]
     statistics: Tensor  # [1, 5] the loss, then _STATISTICS
     measured: Tensor  # [1, ...] for the normalizers
+    buffers: Tensor  # [1, ...] float64: the running statistics of a user's torso, afterwards
 
 
 class A3c(PolicyGradient[PolicyGradientSettings, Gradient]):
@@ -50,8 +51,14 @@ class A3c(PolicyGradient[PolicyGradientSettings, Gradient]):
             "measured": sum(self.network.measured_sizes),
         }
         items = {name: Column("float32", (size,)) for name, size in sizes.items()}
+        items["buffers"] = Column("float64", (sum(x.numel() for x in self._buffers),))
         items |= {"steps": Column("uint32"), "version": Column("int64")}
         return Layout(self.flow, self.window, {}, items, frame=None)
+
+    @property
+    def _buffers(self) -> list[Tensor]:
+        own = self.network.torso.own
+        return [] if own is None else own.running_statistics()
 
     def rollout_loss(self, batch: Unrolls) -> Loss:
         """The rollout is on-policy, where V-trace's advantage is GAE (Schulman et al., 2016)."""
@@ -63,16 +70,20 @@ class A3c(PolicyGradient[PolicyGradientSettings, Gradient]):
         return self.total_loss(rollouts, outputs, log_prob * advantage, target)
 
     def describe_items(self, rows: Columns) -> Columns:
-        """One unroll from each environment makes one item."""
+        """One unroll from each environment makes one item, computed in training mode."""
         own = super().describe_items(rows)
         arrays = {**rows, "state": own["state"][:, 0], "reward": rows["reward"].astype(np.float32)}
+        self.network.train()
         loss = self.rollout_loss(Unrolls(*(torch.from_numpy(arrays[n]) for n in Unrolls._fields)))
         loss.total.backward()
+        self.network.eval()
         gradients = take_gradients([*self.network.parameters()])
+        buffers = [buffer.detach().flatten() for buffer in self._buffers]
         item = {
             "gradient": torch.cat([gradient.flatten() for gradient in gradients]),
             "statistics": [loss.total.item(), *(loss.statistics[n].item() for n in _STATISTICS)],
             "measured": loss.measured,
+            "buffers": torch.cat([torch.empty(0).double(), *buffers]),
             "steps": own["steps"].sum(),
             "version": own["version"].min(),
         }
@@ -91,3 +102,8 @@ class A3c(PolicyGradient[PolicyGradientSettings, Gradient]):
         for parameter, part in zip(parameters, parts, strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
         self.network.absorb(prepared.measured[0])
+        # The actor's values replace ours. Adding its changes would overshoot with many actors.
+        buffers = self._buffers
+        parts = prepared.buffers[0].split([buffer.numel() for buffer in buffers])
+        for buffer, part in zip(buffers, parts, strict=True):
+            buffer.copy_(part.view(buffer.shape))

@@ -1,5 +1,7 @@
 """A user's own `nn.Module` as the first part of a torso."""
 
+from typing import Self
+
 import gymnasium as gym
 import numpy as np
 import torch
@@ -12,7 +14,10 @@ from apex_zmq.imports import find_class
 
 
 class OwnTorso(nn.Module):
-    """Hands it what torch's layers expect: floats, channels first, and bytes scaled to [0, 1]."""
+    """Hands it what torch's layers expect: floats, channels first, and bytes scaled to [0, 1].
+
+    The parts that it has put in evaluation mode by the end of its constructor stay in that mode.
+    """
 
     def __init__(self, settings: NetworkSettings, space: ObservationSpace, stack: int) -> None:
         super().__init__()
@@ -22,6 +27,7 @@ class OwnTorso(nn.Module):
         try:
             given = gym.spaces.Dict({**boxes}) if self._is_dict else boxes[""]
             self.module = kind(given, **settings.torso_kwargs)
+            self._kept_in_eval = [part for part in self.module.modules() if not part.training]
             blanks = [torch.zeros(2, *box.shape).movedim(1, -1) for box in boxes.values()]
             with torch.no_grad():  # also gives lazy layers their sizes
                 shape = self.eval()(blanks).shape
@@ -37,6 +43,19 @@ class OwnTorso(nn.Module):
             )
         self.features = shape[1]
         self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for part in self._kept_in_eval:
+            part.training = False
+        return self
+
+    def running_statistics(self) -> list[Tensor]:
+        """Returns the saved buffers that training mode may change, such as BatchNorm's."""
+        fixed = {id(x) for part in self._kept_in_eval for x in part.buffers(recurse=False)}
+        saved = self.module.state_dict().keys()
+        buffers = self.module.named_buffers()
+        return [x for name, x in buffers if name in saved and id(x) not in fixed]
 
     def forward(self, parts: list[Tensor]) -> Tensor:
         given = {
