@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 from pydantic import field_validator
-from torch import Tensor, nn
+from torch import Tensor
 
 from apex_zmq.algorithms.schedules import Schedule, is_always_zero
 from apex_zmq.algorithms.team import ALONE
@@ -17,6 +17,7 @@ from apex_zmq.envs.observations import images_of
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.experience.layout import Column, Flow, Layout, Window
 from apex_zmq.experience.rows import Columns
+from apex_zmq.networks.network import Network
 
 
 class Settings(Section):
@@ -38,6 +39,9 @@ class Settings(Section):
     """Keeps the optimizer's divisor above 0."""
     max_grad_norm: Positive | None = None
     """Gradients are scaled down to this norm."""
+    normalize_observations: bool = False
+    """Observations are scaled by their running mean and deviation, and cut at 5 deviations. The
+    statistics are saved with the weights."""
 
     @field_validator("learning_rate")
     @classmethod
@@ -121,7 +125,7 @@ class Algorithm(ABC, Generic[S, Prepared]):
     batch_class: Any  # a named tuple of the sample's arrays that it wants
     state_size = 0
     team = ALONE  # the trainer sets it
-    network: nn.Module
+    network: Network
     window: Window
     updates: Updates
 
@@ -174,5 +178,8 @@ class Algorithm(ABC, Generic[S, Prepared]):
     def loss(self, prepared: Prepared) -> Loss: ...
 
     def backward(self, loss: Loss, prepared: Prepared) -> None:
-        """Leaves the gradients on the network's parameters."""
+        """Leaves the gradients on the network's parameters, and updates its normalizers."""
         loss.total.backward()
+        if loss.measured is not None and loss.measured.numel():
+            for measured in self.team.gather(loss.measured):
+                self.network.absorb(measured)

@@ -56,8 +56,13 @@ class Dpg(OffPolicy[DpgSettings, Prepared]):
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         assert isinstance(spaces.action, BoxActions)
-        critics = self.settings.critics
-        self.network = PolicyAndCritics(config, spaces.observation, spaces.action, critics)
+        self.network = PolicyAndCritics(
+            config,
+            spaces.observation,
+            spaces.action,
+            self.settings.critics,
+            normalize_observations=self.settings.normalize_observations,
+        )
 
     def noise_scales(self, exploration: Exploration) -> np.ndarray:
         settings, rung = self.settings, exploration.rung
@@ -66,17 +71,19 @@ class Dpg(OffPolicy[DpgSettings, Prepared]):
 
     def act(self, seen: Seen, exploration: Exploration) -> Decision:
         policy, critics = self.network.policy, self.network.critics
-        greedy = policy(seen.observation)
+        observation = self.network.normalize(seen.observation)
+        greedy = policy(observation)
         noise = exploration.rng.normal(0, self.noise_scales(exploration)[:, None], greedy.shape)
         action = (greedy + torch.from_numpy(noise).float()).clamp(policy.low, policy.high)
-        features = critics.torso(seen.observation).repeat(2, 1)
+        features = critics.torso(observation).repeat(2, 1)
         taken, best = np.split(critics(features, torch.cat([action, greedy])).numpy(), 2)
         notes = {"taken": taken, "best": best}
         return Decision(action.numpy(), best.mean(axis=1), notes, seen.state.numpy())
 
     def greedy(self, seen: Seen) -> Greedy:
-        action, critics = self.network.policy(seen.observation), self.network.critics
-        return Greedy(action, critics(critics.torso(seen.observation), action).mean(1), seen.state)
+        observation = self.network.normalize(seen.observation)
+        action, critics = self.network.policy(observation), self.network.critics
+        return Greedy(action, critics(critics.torso(observation), action).mean(1), seen.state)
 
     def target(self, returns: NStep, bootstrap: Tensor) -> Tensor:
         return returns.of(bootstrap.amin(-1, keepdim=True))
@@ -86,17 +93,20 @@ class Dpg(OffPolicy[DpgSettings, Prepared]):
 
     def prepare(self, batch: Batch, target: PolicyAndCritics) -> Prepared:
         steps = self.transitions(batch)
-        bootstrap = target.critics(target.critics.torso(steps.s_next), target.policy(steps.s_next))
+        s_next = target.normalize(steps.s_next)
+        bootstrap = target.critics(target.critics.torso(s_next), target.policy(s_next))
         return Prepared(steps, self.target(steps.returns, bootstrap))
 
     def loss(self, prepared: Prepared) -> Loss:
         """The critics move to the target, and the policy up the first critic's slope."""
         (steps, target), critics = prepared, self.network.critics
-        features = critics.torso(steps.s_t)
+        s_t = self.network.normalize(steps.s_t)
+        features = critics.torso(s_t)
         taken = critics(features, steps.a_t)
-        judged = critics(features, self.network.policy(steps.s_t), as_judge=True)[:, 0]
+        judged = critics(features, self.network.policy(s_t), as_judge=True)[:, 0]
         value_loss = steps.mean(steps.weight * ((target - taken) ** 2).sum(-1) / 2)
         policy_loss = -steps.mean(steps.weight * judged)
         terms = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": taken.mean()}
         statistics = {name: term.detach() for name, term in terms.items()}
-        return Loss(value_loss + policy_loss, statistics, self.errors(taken.detach(), target))
+        priorities = self.errors(taken.detach(), target)
+        return Loss(value_loss + policy_loss, statistics, priorities, steps.measure(self.network))

@@ -39,8 +39,6 @@ class PolicyGradientSettings(Settings):
     """The weight of half the squared value error."""
     entropy_cost: Schedule = 0.01
     """A schedule: the weight of the policy's entropy."""
-    normalize_observations: bool = False
-    """By their running mean and deviation, cut at 5 deviations."""
     normalize_returns: bool = False
     """The value is learnt, and advantages are measured, in running deviations of the return
     (PopArt; van Hasselt et al., 2016). Use it when returns are far from 1 in size."""
@@ -207,12 +205,6 @@ class PolicyGradient(Algorithm[S, Prepared]):
         total = means[0] + settings.value_cost * means[1] - entropy_cost * means[2]
         measured = self.network.measure(rollouts.observation[:, :-1], target, weight)
         return Loss(total, dict(zip(terms, means.detach(), strict=True)), measured=measured)
-
-    def backward(self, loss: Loss, prepared: Prepared) -> None:
-        loss.total.backward()
-        if loss.measured is not None:
-            for measured in self.team.gather(loss.measured) if loss.measured.numel() else ():
-                self.network.absorb(measured)
 
     def _mean(self, values: Tensor, weight: Tensor) -> Tensor:
         """[..., B, T] -> [...], over the steps. The team's mean of it is that over all theirs."""

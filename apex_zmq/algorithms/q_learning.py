@@ -90,7 +90,13 @@ class QLearning(OffPolicy[S, Prepared]):
         super().__init__(config, spaces)
         assert isinstance(spaces.action, DiscreteActions)
         self.actions, self.recurrent = spaces.action.counts[0], config.network.recurrent
-        self.network = QNetwork(config, spaces.observation, self.actions, self.make_head)
+        self.network = QNetwork(
+            config,
+            spaces.observation,
+            self.actions,
+            self.make_head,
+            normalize_observations=self.settings.normalize_observations,
+        )
         self.state_size = self.network.state_size
         if self.recurrent:
             s, self.batch_class = self.settings, SequenceBatch
@@ -213,7 +219,8 @@ class QLearning(OffPolicy[S, Prepared]):
         losses, taken = self.losses(features, steps.a_t, target)
         statistics = {"mean_q": steps.mean(self.q_values(taken.detach()))}
         priorities = steps.priorities(self.errors(taken.detach(), target))
-        return Loss(steps.mean(steps.weight * losses), statistics, priorities)
+        total = steps.mean(steps.weight * losses)
+        return Loss(total, statistics, priorities, steps.measure(self.network))
 
 
 def _masked(q: Tensor, allowed: Tensor | None) -> Tensor:

@@ -68,6 +68,10 @@ class Sequences(NamedTuple):
         allowed = senses.allowed(self.inputs.observation[:, self.burn_in :], space)
         return None if allowed is None else at_bootstrap(allowed, self.returns)
 
+    def measure(self, network: QNetwork) -> Tensor | None:
+        trained = self.inputs.observation.narrow(1, self.burn_in, self.a_t.shape[1])
+        return network.measure_observations(trained, self.is_step)
+
     def mean(self, values: Tensor) -> Tensor:
         return (values * self.is_step).sum() / self.steps
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from apex_zmq.algorithms.returns import NStep
 from apex_zmq.envs.observations import ObservationSpace
 from apex_zmq.networks import senses
+from apex_zmq.networks.network import Network
 from apex_zmq.networks.q_network import QNetwork
 
 
@@ -32,14 +33,18 @@ class Transitions(NamedTuple):
         """Of each step, and without a gradient of its bootstrap observation."""
         with torch.no_grad():
             following = self.next_features(network) if with_next else None
-        return network.torso(self.s_t), following
+        return network.encode(self.s_t), following
 
     def next_features(self, network: QNetwork) -> Tensor:
-        return network.torso(self.s_next)
+        return network.encode(self.s_next)
 
     def next_allowed(self, space: ObservationSpace) -> Tensor | None:
         """The actions that the bootstrap may take, where there is a mask."""
         return senses.allowed(self.s_next, space)
+
+    def measure(self, network: Network) -> Tensor | None:
+        """Returns the moments of the steps' observations, for a network that normalizes them."""
+        return network.measure_observations(self.s_t)
 
     def mean(self, values: Tensor) -> Tensor:
         return values.mean()

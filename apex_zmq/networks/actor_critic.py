@@ -11,11 +11,11 @@ from apex_zmq.envs.spaces import Spaces
 from apex_zmq.networks import senses
 from apex_zmq.networks.distributions import Categoricals, Distribution, Gaussians
 from apex_zmq.networks.heads import Head
+from apex_zmq.networks.network import Network
 from apex_zmq.networks.normalizer import Normalizer
 from apex_zmq.networks.recurrent import Lstm
 from apex_zmq.networks.torsos import Torso
 
-_MOST_DEVIATIONS = 5.0  # of a normalized observation
 _FORBIDDEN = -1e9  # a logit whose probability is exactly 0; infinity would make the entropy NaN
 
 
@@ -25,7 +25,7 @@ class Outputs(NamedTuple):
     state: Tensor  # [B, S] after the last row
 
 
-class ActorCritic(nn.Module):
+class ActorCritic(Network):
     def __init__(
         self,
         config: Config,
@@ -34,17 +34,12 @@ class ActorCritic(nn.Module):
         normalize_observations: bool,
         normalize_returns: bool,
     ) -> None:
-        super().__init__()
-        settings, stack, observation = config.network, config.env.frame_stack, spaces.observation
-        self._space = observation
-        self.observations = self.returns = self.core = None
-        if normalize_observations:
-            *sides, channels = observation.as_floats().stored.shape
-            self.observations = Normalizer((*sides, channels * stack))
-            observation = observation.unscaled()
+        settings, stack = config.network, config.env.frame_stack
+        super().__init__(spaces.observation, stack, normalize_observations)
+        self.returns = self.core = None
         if normalize_returns:
             self.returns = Normalizer(())
-        self.torso = Torso(settings, observation, stack)
+        self.torso = Torso(settings, spaces.observation, stack, normalize_observations)
         features = self.torso.features
         if settings.recurrent:
             self.core, features = Lstm(features, settings.lstm_size), settings.lstm_size
@@ -62,16 +57,12 @@ class ActorCritic(nn.Module):
 
     def forward(self, observation: Tensor, first: Tensor, state: Tensor) -> Outputs:
         """observation: [B, T, ...] stacked; first: [B, T] bool; state: [B, S] before row 0."""
-        x = observation.flatten(0, 1)
-        if self.observations is not None:
-            x = self.observations(senses.as_floats(x, self._space))
-            x = x.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-        x = self.torso(x).unflatten(0, first.shape)
+        x = self.torso(self.normalize(observation.flatten(0, 1))).unflatten(0, first.shape)
         if self.core is not None:
             x, state = self.core(x, first, state)
         policy, value = self.policy(x), self.value(x)[..., 0]
         if isinstance(self.distribution, Categoricals):
-            if (allowed := senses.allowed(observation, self._space)) is not None:
+            if (allowed := senses.allowed(observation, self.space)) is not None:
                 policy = policy.masked_fill(~allowed, _FORBIDDEN)
             policy = self.distribution.normalize(policy)
         else:
@@ -90,15 +81,14 @@ class ActorCritic(nn.Module):
 
     def measure(self, observation: Tensor, returns: Tensor, weight: Tensor) -> Tensor:
         """What the normalizers would learn from these [B, T, ...] rows, in one vector."""
-        if self.observations is not None:
-            observation = senses.as_floats(observation, self._space)
-        pairs = ((self.observations, observation), (self.returns, returns))
-        parts = [n.measure(values, weight) for n, values in pairs if n is not None]
+        seen = self.measure_observations(observation, weight)
+        parts = [] if seen is None else [seen]
+        if self.returns is not None:
+            parts.append(self.returns.measure(returns, weight))
         return torch.cat(parts) if parts else weight.new_empty(0)
 
     def absorb(self, measured: Tensor) -> None:
         observations, returns = measured.split(self.measured_sizes)
-        if self.observations is not None:
-            self.observations.absorb(observations)
+        super().absorb(observations)
         if self.returns is not None:
             self.returns.absorb_behind(self.value.output, returns)

@@ -9,6 +9,7 @@ from apex_zmq.config.schema import Config
 from apex_zmq.envs.actions import BoxActions
 from apex_zmq.envs.observations import ObservationSpace
 from apex_zmq.networks.heads import Head
+from apex_zmq.networks.network import Network
 from apex_zmq.networks.torsos import Torso
 
 
@@ -18,9 +19,11 @@ class DeterministicPolicy(nn.Module):
     low: Tensor
     high: Tensor
 
-    def __init__(self, config: Config, space: ObservationSpace, actions: BoxActions) -> None:
+    def __init__(
+        self, config: Config, space: ObservationSpace, actions: BoxActions, normalized: bool
+    ) -> None:
         super().__init__()
-        self.torso = Torso(config.network, space, config.env.frame_stack)
+        self.torso = Torso(config.network, space, config.env.frame_stack, normalized)
         self.head = Head(self.torso.features, config.network.head_hidden, len(actions.low))
         for tensor in self.head.output.parameters():
             tensor.data *= 0.01  # it starts out in the middle, where tanh has a slope
@@ -41,11 +44,13 @@ class DeterministicPolicy(nn.Module):
 class Critics(nn.Module):
     """Several Q(s, a). They share their convolutions, and each dense layer is one product."""
 
-    def __init__(self, config: Config, space: ObservationSpace, actions: int, count: int) -> None:
+    def __init__(
+        self, config: Config, space: ObservationSpace, actions: int, count: int, normalized: bool
+    ) -> None:
         super().__init__()
         settings = config.network
         without_dense = settings.model_copy(update={"hidden": ()})
-        self.torso = Torso(without_dense, space, config.env.frame_stack)
+        self.torso = Torso(without_dense, space, config.env.frame_stack, normalized)
         # Without a dense layer, the value would be linear in the action.
         hidden = (*settings.hidden, *settings.head_hidden) or (128, 128)
         widths = (self.torso.features + actions, *hidden, 1)
@@ -69,10 +74,18 @@ class Critics(nn.Module):
         return x[..., 0].T
 
 
-class PolicyAndCritics(nn.Module):
+class PolicyAndCritics(Network):
+    """The policy and the critics' torso both take what `normalize` returns."""
+
     def __init__(
-        self, config: Config, space: ObservationSpace, actions: BoxActions, critics: int
+        self,
+        config: Config,
+        space: ObservationSpace,
+        actions: BoxActions,
+        critics: int,
+        *,
+        normalize_observations: bool,
     ) -> None:
-        super().__init__()
-        self.policy = DeterministicPolicy(config, space, actions)
-        self.critics = Critics(config, space, len(actions.low), critics)
+        super().__init__(space, config.env.frame_stack, normalize_observations)
+        self.policy = DeterministicPolicy(config, space, actions, normalize_observations)
+        self.critics = Critics(config, space, len(actions.low), critics, normalize_observations)

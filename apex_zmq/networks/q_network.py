@@ -7,11 +7,12 @@ from torch import Tensor, nn
 
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.observations import ObservationSpace
+from apex_zmq.networks.network import Network
 from apex_zmq.networks.recurrent import Lstm
 from apex_zmq.networks.torsos import Torso
 
 
-class QNetwork(nn.Module):
+class QNetwork(Network):
     """The LSTM also sees the previous action and reward.
 
     A recurrent state is the LSTM's, followed by the previous action, one-hot. Zeros start an
@@ -24,20 +25,26 @@ class QNetwork(nn.Module):
         space: ObservationSpace,
         actions: int,
         make_head: Callable[[int], nn.Module],
+        *,
+        normalize_observations: bool,
     ) -> None:
-        super().__init__()
+        super().__init__(space, config.env.frame_stack, normalize_observations)
         settings, self._actions = config.network, actions
-        self.torso = Torso(settings, space, config.env.frame_stack)
+        self.torso = Torso(settings, space, config.env.frame_stack, normalize_observations)
         self.core, self.state_size, features = None, 0, self.torso.features
         if settings.recurrent:
             self.core = Lstm(features + actions + 1, settings.lstm_size)
             self.state_size, features = 2 * settings.lstm_size + actions, settings.lstm_size
         self.head = make_head(features)
 
+    def encode(self, observation: Tensor) -> Tensor:
+        """Returns the torso's [B, features] for [B, ...] stacked observations."""
+        return self.torso(self.normalize(observation))
+
     def step(self, observation: Tensor, reward: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One row's [E, features], and a state that still needs `with_action`."""
         if self.core is None:
-            return self.torso(observation), state
+            return self.encode(observation), state
         first = torch.zeros(state.shape[0], 1, dtype=torch.bool)
         action = torch.zeros(state.shape[0], 1, dtype=torch.int64)
         features, state = self.unroll(observation[:, None], reward[:, None], first, action, state)
@@ -59,7 +66,7 @@ class QNetwork(nn.Module):
         # A reward counts only where an action led to it. asinh keeps a large one from saturating
         # the gates.
         reward = reward.asinh()[..., None] * previous.sum(-1, keepdim=True)
-        seen = self.torso(observation.flatten(0, 1)).unflatten(0, first.shape)
+        seen = self.encode(observation.flatten(0, 1)).unflatten(0, first.shape)
         features, memory = self.core(torch.cat([seen, previous, reward], dim=-1), first, memory)
         return features, torch.cat([memory, action[:, -1]], dim=1)
 

@@ -14,23 +14,29 @@ from apex_zmq.networks.own_torso import OwnTorso
 
 
 class Torso(nn.Module):
-    """[B, ...] stacked, as stored -> [B, features] float32.
+    """[B, ...] stacked, as stored or else `normalized` -> [B, features] float32.
 
     Each image of a composite space has convolutions of its own. The dense layers see every part.
     """
 
-    def __init__(self, settings: NetworkSettings, space: ObservationSpace, stack: int) -> None:
+    def __init__(
+        self,
+        settings: NetworkSettings,
+        space: ObservationSpace,
+        stack: int,
+        normalized: bool = False,
+    ) -> None:
         super().__init__()
-        self._space = space
+        self._space = space = space.unscaled() if normalized else space
         self.in_bfloat16 = False  # the user's module, or convolutions and the layer after them
         self.own = OwnTorso(settings, space, stack) if ":" in settings.torso else None
         if self.own:
             inputs = self.own.features
         elif isinstance(space, Composite):
-            made = [ImageLayers(settings, part.leaf, stack) for part in space.parts]
+            made = [ImageLayers(settings, part.leaf, stack, normalized) for part in space.parts]
             self.branches, inputs = nn.ModuleList(made), sum(each.features for each in made)
         else:
-            self.convolutions = ImageLayers(settings, space, stack)
+            self.convolutions = ImageLayers(settings, space, stack, normalized)
             inputs = self.convolutions.features
         self.dense = dense_layers(inputs, settings.hidden)
         self.features = (inputs, *settings.hidden)[-1]

@@ -13,7 +13,7 @@ from apex_zmq.replay.prioritized import importance_weights
 from apex_zmq.roles.teamwork import joined_team
 from tests.pipeline import make_actor, plan_of, play, toy_for
 
-NORMALIZED = {f"normalize_{what}": True for what in ("observations", "returns", "advantages")}
+NORMALIZED = {"normalize_returns": True, "normalize_advantages": True}
 
 
 def half_of(sample, rank, beta):
@@ -34,6 +34,7 @@ def feeder_for(plan, team):
 def compare(name, team):
     kind = algorithms.ALGORITHMS[name]
     settings = {"name": name, "optimizer_epsilon": 1e-2, "learning_rate": 1e-2}
+    settings["normalize_observations"] = True
     sets = {
         "algorithm": settings | (NORMALIZED if kind.flow == "queue" else {}),
         "learner.batch_size": 16,

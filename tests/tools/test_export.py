@@ -10,7 +10,8 @@ from apex_zmq.tools.export import export
 
 TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
 NORMALIZED = {"algorithm": {"normalize_observations": True, "normalize_returns": True}}
-WATCHING = {"convolutions": [[4, 3, 1]], "motion_gain": 3, "cosines": 2}
+SCALED = {"algorithm.normalize_observations": True}
+WATCHING = {"convolutions": [[4, 3, 2]], "padding": True, "motion_gain": 3, "cosines": 2}
 WATCHING["subtract_background"] = True
 
 
@@ -20,10 +21,10 @@ def panel(**kwargs):
 
 CASES = {
     "apex": (panel(source="info"), {"env.frame_stack": 3, "network": WATCHING}),
-    "rainbow": ({"id": "CartPole-v1"}, {"network.torso": "tests.torsos:Everything"}),
-    "iqn": ({"id": "FrozenLake-v1"}, {"network.recurrent": True}),
-    "r2d2": ({"id": "tests.toys:Noise-v0"}, {"env.frame_stack": 2}),
-    "dpg": (panel(source="none", actions="Box"), {}),
+    "rainbow": (panel(), {"network.torso": "tests.torsos:Everything", **SCALED}),
+    "iqn": ({"id": "FrozenLake-v1"}, {"network.recurrent": True, **SCALED}),
+    "r2d2": ({"id": "tests.toys:Noise-v0"}, {"env.frame_stack": 2, **SCALED}),
+    "dpg": (panel(source="none", actions="Box"), SCALED),
     "impala": (panel(actions="MultiDiscrete"), {"network.recurrent": True, **NORMALIZED}),
     "appo": ({"id": "Pendulum-v1"}, NORMALIZED),
     "a3c": ({"id": "tests.toys:Match-v0", "kwargs": {"form": "HW"}}, {"network.torso": "resnet"}),
