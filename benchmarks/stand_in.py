@@ -79,7 +79,7 @@ class StandIn(contextlib.ExitStack):
         for _ in range(batches):
             items = loader.get(30).items
             values = self.trainer.algorithm.rng.random(len(items["key"]), "float32")
-            loader.priorities.append(Priorities(items["key"], torch.from_numpy(values), None))
+            loader.priorities.append(Priorities(items["key"], torch.from_numpy(values)))
             loader.news.clear()
         return batches * self.plan.config.learner.batch_size
 

@@ -1,7 +1,9 @@
 """What every algorithm's update shares: the optimizer, the target network and the precision."""
 
 import copy
+import functools
 import itertools
+import logging
 import os
 from typing import Any
 
@@ -9,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.algorithms.base import Algorithm, Loss, Settings
+from apex_zmq.algorithms.kernels import missing_kernels
 from apex_zmq.algorithms.optimizers import Optimizer, take_gradients
 from apex_zmq.algorithms.schedules import value_at
 from apex_zmq.algorithms.team import ALONE, Team
@@ -16,9 +19,12 @@ from apex_zmq.errors import ConfigError
 from apex_zmq.networks.torsos import use_bfloat16
 from apex_zmq.networks.weights import Weights, load_weights, to_arrays
 
+log = logging.getLogger(__name__)
+
 
 def pick_device(name: str) -> torch.device:
-    if name == "auto":
+    """`auto` falls back to the CPU where torch cannot use the GPU. A named one is refused."""
+    if is_auto := name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     gpus = [] if name == "cpu" else [f"cuda:{i}" for i in range(torch.cuda.device_count())]
     if name == "cuda" and gpus:
@@ -27,7 +33,17 @@ def pick_device(name: str) -> torch.device:
         raise ConfigError(
             f"learner.device: no device {name} here; use {', '.join(['auto', 'cpu', *gpus])}"
         )
+    if name != "cpu" and (fault := missing_kernels(torch.device(name))):
+        if not is_auto:
+            raise ConfigError(f"learner.device: {fault}")
+        _warn_once(f"training on the CPU, since {fault}")
+        name = "cpu"
     return torch.device(name)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 class _Objective(nn.Module):
@@ -50,6 +66,8 @@ class Trainer:
         self.algorithm = algorithm
         self.team = algorithm.team = team
         self.device = device
+        if device.type != "cpu":
+            torch.cuda.set_device(device)  # or autocast and NCCL would touch GPU 0
         self.network = algorithm.network.to(device)
         self.updates = 0
         if algorithm.config.learner.mixed_precision:

@@ -85,12 +85,14 @@ class ImageLayers(nn.Sequential):
 
     def _measure_background(self, x: Tensor) -> None:
         """Weights that come with a background keep it: they were learnt against it."""
-        self._may_lack_shift = False  # so a GPU is waited for only once
-        if self.shift is not None and not self.shift_is_measured:
-            newest = x.unflatten(-1, (self._stack, -1))[..., -1, :].float()
-            background = newest.sort(dim=0).values[len(x) // 2].repeat(1, 1, self._stack)
-            self.shift.copy_(background * (-_BYTE_SCALE if self._is_bytes else -1))
-            self.shift_is_measured.fill_(1)
+        assert self.shift is not None
+        self._may_lack_shift = False
+        newest = x.unflatten(-1, (self._stack, -1))[..., -1, :].float()
+        background = newest.sort(dim=0).values[len(x) // 2].repeat(1, 1, self._stack)
+        shift = background * (-_BYTE_SCALE if self._is_bytes else -1)
+        # An `if` on the flag would wait for a GPU.
+        self.shift.copy_(torch.where(self.shift_is_measured > 0, self.shift, shift))
+        self.shift_is_measured.fill_(1)
 
 
 def _through(layers: Sequence[Any], x: Tensor, in_bfloat16: bool) -> Tensor:

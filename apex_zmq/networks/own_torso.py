@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.config.schema import NetworkSettings
-from apex_zmq.envs.observations import Composite, Leaf, ObservationSpace, parts_of
+from apex_zmq.envs.observations import Composite, Leaf, ObservationSpace, images_of, parts_of
 from apex_zmq.errors import ConfigError, describe_error
 from apex_zmq.imports import find_class
 
@@ -22,6 +22,8 @@ class OwnTorso(nn.Module):
     def __init__(self, settings: NetworkSettings, space: ObservationSpace, stack: int) -> None:
         super().__init__()
         self._parts, self._is_dict = parts_of(space), isinstance(space, Composite)
+        has_floats = any(part.leaf.stored.dtype != "uint8" for part in self._parts)
+        self.may_be_rounded = bool(images_of(space)) and not has_floats  # to bfloat16
         boxes = {part.name: _box(part.leaf, stack) for part in self._parts}
         kind = find_class(settings.torso, nn.Module, "network.torso")
         try:

@@ -70,12 +70,16 @@ class Torso(nn.Module):
 
 
 def use_bfloat16(network: nn.Module, device: torch.device, *, trained: bool = True) -> None:
-    """Where it is faster: on a GPU that has it, and for the built-in torsos on such a CPU."""
-    on_gpu = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    """Turns bfloat16 on for images, where the device has instructions for it.
+
+    A user's torso gets it only on a GPU, and only for images of bytes with no floats beside them.
+    """
+    on_gpu = device.type != "cpu" and torch.cuda.get_device_capability(device) >= (8, 0)
     on_cpu = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     for torso in network.modules():
         if isinstance(torso, Torso):
-            torso.in_bfloat16 = on_gpu or (on_cpu and not torso.own)
+            own = torso.own
+            torso.in_bfloat16 = (on_gpu and own.may_be_rounded) if own else (on_gpu or on_cpu)
             if not trained:
                 torso.round_weights()
 

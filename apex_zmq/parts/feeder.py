@@ -12,6 +12,7 @@ from apex_zmq.algorithms.trainer import Trainer
 from apex_zmq.experience.rows import Columns
 from apex_zmq.experience.sample import Sample
 from apex_zmq.parts.dealer import make_dealer
+from apex_zmq.parts.gpu_streams import GpuStreams
 from apex_zmq.parts.replay import Replay
 from apex_zmq.transport.messages import PriorityUpdate, Request
 
@@ -27,12 +28,8 @@ class Loaded(NamedTuple):
 class Priorities(NamedTuple):
     keys: np.ndarray
     values: Tensor  # in host memory
-    copied: torch.cuda.Event | None
 
     def message(self) -> PriorityUpdate:
-        """May wait for the GPU, so it belongs on the loader's thread."""
-        if self.copied is not None:
-            self.copied.synchronize()
         return PriorityUpdate(keys=self.keys, priorities=self.values.numpy())
 
 
@@ -40,7 +37,7 @@ class Update(NamedTuple):
     items: Columns  # that the whole team trained on: steps, and from a queue version and actor
     is_first_use: bool
     seconds: float
-    priorities: list[Priorities]  # this learner's
+    priorities: list[Priorities]  # this learner's; on a GPU, those of the update before
 
 
 class Feeder:
@@ -51,12 +48,11 @@ class Feeder:
         self.dealer = make_dealer(trainer.algorithm.config, self.layout, trainer.team)
         self._trainer = trainer
         self._team = trainer.team
-        self._device = trainer.device
         self._updates = trainer.algorithm.updates
         self._version = trainer.updates  # once every batch loaded so far has been trained on
-        on_gpu = trainer.device.type == "cuda"
-        self._copy_stream = torch.cuda.Stream(trainer.device) if on_gpu else None
-        self._prepares_ahead = not on_gpu and self._team.size == 1
+        self._gpu = None if trainer.device.type == "cpu" else GpuStreams(trainer.device)
+        self._prepares_ahead = self._gpu is None and self._team.size == 1
+        self._unfinished: list[Priorities] = []  # that the GPU has yet to compute and copy back
 
     def request(self, run_id: str, priorities: list[Priorities]) -> Request:
         """For a batch that will still be fresh enough at the last update that uses it."""
@@ -78,13 +74,10 @@ class Feeder:
         self._version += self._updates.per_batch
         arrays, kind = sample.unpack(self.layout), self._trainer.algorithm.batch_class
         batch = kind(*(torch.from_numpy(arrays[name]) for name in kind._fields))
-        if self._copy_stream is None:
-            payload = self._trainer.prepare(batch) if self._prepares_ahead else batch
-            return Loaded(sample.items, payload, None)
-        # Torch recycles the pinned buffers, each once its copy has finished.
-        with torch.cuda.stream(self._copy_stream):
-            batch = kind(*(t.pin_memory().to(self._device, non_blocking=True) for t in batch))
-        return Loaded(sample.items, batch, self._copy_stream.record_event())
+        if self._gpu is not None:
+            return Loaded(sample.items, *self._gpu.upload(batch))
+        payload = self._trainer.prepare(batch) if self._prepares_ahead else batch
+        return Loaded(sample.items, payload, None)
 
     def train(self, loaded: Loaded) -> Iterator[Update]:
         """Makes all of the batch's updates, unless `stop.updates` comes first."""
@@ -93,33 +86,39 @@ class Feeder:
         own = torch.from_numpy(np.stack([items[name] for name in names], dtype=np.int64))
         counted = self._team.gather(own).numpy()
         for number, part in enumerate(trainer.parts(len(items["steps"]))):
-            began, priorities = time.monotonic(), trainer.update(prepared, part)
+            began, values = time.monotonic(), trainer.update(prepared, part)
+            priorities = [] if values is None else [Priorities(items["key"][part], values)]
+            if self._gpu is not None:
+                priorities = self._swap_for_finished(priorities, self._gpu)
             yield Update(
                 {name: counted[:, i, part].ravel() for i, name in enumerate(names)},
                 number < self._updates.minibatches,
                 time.monotonic() - began,
-                [] if priorities is None else [self._send_back(items["key"][part], priorities)],
+                priorities,
             )
             if trainer.updates == trainer.algorithm.config.stop.updates:
                 return
+
+    def take_device_report(self) -> dict[str, Any]:
+        """Returns the fields about the device for one line of metrics."""
+        waits = {} if self._gpu is None else {"gpu_wait_share": self._gpu.take_wait_share()}
+        return {"device": str(self._trainer.device), **waits}
 
     def _prepared(self, loaded: Loaded) -> Any:
         batch = loaded.payload
         if self._prepares_ahead:
             return batch
-        if loaded.copied is not None:
-            stream = torch.cuda.current_stream(self._device)
-            stream.wait_event(loaded.copied)
-            for tensor in batch:
-                tensor.record_stream(stream)  # or the copy stream could reuse its memory too soon
+        if self._gpu is not None and loaded.copied is not None:
+            self._gpu.receive(batch, loaded.copied)
         if self._team.size > 1 and not self.layout.queued:  # the largest weight of all becomes 1
             least = self._team.gather(torch.tensor(loaded.items["drawn"].min()))
             beta = self._trainer.algorithm.config.replay.beta
             batch.weight.mul_(float(least.min() / least[self._team.rank]) ** beta)
         return self._trainer.prepare(batch)
 
-    def _send_back(self, keys: np.ndarray, priorities: Tensor) -> Priorities:
-        if self._copy_stream is None:
-            return Priorities(keys, priorities, None)
-        values = priorities.to("cpu", non_blocking=True)
-        return Priorities(keys, values, torch.cuda.current_stream(self._device).record_event())
+    def _swap_for_finished(self, queued: list[Priorities], gpu: GpuStreams) -> list[Priorities]:
+        """Only this thread waits for the GPU, so that the loaders go on unpacking meanwhile."""
+        copies = [Priorities(keys, values.to("cpu", non_blocking=True)) for keys, values in queued]
+        gpu.wait_for_previous_update()
+        finished, self._unfinished = self._unfinished, copies
+        return finished

@@ -4,6 +4,7 @@ import statistics
 from typing import Any
 
 _BUSY = 0.75  # of a role's time
+_GPU_WAIT_SHARE = 0.1  # the learner waits only while the GPU is a whole update behind
 _ROLES = ("learner", "replay", "actor")
 
 
@@ -25,6 +26,9 @@ def bottleneck(status: dict[str, Any]) -> str | None:
         return "the warm-up: add actors, or lower replay.warmup_steps"
     if not status["updates_per_second"] and learner < 0.5 and "actors" not in waiting_for:
         return f"the learner waits for {waiting_for or 'its first batch'}"
+    device = status.get("device", "cpu")
+    if learner > _BUSY and status.get("gpu_wait_share", 0) > _GPU_WAIT_SHARE:
+        return f"the GPU ({device}): add a learner on another, or shrink the network"
     if replay > max(learner, actors, _BUSY):
         return "the replay: start another shard (replay.count)"
     if waiting_for == "its loader" and learner < 0.5 and not is_queue:
@@ -34,5 +38,7 @@ def bottleneck(status: dict[str, Any]) -> str | None:
     if learner >= actors:
         more = "raise learner.batch_size" if is_queue else "lower replay.samples_per_step"
         more = "raise actors.envs" if "gradients_dropped" in status else more
+        if device != "cpu":
+            return f"the learner on {device}: {more}"
         return f"the learner: {more}, or use a GPU"
     return "the actors: raise actors.count" + ("" if is_queue else ", or replay.samples_per_step")

@@ -2,16 +2,14 @@ import time
 
 import numpy as np
 import pytest
-import torch
 
-from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.checkpoint import Checkpoint
 from apex_zmq.errors import DivergedError
 from apex_zmq.networks.weights import all_finite
 from apex_zmq.parts.learner import Learner
 from apex_zmq.parts.replay import make_replay
 from apex_zmq.run_dir import RunDirectory
-from tests.pipeline import make_actor, plan_of, play, toy, toy_for
+from tests.pipeline import make_actor, plan_of, play, toy
 from tests.processes import read_summary
 
 
@@ -83,27 +81,3 @@ def test_weights_that_are_not_finite_are_neither_published_nor_saved(tmp_path, p
         diverge()
     assert all(map(all_finite, run.saved().arrays.values()))
     assert read_summary(tmp_path)["stop_reason"] == "diverged"
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(("mixed", "tolerance"), [(False, 0.02), (True, 0.2)])
-@pytest.mark.parametrize(
-    ("algorithm", "recurrent"),
-    [(name, on) for name, kind in ALGORITHMS.items() for on in sorted({False, kind.can_recur})],
-)
-def test_a_gpu_trains_as_the_cpu_does(tmp_path, algorithm, recurrent, mixed, tolerance):
-    settings = {
-        **toy_for(algorithm, "Noise"),
-        "algorithm.name": algorithm,
-        "network": {"convolutions": [[8, 3, 1]], "recurrent": recurrent},
-        "learner.mixed_precision": mixed,
-    }
-    cpu = Run(tmp_path / "cpu", {**settings, "learner.device": "cpu"})
-    gpu = Run(tmp_path / "gpu", settings)
-    assert gpu.learner.trainer.device.type == "cuda"
-    for _ in range(3):
-        expected, found = ([p.message().priorities for p in run.update()] for run in (cpu, gpu))
-        np.testing.assert_allclose(found, expected, atol=tolerance, rtol=tolerance)
-        expected, found = (run.learner.trainer.take_statistics() for run in (cpu, gpu))
-        assert found == pytest.approx(expected, abs=tolerance, rel=tolerance)
-    assert all_finite(gpu.learner.snapshot().parameters("").weights)

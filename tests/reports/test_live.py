@@ -32,10 +32,20 @@ def running(learner=1.0, replay=0.1, actor=0.1, actors=1, waiting_for=None):
     return {**STORED, "state": "running", "roles": roles, "updates_per_second": 9}
 
 
+def on_gpu(wait_share):
+    return {"device": "cuda:1", "gpu_wait_share": wait_share}
+
+
 @pytest.mark.parametrize(
     ("status", "advice"),
     [
-        (running(), "the learner: lower replay.samples_per_step"),
+        (running(), "the learner: lower replay.samples_per_step, or use a GPU"),
+        (running() | on_gpu(0.02), "the learner on cuda:1: lower replay.samples_per_step"),
+        (
+            running(learner=0.98, actor=1, waiting_for="its loader") | on_gpu(0.6),
+            "the GPU (cuda:1)",
+        ),
+        (running(learner=0.3, actor=0.95) | on_gpu(0.2), "the actors"),
         ({**running(), "steps_trained": 1}, "the learner: raise learner.batch_size"),
         (running(learner=0.3, actor=0.95), "the actors: raise actors.count"),
         (running(learner=0.3, replay=0.9), "the replay: start another"),
@@ -47,6 +57,7 @@ def running(learner=1.0, replay=0.1, actor=0.1, actors=1, waiting_for=None):
 )
 def test_the_bottleneck_comes_with_its_setting(status, advice):
     assert advice in bottleneck(status)
+    assert "device" not in status or "use a GPU" not in bottleneck(status)
     assert len(f"bottleneck: {bottleneck(status)}") <= 80
 
 

@@ -1,11 +1,13 @@
 """For torchrun, with two processes: their updates on halves of a batch are one learner's on all."""
 
+import os
+
 import numpy as np
 import torch
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms.team import ALONE
-from apex_zmq.algorithms.trainer import Trainer
+from apex_zmq.algorithms.trainer import Trainer, pick_device
 from apex_zmq.experience.sample import Sample
 from apex_zmq.parts.feeder import Feeder
 from apex_zmq.parts.replay import make_replay
@@ -27,7 +29,9 @@ def half_of(sample, rank, beta):
 
 def feeder_for(plan, team):
     torch.manual_seed(1)
-    trainer = Trainer(algorithms.build(*plan), torch.device("cpu"), team)
+    trainer = Trainer(
+        algorithms.build(*plan), pick_device(os.environ.get("TEST_DEVICE", "cpu")), team
+    )
     return Feeder(trainer), trainer
 
 

@@ -1,0 +1,62 @@
+"""Small runs of every algorithm, for the tests that train them on one device or another."""
+
+import numpy as np
+import torch
+
+from apex_zmq import algorithms
+from apex_zmq.algorithms import ALGORITHMS
+from apex_zmq.algorithms.trainer import Trainer
+from apex_zmq.parts.feeder import Feeder
+from apex_zmq.parts.replay import make_replay
+from tests.pipeline import is_discrete, make_actor, plan_of, play, toy_for
+
+FORMS = [(name, on) for name, kind in ALGORITHMS.items() for on in sorted({False, kind.can_recur})]
+
+
+def small_plan(name, recurrent, inputs, overrides=None):
+    """`inputs` is `vector`, `image`, `nested` (with masks and every normalizer) or `own` torso."""
+    flow = ALGORITHMS[name].flow
+    config = toy_for(name, "Script" if inputs == "vector" else "Noise")
+    settings, network = {"name": name}, {"recurrent": recurrent, "hidden": [16]}
+    if inputs in ("nested", "own"):
+        kwargs = {} if is_discrete(name) else {"actions": "Box", "source": "none"}
+        config = {"env": {"id": "tests.toys:Panel", "kwargs": kwargs}}
+    if inputs == "image":
+        config["env"]["frame_stack"] = 2
+        network |= {"convolutions": [[8, 3, 2]], "padding": True, "motion_gain": 3, "cosines": 2}
+        network |= {} if flow == "lockstep" else {"subtract_background": True}
+    if inputs == "nested":
+        network["convolutions"] = [[8, 3, 1]]
+        settings |= {"normalize_observations": True, "optimizer": "rmsprop", "max_grad_norm": 1}
+        if flow != "prioritized":
+            settings |= {"normalize_returns": True, "normalize_advantages": True}
+    if inputs == "own":
+        network["torso"] = "tests.torsos:Everything"
+    if flow == "prioritized":
+        config["replay"] = {"warmup_steps": 1, "samples_per_step": None}
+        settings["target_every_updates"] = 2
+        settings |= {"burn_in": 1, "sequence_length": 2, "n_step": 2} if recurrent else {}
+    else:
+        settings["unroll_length"] = 2
+    config |= {} if flow == "lockstep" else {"learner": {"batch_size": 8}}
+    return plan_of({**config, "algorithm": settings, "network": network}, overrides)
+
+
+class SmallRun:
+    """A learner's trainer and feeder on a device, with a filled replay. Every one starts alike."""
+
+    def __init__(self, plan, device):
+        torch.manual_seed(0)
+        self.trainer = Trainer(algorithms.build(*plan), device)
+        self.feeder = Feeder(self.trainer)
+        self._replay = make_replay(plan.config, self.feeder.layout, rng=np.random.default_rng(0))
+        actor = make_actor(plan, 8, version=0)
+        for chunk in play(actor, 16):
+            self._replay.insert(chunk, actor.progress())
+
+    def load(self):
+        return self.feeder.draw(self._replay, [])
+
+    def train(self):
+        """Makes the updates of one batch, and returns the priorities that are ready."""
+        return [each for update in self.feeder.train(self.load()) for each in update.priorities]

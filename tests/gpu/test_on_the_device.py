@@ -1,0 +1,52 @@
+"""Training on the device that TEST_DEVICE names: by default a GPU, and without one the CPU.
+
+Nothing here is skipped, so all but the device itself runs wherever the tests do.
+"""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+import apex_zmq
+from apex_zmq.algorithms.trainer import pick_device
+from apex_zmq.networks.weights import all_finite
+from tests.gpu.runs import FORMS, SmallRun, small_plan
+from tests.pipeline import toy
+
+DEVICE = os.environ.get("TEST_DEVICE", "auto")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "mixed", "tolerance"), [("nested", False, 0.02), ("image", True, 0.2)]
+)
+@pytest.mark.parametrize(("name", "recurrent"), FORMS)
+def test_a_gpu_trains_as_the_cpu_does(name, recurrent, inputs, mixed, tolerance):
+    plan = small_plan(name, recurrent, inputs, {"learner.mixed_precision": mixed})
+    runs = SmallRun(plan, torch.device("cpu")), SmallRun(plan, pick_device(DEVICE))
+    priorities = [], []
+    for _ in range(3):
+        for run, kept in zip(runs, priorities, strict=True):
+            kept += [each.message().priorities for each in run.train()]
+        expected, found = (run.trainer.take_statistics() for run in runs)
+        assert found == pytest.approx(expected, abs=tolerance, rel=tolerance)
+    expected, found = (kept[:2] for kept in priorities)  # a GPU's come one update later
+    np.testing.assert_allclose(found, expected, atol=tolerance, rtol=tolerance)
+    assert all(map(all_finite, runs[1].trainer.state().values()))
+
+
+def test_a_whole_run_learns_on_it_and_goes_on_on_the_cpu(tmp_path):
+    overrides = {
+        "network": {"convolutions": [[8, 6, 3]], "hidden": [32]},
+        "learner": {"device": DEVICE, "batch_size": 32, "loaders": 2},
+        "replay.warmup_steps": 200,
+        "evaluation": {"every_steps": 200, "episodes": 30},
+        "stop": {"eval_return": 1, "seconds": 120},
+    }
+    summary = apex_zmq.train(toy("Match", form="HWC"), tmp_path, overrides)
+    assert summary["stop_reason"] == "eval_return"
+    assert f"training on {pick_device(DEVICE)}" in (tmp_path / "logs/learner.log").read_text()
+    updates = summary["updates"] + 2
+    overrides = {"learner.device": "cpu", "stop": {"eval_return": None, "updates": updates}}
+    assert apex_zmq.train(None, tmp_path, overrides, serial=True, resume=True)["updates"] == updates
