@@ -1,6 +1,5 @@
-"""Files that processes share: replaced so that a reader or a crash finds one whole, and locked."""
+"""Files that processes share, replaced so that a reader or a crash finds one whole."""
 
-import fcntl
 import os
 import uuid
 from collections.abc import Iterator
@@ -41,11 +40,3 @@ def remove_drafts(folder: Path) -> None:
     """Those that a killed writer left. Only the folder's one writer may call it."""
     for draft in folder.glob("." + "[0-9a-f]" * 32 + ".tmp"):
         draft.unlink()
-
-
-def try_lock(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -1,24 +1,25 @@
 """A run directory: where its files lie, and who may write them."""
 
-import fcntl
 import itertools
 import json
 import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from apex_zmq.config.load import Source, load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
-from apex_zmq.files import remove_drafts, try_lock, write_atomically
+from apex_zmq.files import remove_drafts, write_atomically
+from apex_zmq.locks import FolderLock, LockFile, is_locked
 
 VERSION = 1  # of the metrics' lines and the summary
 
 _TAIL_BYTES = 1 << 22
+_LOOK_SECONDS = 0.5  # that `status` may hold a lock to see whether it is free
 _ORPHAN_SECONDS = 10.0  # that the learner of a killed `train` may take to end
 _FALLBACKS = {"best": ("best", "last", "previous"), "last": ("last", "previous")}
 
@@ -37,6 +38,7 @@ class RunDirectory:
         self.logs = self.path / "logs"
         self.store = self.path / "store"  # the embedded one, while the run lasts
         self.stop_request = self.path / "stop"
+        self._starting = self.path / "apex-zmq.starting"
 
     @classmethod
     def choose(cls, path: str | os.PathLike[str] | None, source: Source | None) -> "RunDirectory":
@@ -61,7 +63,7 @@ class RunDirectory:
         """Starts a run here, and marks it as running. Nothing of a user's is overwritten."""
         with _writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-        with self._holding(self.path, 0.1):
+        with self._holding(self.path, _LOOK_SECONDS):
             self.expect_no_run()
             with _writing(self.path):
                 write_atomically(self.config, config_text)
@@ -69,16 +71,30 @@ class RunDirectory:
             yield
 
     @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Marks the run as about to be reopened, so that a `stop` in the meantime counts."""
+        with _writing(self.path):
+            if not self.is_starting():
+                self.stop_request.unlink(missing_ok=True)  # it was meant for an earlier command
+            try:
+                marker = LockFile(self._starting, _LOOK_SECONDS)
+            except BlockingIOError:
+                raise self._in_use() from None
+        with closing(marker):
+            yield
+
+    @contextmanager
     def reopen(self, config_text: bytes) -> Iterator[None]:
         """Starts the run's next leg, and marks it as running."""
-        with self._holding(self.path, 0.1):
+        with self._holding(self.path, _LOOK_SECONDS):
             with _writing(self.path):
                 self._make_folders()
             with self.writing(), _writing(self.path):
                 if config_text != self.config.read_bytes():
                     write_atomically(self.config, config_text)
                 shutil.rmtree(self.store, ignore_errors=True)
-                self.stop_request.unlink(missing_ok=True)
+                if not self.is_starting():
+                    self.stop_request.unlink(missing_ok=True)
                 self.tidy()
             yield
 
@@ -91,12 +107,12 @@ class RunDirectory:
         self.summary.unlink(missing_ok=True)
         remove_drafts(self.path)
         remove_drafts(self.checkpoints)
-        if tail := self._tail():
-            os.truncate(self.metrics, self.metrics.stat().st_size - len(tail[-1]))
+        for path in (self.metrics, self.evaluations):
+            _cut_torn_line(path)
 
     def expect_no_run(self) -> None:
-        ours = (self.config, self.metrics, self.summary, self.checkpoints)
-        for path in (*ours, self.store, self.stop_request):
+        records = (self.config, self.metrics, self.evaluations, self.provenance, self.summary)
+        for path in (*records, self.checkpoints, self.store, self.stop_request):
             if path.exists():
                 raise ConfigError(
                     f"{self.path} already holds a run ({path.name}); pick another --run-dir, or "
@@ -109,11 +125,10 @@ class RunDirectory:
 
     def is_running(self) -> bool:
         self._expect_run()
-        folder = os.open(self.path, os.O_RDONLY)
-        try:
-            return not try_lock(folder, fcntl.LOCK_SH)
-        finally:
-            os.close(folder)
+        return FolderLock.is_held(self.path)
+
+    def is_starting(self) -> bool:
+        return is_locked(self._starting)
 
     def read_config(self) -> Config:
         self._expect_run()
@@ -178,16 +193,12 @@ class RunDirectory:
     @contextmanager
     def _holding(self, path: Path, patience_seconds: float) -> Iterator[None]:
         with _writing(self.path):
-            folder, deadline = os.open(path, os.O_RDONLY), time.monotonic() + patience_seconds
-        try:
-            while not try_lock(folder, fcntl.LOCK_EX):
-                if time.monotonic() > deadline:
-                    raise self._in_use()
-                time.sleep(0.02)
+            try:
+                lock = FolderLock(path, patience_seconds)
+            except BlockingIOError:
+                raise self._in_use() from None
+        with closing(lock):
             yield
-        finally:
-            fcntl.flock(folder, fcntl.LOCK_UN)  # also for any process that an environment forked
-            os.close(folder)
 
     def _in_use(self) -> ConfigError:
         return ConfigError(f"{self.path} already holds a run that has a learner; stop that first")
@@ -195,6 +206,19 @@ class RunDirectory:
     def _expect_run(self) -> None:
         if not self.config.is_file():
             raise ConfigError(f"{self.path} is not a run directory: it has no config.yaml")
+
+
+def _cut_torn_line(path: Path) -> None:
+    """Removes what follows the file's last line end, however long that is."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        end = size = file.seek(0, os.SEEK_END)
+        while end:
+            start = file.seek(max(0, end - _TAIL_BYTES))
+            end = start + file.read(end - start).rfind(b"\n") + 1
+            if end > start:
+                break
+        if end < size:
+            os.truncate(path, end)
 
 
 def _reports(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:

@@ -7,12 +7,29 @@
 #SBATCH --job-name=apex-zmq
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
+#SBATCH --mem=0
 #SBATCH --requeue
 set -euo pipefail
 run_dir=${1:?RUN_DIR} && shift
 
 secrets=$(mktemp -d .apex-zmq-XXXXXX)
-trap 'kill $(jobs -p) 2>/dev/null; wait; rm -r "$secrets"' EXIT
+learner=
+# Slurm signals the whole job when it is cancelled, preempted or out of time, and kills what is left
+# once this script has ended. So the script outlasts the learner's checkpoint and the snapshot.
+finish() {
+    local status=$?
+    trap '' TERM INT HUP
+    if [ -n "$learner" ]; then
+        kill "$learner" 2>/dev/null || true
+        wait "$learner" && status=0 || status=$?
+    fi
+    kill $(jobs -p) 2>/dev/null || true
+    wait
+    rm -r "$secrets"
+    exit $status
+}
+trap finish EXIT
+trap exit TERM INT HUP
 password=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')
 port=$((20000 + SLURM_JOB_ID % 10000))
 printf 'port %s\nrequirepass %s\nsave ""\n' $port "$password" >"$secrets/redis.conf"
@@ -27,5 +44,8 @@ apex-zmq evaluator $imports &
 srun apex-zmq actor --processes "${ACTORS:-$SLURM_CPUS_ON_NODE}" $imports &
 actors=$!
 [ ! -e "$run_dir/config.yaml" ] || set -- "$@" --resume
-apex-zmq learner --run-dir "$run_dir" "$@"
+apex-zmq learner --run-dir "$run_dir" "$@" &
+learner=$!
+wait $learner
+learner=
 wait $replay $actors

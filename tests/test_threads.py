@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from apex_zmq.threads import learner_threads, torch_threads
+from apex_zmq.threads import learner_threads, torch_threads, usable_cores
 from tests.pipeline import plan_of
+from tests.processes import BRISK, ENDLESS, wait_for, wait_to_train
 
 
 @pytest.mark.parametrize(
@@ -15,6 +16,19 @@ def test_the_learner_takes_the_cores_that_the_others_leave(cores, actors, thread
 def test_small_networks_get_one_thread_unless_told_otherwise():
     assert learner_threads(plan_of("apex/cartpole").config, 64, 0) == 1
     assert learner_threads(plan_of("apex/cartpole", {"learner.threads": 3}).config, 2, 9) == 3
+
+
+def test_running_roles_size_their_pools_whatever_torch_would_choose(shell, tmp_path):
+    torso = "tests.launch.hazards:ThreadCounter"
+    sets = [f"--set=network.torso={torso}", "--set=actors.count=2", *BRISK, *ENDLESS]
+    env = {"OMP_NUM_THREADS": "9", "MKL_NUM_THREADS": "9", "MKL_DYNAMIC": "false"}
+    shell("train", "apex/cartpole", "--run-dir=run", *sets, env=env, fresh=True)
+    wait_to_train(tmp_path / "run", 10)
+    config = plan_of("apex/cartpole", {"network.torso": torso}).config
+    expected = {"actor": 1, "evaluator": 1, "learner": learner_threads(config, usable_cores(), 2)}
+    files = {role: tmp_path / f"threads-{role}" for role in expected}
+    wait_for(lambda: all(file.exists() for file in files.values()))
+    wait_for(lambda: {role: int(file.read_text()) for role, file in files.items()} == expected, 30)
 
 
 def test_the_callers_pool_is_restored():

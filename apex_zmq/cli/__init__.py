@@ -5,16 +5,28 @@ import os
 import sys
 import time
 import traceback
+from contextlib import suppress
 from typing import Any
 
 import click
 
-from apex_zmq import __version__, pulse
+from apex_zmq import __version__, orphans, pulse
 from apex_zmq.cli import inspection, preparing, results, roles, training
 from apex_zmq.errors import ConfigError, RunError
 from apex_zmq.launch import inheritance, nursery
 from apex_zmq.memory import keep_freed_memory
 from apex_zmq.reports.logs import log_to_stderr
+
+_BUILD_ENVIRONMENTS = {
+    "init",
+    "check",
+    "train",
+    "learner",
+    "actor",
+    "evaluator",
+    "evaluate",
+    "export",
+}
 
 
 class _Commands(click.Group):
@@ -22,8 +34,11 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (ConfigError, RunError) as error:
-            click.echo(f"error: {error}", err=True)
-            sys.exit(2 if isinstance(error, ConfigError) else 1)
+            status = 2 if isinstance(error, ConfigError) else 1
+            pulse.fail(status, str(error))
+            with suppress(OSError):  # the error may be the very disk that this goes to
+                click.echo(f"error: {error}", err=True)
+            sys.exit(status)
         except (EOFError, BrokenPipeError, SystemExit):
             if ctx.invoked_subcommand == "status":
                 raise  # its reader has gone
@@ -41,6 +56,8 @@ def commands(context: click.Context) -> None:
     log_to_stderr(context.invoked_subcommand or "")
     keep_freed_memory()
     pulse.adopt()
+    if context.invoked_subcommand in _BUILD_ENVIRONMENTS:
+        orphans.end_with_this_process()
     inheritance.inherit()
 
 

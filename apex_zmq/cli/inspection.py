@@ -11,9 +11,9 @@ import click
 from apex_zmq.cli import options
 from apex_zmq.errors import ConfigError, RunError
 
-_START_SECONDS = 15.0  # that `--watch` waits for a run that is just starting
+_START_SECONDS = 10.0  # that `--watch` waits for a run to follow one that has ended
 _existing_run_dir = click.option(
-    "--run-dir", metavar="DIR", help="A run on this machine, in place of --redis."
+    "--run-dir", metavar="DIR", help="The run's directory, in place of --redis."
 )
 
 
@@ -38,26 +38,37 @@ def status(url: str, run: str, run_dir: str | None, as_json: bool, watch: bool) 
     if as_json and watch:
         raise ConfigError("--json prints one object, so it cannot go with --watch")
     if watch:
-        _watch(look)
+        with suppress(KeyboardInterrupt):
+            _watch(look, _await_run(look, RunError if board else ConfigError))
     elif as_json:
         click.echo(json.dumps(look()))
     else:
         Console().print(status_view(look()))
 
 
-def _watch(look: Callable[[], dict[str, Any]]) -> None:
+def _await_run(look: Callable[[], dict[str, Any]], absent: type[Exception]) -> dict[str, Any]:
+    """Waits for as long as `look` raises `absent`, and a while if the run has ended."""
+    deadline, said = time.monotonic() + _START_SECONDS, ""
+    while True:
+        try:
+            fields = look()
+            if fields["state"] != "ended" or time.monotonic() > deadline:
+                return fields
+            news = f"the run has ended; waiting {_START_SECONDS:g} s for another to start"
+        except absent as error:
+            deadline, news = 0.0, f"waiting for a run: {error}"
+        if news != said:
+            click.echo(said := news, err=True)
+        time.sleep(0.2)
+
+
+def _watch(look: Callable[[], dict[str, Any]], fields: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.live import Live
 
     from apex_zmq.reports.live import live_view
 
-    deadline = time.monotonic() + _START_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(ConfigError, RunError):
-            look()
-            break
-        time.sleep(0.2)
-    console, fields = Console(), look()
+    console = Console()
     with (
         suppress(KeyboardInterrupt),
         Live(console=console, screen=True, auto_refresh=False) as live,

@@ -12,9 +12,6 @@ from apex_zmq.roles.interrupt import Interrupt
 if TYPE_CHECKING:
     from apex_zmq.resolve import Plan
 
-# Only a snapshot delays these roles' exit; a hung environment does not.
-_GRACE_SECONDS = 4.0
-
 
 def _listening(flag: str, text: str, **settings: Any) -> Callable[[options.F], options.F]:
     variable = "APEX_" + flag.removeprefix("--").replace("-", "_").upper()
@@ -47,7 +44,7 @@ def replay(
     Start several, and they are shards of one replay. With a CONFIG, its replay.capacity stands in
     for the learner's.
     """
-    with Interrupt(grace_seconds=_GRACE_SECONDS) as interrupt:
+    with Interrupt(exit_when_stuck=True) as interrupt:
         from apex_zmq.config.load import load_config
         from apex_zmq.roles.replay import run_replay
         from apex_zmq.run_dir import RunDirectory
@@ -85,7 +82,7 @@ def actor(
 
     With a CONFIG, its actors and restart sections and env.kwargs stand in for the learner's.
     """
-    with Interrupt(grace_seconds=_GRACE_SECONDS) as interrupt:
+    with Interrupt(exit_when_stuck=True) as interrupt:
         from apex_zmq.transport.board import Board
 
         board, key, own = Board(url, run), options.read_key(key_file), _own_plan(config)
@@ -128,7 +125,7 @@ def evaluator(
 
     With a CONFIG, its evaluation section and env.kwargs stand in for the learner's.
     """
-    with Interrupt(grace_seconds=_GRACE_SECONDS) as interrupt:
+    with Interrupt(exit_when_stuck=True) as interrupt:
         from apex_zmq.transport.board import Board
 
         options.read_key(key_file)  # every role takes one, but this role speaks only to the store

@@ -42,7 +42,7 @@ def train(started: float, /, serial: bool, **ordered: Any) -> None:
     """
     from apex_zmq.launch import train as launch
 
-    summary = launch.train(_order(**ordered), serial=serial, started=started)
+    summary = launch.train(_order(**ordered), serial=serial, started=started, is_command=True)
     from apex_zmq.reports.text import ending
 
     click.echo(ending(summary), err=True)

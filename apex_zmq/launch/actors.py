@@ -8,7 +8,7 @@ from functools import partial
 from apex_zmq.config.schema import RestartSettings
 from apex_zmq.errors import ConfigError, RunError
 from apex_zmq.launch.child import Child
-from apex_zmq.launch.family import Family, Process, terminate, wait_out
+from apex_zmq.launch.family import Family, Files, Process, terminate, wait_out
 from apex_zmq.launch.nursery import Nursery
 from apex_zmq.roles import shelf
 from apex_zmq.roles.follower import Follower
@@ -33,14 +33,14 @@ def run_actors(
         Nursery(family) as nursery,
         Follower(board, "actors", interrupt, unseen=True) as follower,
     ):
+        shared = {shelf.VARIABLE: family.memory_file()} if count > 1 else {}
 
-        def start(number: int, more: dict[str, str]) -> Process:
-            shown = ["--render"] if render and not number else []
-            more |= {shelf.VARIABLE: str(family.scratch / "shelf")} if count > 1 else {}
-            return nursery.start_command(["actor", *shown, *arguments], {**variables, **more})
+        def start(number: int, files: Files) -> Process:
+            command = ["actor", *(["--render"] if render and not number else []), *arguments]
+            return nursery.start_command(command, variables, files=files | shared)
 
         actors = tended = [
-            Child(f"actor-process-{i}", partial(start, i), family.scratch / str(i))
+            Child(f"actor-process-{i}", partial(start, i), family, may_leave=True)
             for i in range(count)
         ]
         while tended and not follower.ending:
@@ -57,4 +57,5 @@ def run_actors(
         terminate(processes, 3.5)
     if failed := [actor for actor in actors if actor.status]:
         error = ConfigError if {actor.status for actor in failed} == {2} else RunError
-        raise error(f"{len(failed)} of {count} actors failed; one {failed[0].fate}")
+        cause = failed[0].message and f": {failed[0].message}"
+        raise error(f"{len(failed)} of {count} actors failed; one {failed[0].fate}{cause}")

@@ -4,84 +4,92 @@ import logging
 import signal
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from apex_zmq import pulse
 from apex_zmq.config.schema import RestartSettings
 from apex_zmq.errors import describe_exit
-from apex_zmq.launch.family import Process
+from apex_zmq.launch.family import Family, Files, Process
 
 log = logging.getLogger(__name__)
 
-_SOUND_SECONDS = 20.0  # of work, after which a child's earlier failures are forgotten
+SAVE_SECONDS = 600.0  # that a checkpoint or a snapshot may take
+
 _IMPORT_SECONDS = 120.0  # that it may take, at least, before its first pulse
+_HANG_MARGIN_SECONDS = 5.0  # in which an actor can deal with a hung environment itself
 _LONGEST_PAUSE_SECONDS = 30.0
 
-Start = Callable[[dict[str, str]], Process]  # given more variables for its environment
+Start = Callable[[Files], Process]  # given the file of its pulse
 
 
 class Child:
-    def __init__(self, name: str, start: Start, pulse_file: Path | None) -> None:
-        """Without `pulse_file` it is never taken to be hung."""
+    """It is given up when it fails deliberately, or `restart.tries` times with no progress."""
+
+    def __init__(self, name: str, start: Start, family: Family, *, may_leave: bool = False) -> None:
+        """Unless it `may_leave`, an exit with status 0 is a failure like any other."""
         self.name = name
         self.status: int | None = None  # once it will not be started again
         self.fate = ""  # how it last ended, in words
+        self.failures = 0  # since it last made progress
         self._start = start
-        self._pulse_file = pulse_file
-        self._failures = 0
-        self._is_first = True
-        self._restart_at: float | None = None
-        self.start()
+        self._may_leave = may_leave
+        self._pulse_file = family.memory_file(bytes(pulse.Pulse()))
+        self.pulse = pulse.Pulse.in_file(self._pulse_file)
+        self._launch()
 
-    def start(self) -> None:
-        self.status = self._restart_at = None
-        self._pulse, self._worked_seconds, self._silent_seconds = self._read_pulse(), 0.0, 0.0
-        self._hung = False
-        self.process = self._start({pulse.VARIABLE: str(self._pulse_file or "")})
+    def _launch(self) -> None:
+        self.pulse.clear()
+        self._restart_at: float | None = None
+        self._beats, self._silent_seconds, self._hung = 0, 0.0, False
+        self.process = self._start({pulse.VARIABLE: self._pulse_file})
         self._tended_at = time.monotonic()
+
+    @property
+    def message(self) -> str:
+        """The error that the child reported, if it failed deliberately."""
+        return self.pulse.failure.decode(errors="replace")
 
     def tend(self, settings: RestartSettings) -> None:
         """Call it several times a second."""
         if self._restart_at is not None:
             if time.monotonic() >= self._restart_at:
-                self.start()
+                self._launch()
         elif (status := self.process.poll()) is None:
-            self._feel_pulse(settings.hung_seconds)
+            self.kill_if_hung(settings)
         elif self.status is None:
-            self._mourn(status, settings)
+            self._handle_exit(status, settings)
 
-    def _feel_pulse(self, hung_seconds: float) -> None:
+    def kill_if_hung(self, settings: RestartSettings) -> None:
+        seconds = settings.hung_seconds + _HANG_MARGIN_SECONDS
+        self.kill_if_silent(seconds if self.pulse.beats else max(seconds, _IMPORT_SECONDS))
+
+    def kill_if_silent(self, seconds: float) -> None:
+        """Call it several times a second. The child first prints where it is stuck."""
         # A long gap means that this process was paused too, as the whole host may have been.
-        seconds, self._tended_at = min(time.monotonic() - self._tended_at, 1.0), time.monotonic()
-        self._silent_seconds += seconds
+        self._silent_seconds += min(time.monotonic() - self._tended_at, 1.0)
+        self._tended_at = time.monotonic()
         if self._hung:
             if self._silent_seconds > 0.5:
                 self.process.send_signal(signal.SIGKILL)
-        elif (latest := self._read_pulse()) != self._pulse or not self._pulse_file:
-            self._worked_seconds += min(self._silent_seconds, 2 * pulse.SECONDS)
-            self._pulse, self._silent_seconds = latest, 0.0
-        elif self._silent_seconds > max(hung_seconds, _IMPORT_SECONDS * (not self._worked_seconds)):
+        elif self.pulse.beats != self._beats:
+            self._beats, self._silent_seconds = self.pulse.beats, 0.0
+        elif self._silent_seconds > max(seconds, SAVE_SECONDS if self.pulse.saves else 0):
             self.process.send_signal(pulse.TRACEBACK_SIGNAL)
             self._hung, self._silent_seconds = True, 0.0
 
-    def _mourn(self, status: int, settings: RestartSettings) -> None:
-        if self._hung:
-            self.fate = f"hung for {settings.hung_seconds:g} s (restart.hung_seconds)"
+    def _handle_exit(self, status: int, settings: RestartSettings) -> None:
+        if self.pulse.failure_status:
+            self.status = self.pulse.failure_status
+            self.fate = describe_exit(self.pulse.failure_status)
+            return
+        hung = f"hung for {settings.hung_seconds:g} s (restart.hung_seconds)"
+        self.fate = hung if self._hung else describe_exit(status)
+        self.failures = 0 if self.pulse.progress else self.failures + 1
+        if status == 0 and self._may_leave:
+            self.status = 0
+        elif self.failures >= settings.tries:
+            self.status = 1
+            self.fate += f", and made no progress in its last {self.failures} tries"
         else:
-            self.fate = describe_exit(status)
-        self._failures = 1 + self._failures * (self._worked_seconds < _SOUND_SECONDS)
-        # 2 is a wrong call or config. After a first start that passed, the cause may pass too.
-        is_wrong, self._is_first = status == 2 and self._is_first, False
-        if status == 0 or is_wrong:
-            self.status = status
-        elif self._failures >= settings.tries:
-            self.status = status
-            self.fate += f", and failed each of its last {self._failures} tries"
-        else:
-            pause = min(0.25 * 2 ** min(self._failures, 10), _LONGEST_PAUSE_SECONDS)
+            pause = min(0.5 * 2 ** min(max(self.failures - 1, 0), 10), _LONGEST_PAUSE_SECONDS)
             self._restart_at = time.monotonic() + pause
             log.warning("%s %s; starting it again in %g s", self.name, self.fate, pause)
-
-    def _read_pulse(self) -> int:
-        path = self._pulse_file
-        return path.stat().st_mtime_ns if path and path.exists() else 0

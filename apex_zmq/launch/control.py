@@ -1,6 +1,7 @@
 """Looking at a run and stopping it, from outside: through the store or its directory."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from apex_zmq.errors import RunError
@@ -12,16 +13,20 @@ from apex_zmq.run_dir import RunDirectory
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.notices import Beat, Report, Stop
 
+_APPEAR_SECONDS = 3.0  # that `stop` waits for a command that has only just been started
+_CREATE_SECONDS = 10.0
+
 
 def store_status(board: Board) -> dict[str, Any]:
     beat, living = board.read(Beat), [status for status in board.statuses() if not status.left]
     report = board.read(Report, run_id=beat.run_id if beat else None)
     _expect_store(board)
     if not (report or living):
-        raise RunError(f"{board.store.name} knows no run named {board.run!r}")
+        raise _unknown_run(board)
     fields = report.fields if report else _blank_report()
-    if "stop_reason" in fields and not beat:
-        state = "waiting for a learner" if any(not s.run_id for s in living) else "ended"
+    if report and "stop_reason" in fields and not beat:
+        has_newcomers = any(status.run_id != report.run_id for status in living)
+        state = "waiting for a learner" if has_newcomers else "ended"
     else:
         state = "running" if beat else "waiting for a learner" if living else "dead"
     # Shares over the last period where the learner has them; who lives and waits, as of now.
@@ -40,8 +45,12 @@ def store_status(board: Board) -> dict[str, Any]:
 
 def directory_status(path: str) -> dict[str, Any]:
     run_dir = RunDirectory(path)
-    running, fields = run_dir.is_running(), run_dir.latest_report() or _blank_report()
-    state = "running" if running else "ended" if "stop_reason" in fields else "dead"
+    starting, running = run_dir.is_starting(), run_dir.is_running()
+    fields = run_dir.latest_report() or _blank_report()
+    if starting or running:
+        state = "running" if running else "waiting for a learner"
+    else:
+        state = "ended" if "stop_reason" in fields else "dead"
     roles = fields["roles"] if state == "running" else []
     curve, title = Curve(run_dir.spread_reports(POINTS)).points, run_dir.read_config().title
     return _judged({"state": state, **fields, "roles": roles, "title": title, "curve": curve})
@@ -49,19 +58,48 @@ def directory_status(path: str) -> dict[str, Any]:
 
 def stop_roles(url: str, run: str) -> bool:
     """Returns whether any role was there to stop. Those that wait for a learner stop too."""
-    board = Board(url, run)
-    beat, ids = board.read(Beat), [status.id for status in board.statuses() if not status.left]
-    if beat or ids:
-        board.post(Stop(run_id=beat.run_id if beat else "", reason="stopped", role_ids=ids))
-    _expect_store(board)
-    return bool(beat or ids)
+    board, deadline, found = Board(url, run), time.monotonic() + _APPEAR_SECONDS, False
+    while True:
+        beat, living = board.read(Beat), [status for status in board.statuses() if not status.left]
+        ids = [status.id for status in living]
+        stop = Stop(run_id=beat.run_id if beat else "", reason="stopped", role_ids=ids)
+        learners = [status.id for status in living if status.role == "learner"]
+        if beat or living:
+            found = True
+            board.post(stop)
+            board.post_all(dict.fromkeys(learners, stop))  # for those that are still starting
+        _expect_store(board)
+        if beat or learners or time.monotonic() > deadline:
+            break
+        time.sleep(0.1)
+    if not (found or board.read(Report)):
+        raise _unknown_run(board)
+    return found
 
 
 def stop_directory(path: str) -> bool:
+    """Returns whether a run was there to stop."""
     run_dir = RunDirectory(path)
-    if running := run_dir.is_running():
+    # A new run has no directory until its slow imports and checks have passed.
+    _wait_until(run_dir.config.exists, _CREATE_SECONDS)
+    if not _wait_until(lambda: run_dir.is_starting() or run_dir.is_running(), _APPEAR_SECONDS):
+        return False
+    try:
         run_dir.stop_request.touch()
-    return running
+    except OSError as error:
+        raise RunError(f"cannot write {run_dir.stop_request}: {error.strerror}") from None
+    return True
+
+
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (is_true := condition()) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return is_true
+
+
+def _unknown_run(board: Board) -> RunError:
+    return RunError(f"{board.store.name} knows no run named {board.run!r}")
 
 
 def _judged(status: dict[str, Any]) -> dict[str, Any]:

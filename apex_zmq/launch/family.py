@@ -2,15 +2,17 @@
 
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, Self
+
+from apex_zmq import orphans
+from apex_zmq.locks import close_descriptor, keep_from_forks
 
 # Leads the children's process group. Each line of its standard input lists their further groups,
 # and it closes when the parent has died, by whatever signal. The pause lets a learner save.
@@ -19,9 +21,11 @@ trap '' TERM HUP INT
 while read line; do groups=$line; done
 kill -TERM 0 $groups
 sleep 5
-rm -rf -- "$1"
 kill -KILL $groups 0
 """
+
+# Descriptors that a child inherits, each under the variable that will hold its path there.
+Files = dict[str, int]
 
 
 class Process(Protocol):
@@ -36,18 +40,21 @@ class Family:
     """Children, and their own children, are in process groups that a terminal's Ctrl-C misses."""
 
     def __init__(self) -> None:
-        self.scratch = Path(tempfile.mkdtemp(prefix="apex-zmq-"))  # goes with the family
+        self._files: list[int] = []
         self._children: list[subprocess.Popen[bytes]] = []
         self._groups: set[int] = set()
+        read_end, write_end = os.pipe()
+        self._to_warden = keep_from_forks(write_end)  # or a fork would hide this process's death
         self._warden = subprocess.Popen(
-            ["/bin/sh", "-c", _WARDEN, "apex-zmq-warden", self.scratch],
-            bufsize=0,
-            stdin=subprocess.PIPE,
+            ["/bin/sh", "-c", _WARDEN, "apex-zmq-warden"],
+            stdin=read_end,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
             process_group=0,
         )
+        os.close(read_end)
+        orphans.exempt(self._warden.pid)
 
     def __enter__(self) -> Self:
         return self
@@ -56,10 +63,21 @@ class Family:
         for group in [*self._groups]:
             self.end_group(group)
         os.killpg(self._warden.pid, signal.SIGKILL)
-        self._warden.communicate()
-        for child in self._children:
+        for child in (self._warden, *self._children):
             child.wait()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        for descriptor in (self._to_warden, *self._files):
+            close_descriptor(descriptor)
+
+    def memory_file(self, data: bytes = b"") -> int:
+        """Returns the descriptor of a file for the children, which is in no folder."""
+        if hasattr(os, "memfd_create"):
+            self._files.append(os.memfd_create("apex-zmq"))
+        else:  # Python was built against an old C library
+            with tempfile.TemporaryFile() as nameless:
+                self._files.append(os.dup(nameless.fileno()))
+        with open(self._files[-1], "wb", closefd=False) as file:
+            file.write(data)
+        return self._files[-1]
 
     def add_group(self, group: int) -> None:
         """Of a child that leads its own, so that what it starts can be ended with it."""
@@ -73,11 +91,9 @@ class Family:
         self._tell_warden()
 
     def _tell_warden(self) -> None:
-        assert self._warden.stdin
+        line = " ".join(f"-{group}" for group in self._groups) + "\n"
         with contextlib.suppress(BrokenPipeError):
-            self._warden.stdin.write(
-                " ".join(f"-{group}" for group in self._groups).encode() + b"\n"
-            )
+            os.write(self._to_warden, line.encode())
 
     def start(
         self,
@@ -85,6 +101,7 @@ class Family:
         log: Path | None = None,
         env: Mapping[str, str] | None = None,
         stdin: int = subprocess.DEVNULL,
+        descriptors: Collection[int] = (),
     ) -> Process:
         """Without `log`, the child writes where the parent does."""
         with log.open("ab") if log else contextlib.nullcontext() as output:
@@ -94,8 +111,10 @@ class Family:
                 stdout=output,
                 stderr=output,
                 env=env,
+                pass_fds=descriptors,
                 process_group=self._warden.pid,
             )
+        orphans.exempt(child.pid)  # the warden ends it, after the learner has had time to save
         self._children = [*(other for other in self._children if other.poll() is None), child]
         return child
 
@@ -105,12 +124,20 @@ class Family:
         variables: Mapping[str, str],
         log: Path | None = None,
         stdin: int = subprocess.DEVNULL,
+        files: Files | None = None,
     ) -> Process:
         """`apex-zmq`, importing what this process would. Secrets belong in `variables`."""
         env = {name: value for name, value in os.environ.items() if name not in _OWN_VARIABLES}
-        env |= {**variables, "PYTHONUNBUFFERED": "1"}
+        files = files or {}
+        env |= {**variables, **paths_of(files), "PYTHONUNBUFFERED": "1"}
         env["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-        return self.start([sys.executable, "-P", "-m", "apex_zmq", *arguments], log, env, stdin)
+        command = [sys.executable, "-P", "-m", "apex_zmq", *arguments]
+        return self.start(command, log, env, stdin, files.values())
+
+
+def paths_of(files: Files) -> dict[str, str]:
+    """Returns the variables by which a process that has these descriptors can open the files."""
+    return {variable: f"/proc/self/fd/{descriptor}" for variable, descriptor in files.items()}
 
 
 # These steer a role that a user starts by hand.

@@ -1,31 +1,34 @@
 """The whole run on one machine, as the very programs that users start on several."""
 
 import contextlib
-import json
 import logging
 import shutil
+import signal
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from apex_zmq import pulse
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import RunError, describe_exit
 from apex_zmq.launch import inheritance
-from apex_zmq.launch.child import Child
-from apex_zmq.launch.family import Family, Process, terminate, wait_out
+from apex_zmq.launch.child import SAVE_SECONDS, Child
+from apex_zmq.launch.family import Family, Files, Process, terminate
 from apex_zmq.launch.nursery import Nursery
-from apex_zmq.launch.private_store import start_store
-from apex_zmq.roles.interrupt import Interrupt
+from apex_zmq.launch.private_store import private_store
+from apex_zmq.roles.interrupt import PATIENCE_SECONDS, Interrupt
 from apex_zmq.run_dir import RunDirectory
+from apex_zmq.transport.board import Board
+from apex_zmq.transport.notices import Beat, Stop
 
 if TYPE_CHECKING:
     from apex_zmq.resolve import Plan
 
 log = logging.getLogger(__name__)
 
-_SAVE_SECONDS = 600.0  # for the last checkpoint and snapshot
 _EXIT_SECONDS = 1.5
-_LEFT_SECONDS = 10.0  # by which the summary may lag a role's clean exit
 _LOG_LINES = 80
+_RUN = "default"
 
 
 class Machine:
@@ -45,78 +48,150 @@ class Machine:
         self, plan: "Plan", run_dir: RunDirectory, for_learner: list[str], interrupt: Interrupt
     ) -> None:
         """`for_learner` are more of its arguments."""
-        self._run_dir = run_dir
+        self._run_dir, self._interrupt = run_dir, interrupt
         self._log_starts: dict[str, int] = {}  # of each child's latest try
-        config, plan_file = plan.config, self._family.scratch / "plan.json"
-        plan_file.write_text(json.dumps(plan.as_data()))
+        self._updates_seen = 0
         try:
-            self._heirloom = inheritance.bequeath(config, self._family.scratch / "inheritance")
-            self._url, redis = start_store(self._family, run_dir)
-            imports = [f"--allow-import={module}" for module in config.modules]
-            here = f"--run-dir={run_dir.path}"
-            names = ["replay", *(f"replay-{i}" for i in range(1, config.replay.count))]
-            replays = [self._child(name, ["replay", here]) for name in names]
-            learner = self._child("learner", ["learner", str(plan_file), here, *for_learner])
-            names = [f"actor-process-{i}" for i in range(config.actors.count)]
-            others = [self._child(name, ["actor", *imports]) for name in names]
-            others.append(self._child("evaluator", ["evaluator", *imports]))
-            children = [learner, *replays, *others, *([redis] if redis else [])]
-            failed = self._watch(children, config, interrupt)
-            if self._stop_reason():
-                wait_out([learner.process], _SAVE_SECONDS)  # a signal would hide its status
-            terminate([learner.process], _SAVE_SECONDS)
-            terminate([child.process for child in (*replays, *others)], _EXIT_SECONDS)
-            wait_out([each.process for each in replays], _SAVE_SECONDS * config.checkpoint.replay)
-            self._conclude(failed, learner)
+            self._inherited = inheritance.bequeath(plan, self._family)
+            self._url, self._redis = self._stack.enter_context(private_store(self._family, run_dir))
+            self._start_roles(plan.config, for_learner)
+            failed = self._watch(plan.config)
+            with pulse.saving():
+                self._end_roles(plan.config)
+            self._conclude(failed)
         finally:
             self._stack.close()
             shutil.rmtree(run_dir.store, ignore_errors=True)
 
+    def _start_roles(self, config: Config, for_learner: list[str]) -> None:
+        imports = [f"--allow-import={module}" for module in config.modules]
+        here = f"--run-dir={self._run_dir.path}"
+        names = ["replay", *(f"replay-{i}" for i in range(1, config.replay.count))]
+        self._replays = [self._child(name, ["replay", here]) for name in names]
+        self._learner = self._child("learner", ["learner", here, *for_learner])
+        names = [f"actor-process-{i}" for i in range(config.actors.count)]
+        self._others = [*self._replays, *(self._child(name, ["actor", *imports]) for name in names)]
+        if config.evaluation.episodes:
+            self._others.append(self._child("evaluator", ["evaluator", *imports]))
+
     def _child(self, name: str, arguments: list[str]) -> Child:
-        def start(more: dict[str, str]) -> Process:
-            variables, output = (
-                {"APEX_REDIS": self._url, **more},
-                self._run_dir.logs / f"{name}.log",
-            )
+        def start(files: Files) -> Process:
+            variables, output = {"APEX_REDIS": self._url, "APEX_RUN": _RUN}, self._log_path(name)
             self._log_starts[name] = output.stat().st_size if output.exists() else 0
             if arguments[0] == "replay":  # it needs neither torch nor the user's code
-                return self._family.start_command(arguments, variables, output)
-            return self._nursery.start_command(arguments, variables | self._heirloom, output)
+                return self._family.start_command(arguments, variables, output, files=files)
+            return self._nursery.start_command(
+                arguments, variables, output, files | self._inherited
+            )
 
-        return Child(name, start, self._family.scratch / name)
+        return Child(name, start, self._family, may_leave=name == "learner")
 
-    def _watch(self, children: list[Child], config: Config, interrupt: Interrupt) -> Child | None:
+    def _watch(self, config: Config) -> Child | None:
         """Until the run ends. Returns the child that was given up, if one was."""
-        left_at: dict[Child, float] = {}
-        while not interrupt.requested and not self._stop_reason():
-            for child in children:
-                child.tend(config.restart)
-                if child.status:
-                    return child
-                now = time.monotonic()
-                if child.status == 0 and now - left_at.setdefault(child, now) > _LEFT_SECONDS:
-                    log.warning("%s left the run; starting it again", child.name)
-                    del left_at[child]
-                    child.start()
+        board, learner = Board(self._url, _RUN), self._learner
+        while not self._interrupt.requested and not self._stop_reason() and learner.status is None:
+            learner.tend(config.restart)
+            if failed := self._tend_redis(config) or self._tend_others(config, board):
+                return failed
             time.sleep(0.05)
+        return learner if learner.status else None
+
+    def _tend_redis(self, config: Config) -> Child | None:
+        """It has no pulse of its own: it never counts as hung, and progresses with the learner."""
+        if not (redis := self._redis):
+            return None
+        updates = self._learner.pulse.progress
+        redis.pulse.beats += 1
+        redis.pulse.progress += updates > self._updates_seen
+        self._updates_seen = updates
+        redis.tend(config.restart)
+        return redis if redis.status else None
+
+    def _tend_others(self, config: Config, board: Board) -> Child | None:
+        """None is started again while the learner finishes a run that it has ended."""
+        exited = []
+        for child in self._others:
+            if child.process.poll() is None:
+                child.kill_if_hung(config.restart)
+            else:
+                exited.append(child)
+        if exited and not _is_ending(board):
+            for child in exited:
+                child.tend(config.restart)
+                if child.status and not self._go_on_without(child, config):
+                    return child
         return None
+
+    def _go_on_without(self, child: Child, config: Config) -> bool:
+        """Drops an evaluator that was given up, unless the run could then never end."""
+        limits = config.stop.model_dump(exclude_none=True)
+        if child.name != "evaluator" or limits.keys() == {"eval_return"}:
+            return False
+        self._others.remove(child)
+        exception = self._log_tail(child)[-1:] if child.process.poll() == 1 else []
+        cause = child.message or "".join(exception)
+        log.warning(
+            "training goes on without evaluation, since the evaluator %s%s (see %s)",
+            child.fate,
+            cause and f": {cause}",
+            self._log_path(child.name),
+        )
+        return True
+
+    def _end_roles(self, config: Config) -> None:
+        """The learner goes first, because it ends the others and counts their last steps."""
+        if not self._stop_reason():  # or it is on its way out, and a signal would hide its status
+            self._learner.process.send_signal(signal.SIGTERM)
+        self._wait_to_save([self._learner])
+        terminate([child.process for child in self._others], _EXIT_SECONDS)
+        if config.checkpoint.replay:
+            self._wait_to_save(self._replays)
+
+    def _wait_to_save(self, children: list[Child]) -> None:
+        """After a second Ctrl-C, it waits only for those that are saving or still have a pulse."""
+        deadline = time.monotonic() + SAVE_SECONDS
+        while time.monotonic() < deadline:
+            if not (children := [child for child in children if child.process.poll() is None]):
+                return
+            for child in children:
+                child.kill_if_silent(PATIENCE_SECONDS if self._interrupt.insisted else SAVE_SECONDS)
+            time.sleep(0.02)
 
     def _stop_reason(self) -> str:
         """Of a run that no restart would take further."""
         reason: str = (self._run_dir.read_summary() or {}).get("stop_reason", "")
         return "" if reason == "error" else reason
 
-    def _conclude(self, failed: Child | None, learner: Child) -> None:
-        run_dir, status, fate = self._run_dir, learner.process.poll(), failed and failed.fate
-        if not failed and status and status > 0:
-            failed, fate = learner, describe_exit(status)
+    def _conclude(self, failed: Child | None) -> None:
+        run_dir, learner, fate = self._run_dir, self._learner, failed and failed.fate
+        status = learner.pulse.failure_status or learner.process.poll() or 0
         reason, report = self._stop_reason(), run_dir.latest_report()
+        # SIGTERM kills only a learner that has not begun.
+        died_unsaved = status < 0 and status != -signal.SIGTERM and not reason
+        if not failed and (status > 0 or died_unsaved):
+            failed, fate = learner, describe_exit(status)
         if report and (not reason or (failed and reason == "interrupted")):
             with contextlib.suppress(OSError):
                 reason = "error" if failed else "interrupted"
                 run_dir.write_summary({**report, "stop_reason": reason})
         if failed:
-            path = run_dir.logs / f"{failed.name}.log"
-            last_try = path.read_bytes()[self._log_starts.get(failed.name, 0) :]
-            tail = "\n".join(last_try.decode(errors="replace").splitlines()[-_LOG_LINES:])
+            path = self._log_path(failed.name)
+            if failed.message:
+                raise RunError(f"{failed.name} {fate}: {failed.message}\nIts log is {path}")
+            tail = "\n".join(self._log_tail(failed))
             raise RunError(f"{failed.name} {fate}. The end of {path}:\n{tail}")
+
+    def _log_path(self, name: str) -> Path:
+        return self._run_dir.logs / f"{name}.log"
+
+    def _log_tail(self, child: Child) -> list[str]:
+        with contextlib.suppress(OSError), self._log_path(child.name).open("rb") as file:
+            file.seek(self._log_starts.get(child.name, 0))
+            return file.read().decode(errors="replace").splitlines()[-_LOG_LINES:]
+        return []
+
+
+def _is_ending(board: Board) -> bool:
+    """Returns whether the learner has told the other roles to end, and has no successor."""
+    stop, beat = board.read(Stop), board.read(Beat)
+    return stop is not None and (beat is None or beat.run_id == stop.run_id)

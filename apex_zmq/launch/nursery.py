@@ -17,11 +17,12 @@ from typing import Any, Self
 
 from apex_zmq import pulse
 from apex_zmq.errors import RunError
-from apex_zmq.launch.family import Family
+from apex_zmq.launch.family import Family, Files, paths_of
 
 ARGUMENT = "--as-nursery"
 
 _PACKET_BYTES = 1 << 17
+_MOST_FILES = 16
 
 
 class Forked:
@@ -57,13 +58,19 @@ class Nursery:
             self._channel.close()
 
     def start_command(
-        self, arguments: Sequence[str], variables: Mapping[str, str], log: Path | None = None
+        self,
+        arguments: Sequence[str],
+        variables: Mapping[str, str],
+        log: Path | None = None,
+        files: Files | None = None,
     ) -> Forked:
-        order = json.dumps({"arguments": arguments, "env": variables, "log": log}, default=str)
+        files = files or {}
+        order = {"arguments": arguments, "env": variables, "log": log, "files": [*files]}
+        packet = json.dumps(order, default=str).encode()
         for _ in range(2):
             self._channel = self._channel or self._open()
             with contextlib.suppress(ConnectionError):
-                self._channel.send(order.encode())
+                socket.send_fds(self._channel, [packet], [*files.values()])
             while news := self.hear():
                 if news.status is None:
                     return news
@@ -111,26 +118,31 @@ def serve() -> list[str]:
                     news = [ended[0], os.waitstatus_to_exitcode(ended[1])]
                     channel.send(json.dumps(news).encode())
             try:
-                if not (packet := channel.recv(_PACKET_BYTES)):
-                    break
+                packet, descriptors, *_ = socket.recv_fds(channel, _PACKET_BYTES, _MOST_FILES)
             except TimeoutError:
                 continue
+            if not packet:
+                break
             if not (pid := os.fork()):
-                return _become(json.loads(packet))
+                return _become(json.loads(packet), descriptors)
+            for descriptor in descriptors:
+                os.close(descriptor)
             with contextlib.suppress(ProcessLookupError):
                 os.setpgid(pid, pid)  # here too, so that it holds before the parent hears
             channel.send(json.dumps([pid, None]).encode())
     sys.exit()
 
 
-def _become(order: dict[str, Any]) -> list[str]:
+def _become(order: dict[str, Any], descriptors: list[int]) -> list[str]:
     import numpy as np
     import torch
 
     os.setpgid(0, 0)
     np.random.seed()  # an environment may draw from these, and must not repeat its sibling
     torch.default_generator.seed()
-    os.environ.update(order["env"])
+    os.environ.update(order["env"] | paths_of(dict(zip(order["files"], descriptors, strict=True))))
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     if order["log"]:

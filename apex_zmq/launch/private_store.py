@@ -1,32 +1,63 @@
 """The store of a run on one machine: its own redis-server where one is installed."""
 
 import logging
+import os
+import secrets
 import shutil
+import socket
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from apex_zmq.errors import RunError
 from apex_zmq.launch.child import Child
-from apex_zmq.launch.family import Family
+from apex_zmq.launch.family import Family, Files, Process
 from apex_zmq.run_dir import RunDirectory
 
 log = logging.getLogger(__name__)
 
+# It listens on loopback, since a Unix socket needs a file: the temp folder may be cleaned, and the
+# run directory may have a long path or a file system without sockets. The password keeps other
+# users out, and reaches the server on its standard input, where they cannot see it.
+_CONFIG = """
+bind 127.0.0.1
+port {port}
+requirepass {password}
+save ""
+dir /
+dbfilename apex-zmq-never-written.rdb
+"""
 
-def start_store(family: Family, run_dir: RunDirectory) -> tuple[str, Child | None]:
-    """Returns its URL, and its server."""
+
+@contextmanager
+def private_store(family: Family, run_dir: RunDirectory) -> Iterator[tuple[str, Child | None]]:
+    """Yields its URL, and its server."""
     server = shutil.which("redis-server")
     if server is None:
         log.info("no redis-server is on the PATH: using the embedded store")
-        return run_dir.store.as_uri(), None
-    # A socket in a folder of our own: no port to clash over, and none that other users can reach.
-    socket, output = family.scratch / "redis.sock", run_dir.logs / "redis.log"
-    command = [server, "--port", "0", "--unixsocket", str(socket), "--save", ""]
-    command += ["--dir", str(family.scratch)]
-    redis = Child("redis", lambda _: family.start(command, output), None)
-    deadline = time.monotonic() + 10
-    while not socket.exists():
-        if redis.process.poll() is not None or time.monotonic() > deadline:
-            raise RunError(f"{server} did not start; see {output}")
-        time.sleep(0.01)
-    log.info("started a private redis-server")
-    return "unix" + socket.as_uri().removeprefix("file"), redis
+        yield run_dir.store.as_uri(), None
+        return
+    with socket.socket() as reservation:
+        # While this is bound, the kernel hands the port to nobody else, also between two servers.
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        port, password = reservation.getsockname()[1], secrets.token_hex(24)
+        config = family.memory_file(_CONFIG.format(port=port, password=password).encode())
+        output = run_dir.logs / "redis.log"
+
+        def start(_: Files) -> Process:
+            os.lseek(config, 0, os.SEEK_SET)
+            return family.start([server, "-"], output, stdin=config)
+
+        redis, deadline = Child("redis", start, family), time.monotonic() + 10
+        while not _listens(port):
+            if redis.process.poll() is not None or time.monotonic() > deadline:
+                raise RunError(f"{server} did not start; see {output}")
+            time.sleep(0.01)
+        log.info("started a private redis-server")
+        yield f"redis://:{password}@127.0.0.1:{port}", redis
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,9 +1,11 @@
 """`train`: check everything, take the run directory, and run until a stop condition."""
 
 import logging
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
+from apex_zmq.errors import RunError
+from apex_zmq.launch.learner import starting
 from apex_zmq.launch.machine import Machine
 from apex_zmq.launch.order import Order
 from apex_zmq.reports.logs import log_file
@@ -12,29 +14,40 @@ from apex_zmq.roles.interrupt import Interrupt
 log = logging.getLogger(__name__)
 
 
-def train(order: Order, *, serial: bool, started: float) -> dict[str, Any]:
+def train(
+    order: Order, *, serial: bool, started: float, is_command: bool = False
+) -> dict[str, Any]:
+    """Unless this `is_command`, a SIGTERM or SIGHUP reaches the caller once the run is saved."""
     order.settings()  # most mistakes show before any process or slow import
-    with nullcontext() if serial else Machine() as machine:
-        plan = order.plan()
-        from apex_zmq.reports.progress_bar import progress_bar
+    interrupt = Interrupt()
+    with ExitStack() as stack:
+        if not is_command:
+            stack.callback(interrupt.resend_termination)
+        with starting(order):
+            machine = None if serial else stack.enter_context(Machine())
+            plan = order.plan()
+            from apex_zmq.reports.progress_bar import progress_bar
 
-        with Interrupt() as interrupt, order.directory(plan) as run_dir:
-            log.info("training %s in %s", plan.config.env.id, run_dir.path)
-            started -= run_dir.earlier_seconds()
-            updates = (run_dir.latest_report() or {}).get("updates")
-            with progress_bar(run_dir, plan.config.stop):
-                if machine:
-                    arguments = [f"--parent-started={started}"]
-                    arguments += [f"--init-from={order.initial}"] if order.initial else []
-                    machine.train(plan, run_dir, arguments, interrupt)
-                else:
-                    from apex_zmq.launch.serial import train_serially
+            stack.enter_context(interrupt)
+            run_dir = stack.enter_context(order.directory(plan))
+        log.info("training %s in %s", plan.config.env.id, run_dir.path)
+        started -= run_dir.earlier_seconds()
+        updates = (run_dir.latest_report() or {}).get("updates")
+        with progress_bar(run_dir, plan.config.stop):
+            if machine:
+                arguments = [f"--parent-started={started}"]
+                arguments += [f"--init-from={order.initial}"] if order.initial else []
+                machine.train(plan, run_dir, arguments, interrupt)
+            else:
+                from apex_zmq.launch.serial import train_serially
 
-                    with log_file(run_dir.logs / "serial.log"):
-                        train_serially(plan, run_dir, started, order.initial, interrupt)
+                with log_file(run_dir.logs / "serial.log"):
+                    train_serially(plan, run_dir, started, order.initial, interrupt)
     summary = run_dir.read_summary()
-    if summary is None:
+    if summary is None and interrupt.requested:
         raise KeyboardInterrupt  # it came before the learner had started
+    if summary is None:
+        raise RunError(f"the run has ended, but {run_dir.summary} is missing; is the disk full?")
     if order.resume and summary["updates"] == updates and not serial:  # it has said so itself
         reason = summary["stop_reason"]
         if hasattr(plan.config.stop, reason):

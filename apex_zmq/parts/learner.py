@@ -168,6 +168,7 @@ class Learner:
         self.report = self.ledger.report(self.trainer.take_statistics())
         self._metrics.write(self.report)
 
+    @pulse.saving()
     def _save_last(self) -> bool:
         state = self.trainer.state()
         for arrays in state.values():

@@ -4,21 +4,22 @@ A snapshot is one LZ4 stream with block checksums. It holds records, each a leng
 msgpack: first the format's version, then one for each chunk, oldest first.
 """
 
-import fcntl
 import itertools
 import logging
-import os
 import struct
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import lz4.frame
 
+from apex_zmq import pulse
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.chunks import Chunk
-from apex_zmq.files import remove_drafts, replacing, try_lock
+from apex_zmq.files import remove_drafts, replacing
+from apex_zmq.locks import FolderLock
 from apex_zmq.replay.prioritized import PrioritizedTable
 from apex_zmq.timers import Every
 from apex_zmq.transport.codec import pack, unpack
@@ -42,10 +43,9 @@ class Snapshots:
             for number in itertools.count():
                 self._path = folder / str(number) / "snapshot.lz4"
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._lock: int | None = os.open(self._path.parent, os.O_RDONLY)
-                if try_lock(self._lock, fcntl.LOCK_EX):
+                with suppress(BlockingIOError):
+                    self._lock: FolderLock | None = FolderLock(self._path.parent)
                     break
-                os.close(self._lock)
             remove_drafts(self._path.parent)
         except OSError as error:
             raise ConfigError(f"checkpoint.replay: cannot use {folder}: {error.strerror}") from None
@@ -72,13 +72,14 @@ class Snapshots:
             self._writer.start()
 
     def close(self, *, save: bool) -> None:
-        if self._writer:
-            self._writer.join()
-        if self._lock is not None:
-            if save:
-                self._write()
-            os.close(self._lock)
-            self._lock = None
+        with pulse.saving():
+            if self._writer:
+                self._writer.join()
+            if self._lock is not None:
+                if save:
+                    self._write()
+                self._lock.close()
+                self._lock = None
 
     def _write(self) -> None:
         if not self._table.size:

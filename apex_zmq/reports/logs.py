@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 _PACKAGE = logging.getLogger("apex_zmq")
@@ -28,18 +28,57 @@ def log_to_stderr(command: str) -> None:
     logging.raiseExceptions = False  # no traceback for each line that a full disk refuses
 
 
+class _File(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A line that a full disk refuses is dropped without a traceback."""
+
+
+class _Forwarder(logging.Handler):
+    """Gives the caller's handlers the records that the package's logger would have given them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.original = logging.Logger(_PACKAGE.name, _PACKAGE.level)
+        self.original.parent, self.original.propagate = _PACKAGE.parent, _PACKAGE.propagate
+        self.original.handlers = _PACKAGE.handlers
+
+    def emit(self, record: logging.LogRecord) -> None:
+        source = logging.getLogger(record.name)
+        while source is not _PACKAGE and not source.level and source.parent:
+            source = source.parent
+        if source is not _PACKAGE or record.levelno >= self.original.getEffectiveLevel():
+            self.original.callHandlers(record)
+
+
 @contextmanager
 def log_file(path: Path) -> Iterator[None]:
-    """Copies the log to a file, with the error that ends the body."""
-    handler = logging.FileHandler(path, encoding="utf-8")
+    """Copies the log from INFO up to a file, with the error that ends the body."""
+    handler = _File(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-    _PACKAGE.addHandler(handler)
+    with nullcontext() if _PACKAGE.isEnabledFor(logging.INFO) else _info_enabled():
+        _PACKAGE.addHandler(handler)
+        try:
+            yield
+        except Exception:
+            handler.handle(logging.makeLogRecord({"msg": "failed", "exc_info": sys.exc_info()}))
+            raise
+        finally:
+            _PACKAGE.removeHandler(handler)
+            with suppress(OSError):
+                handler.close()
+
+
+@contextmanager
+def _info_enabled() -> Iterator[None]:
+    """Only the handlers that are added in the body see the further records."""
+    forwarder = _Forwarder()
+    original = forwarder.original
+    _PACKAGE.handlers, _PACKAGE.propagate = [forwarder], False
+    _PACKAGE.setLevel(logging.INFO)
     try:
         yield
-    except Exception:
-        handler.handle(logging.makeLogRecord({"msg": "failed", "exc_info": sys.exc_info()}))
-        raise
     finally:
-        _PACKAGE.removeHandler(handler)
-        with suppress(OSError):
-            handler.close()
+        _PACKAGE.removeHandler(forwarder)
+        _PACKAGE.handlers = [*original.handlers, *_PACKAGE.handlers]
+        _PACKAGE.propagate = original.propagate
+        _PACKAGE.setLevel(original.level)

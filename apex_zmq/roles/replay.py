@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from apex_zmq import pulse
 from apex_zmq.config.schema import Config, ReplaySettings
 from apex_zmq.config.validate import parse_config
 from apex_zmq.parts.replay import make_replay
@@ -50,8 +51,7 @@ def run_replay(
             )
             _serve(ReplayDesk(replay, board, address), sockets, follower)
         if replay:
-            with interrupt.saving():
-                replay.save()
+            replay.save()
 
 
 def _config(run: Announcement, own: ReplaySettings | None) -> Config:
@@ -73,6 +73,7 @@ def _serve(desk: ReplayDesk, sockets: ReplaySockets, follower: Follower) -> None
                 desk.take(delivery)
         if request:
             sockets.reply(desk.answer(request))
+            pulse.progress()
         desk.post_receipts()
         desk.replay.keep_house()
 

@@ -1,12 +1,11 @@
 """The parameters that one of a host's actors has fetched, in a file for its siblings."""
 
-import fcntl
-import os
 import struct
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from pathlib import Path
 
-from apex_zmq.files import try_lock
+from apex_zmq.locks import Lock
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.codec import MessageError, decode, encode
 from apex_zmq.transport.notices import Parameters
@@ -14,6 +13,7 @@ from apex_zmq.transport.notices import Parameters
 VARIABLE = "APEX_SHELF"  # the file, from the actors' parent
 
 _LABEL = struct.Struct("<32sqd")  # the run, the version, and when it was fetched
+_PATIENCE_SECONDS = 10.0  # with a sibling that holds the lock, and may be paused
 
 
 class Shelf:
@@ -34,8 +34,7 @@ class Shelf:
         return self._board.read(Parameters, run_id=self._run_id)
 
     def _share(self, path: str, held: int, newest: int, fresh_seconds: float) -> Parameters | None:
-        with open(os.open(path, os.O_RDWR | os.O_CREAT), "r+b") as file:
-            _lock(file.fileno())
+        with closing(Lock(Path(path), _PATIENCE_SECONDS)), open(path, "r+b") as file:
             run, version, fetched_at = _LABEL.unpack(file.read(_LABEL.size).ljust(_LABEL.size))
             is_fresh = version >= newest or time.monotonic() - fetched_at < fresh_seconds
             if run.rstrip(b"\0") == self._run_id.encode() and is_fresh:
@@ -47,12 +46,3 @@ class Shelf:
                 file.seek(0)
                 file.write(_LABEL.pack(self._run_id.encode(), parameters.version, time.monotonic()))
             return parameters
-
-
-def _lock(descriptor: int) -> None:
-    """Raises OSError sooner than wait for ever behind a sibling that is paused."""
-    deadline = time.monotonic() + 10
-    while not try_lock(descriptor, fcntl.LOCK_EX):
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        time.sleep(0.002)

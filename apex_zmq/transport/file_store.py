@@ -1,14 +1,14 @@
 """The embedded store: one file a key, for a machine that has no Redis."""
 
-import fcntl
 import struct
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
 from apex_zmq.files import write_atomically
+from apex_zmq.locks import Lock
 from apex_zmq.transport.store import StoreError
 
 _EXPIRY = struct.Struct("<d")  # starts each file
@@ -40,8 +40,7 @@ class FileStore:
     def claim(self, key: str, owner: bytes, ttl_seconds: float) -> bool:
         with _calling():
             self._folder.mkdir(parents=True, exist_ok=True)
-            with self._path(f"{key}.lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with closing(Lock(self._path(f"{key}.lock"))):
                 if self.get(key) not in (None, owner):
                     return False
                 self.put(key, owner, ttl_seconds)

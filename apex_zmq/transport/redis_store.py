@@ -1,7 +1,7 @@
 """The store on a Redis server."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -12,6 +12,13 @@ from redis.retry import Retry
 from apex_zmq.errors import ConfigError
 from apex_zmq.transport.store import StoreError
 
+ACL_RULES = (
+    "~apex:* +get +mget +set +append +del +expire +sadd +srem +smembers +multi +exec +eval +select"
+)
+
+_CLUSTER_REPLIES = ("MOVED", "ASK", "CROSSSLOT", "CLUSTERDOWN", "SELECT is not allowed in cluster")
+# How a refusal reads in a transaction, and from a server with rename-command.
+_REFUSALS = ("NOPERM", "EXEC without MULTI", "unknown command")
 _TIMEOUT_SECONDS = 3.0
 _PIECE_BYTES = 1 << 20  # the time-out covers a whole write, so a large value goes in pieces
 _CLAIM = """
@@ -43,6 +50,7 @@ class RedisStore:
                 "with only redis-py's options, and any / ? # or % in a password percent-encoded"
             ) from None
         self._where, self._was_let_in = pool.connection_kwargs, False
+        self._allowed: set[str] = set()  # commands that have worked
         address = f"{self._where.get('host', 'localhost')}:{self._where.get('port', 6379)}"
         self.name = f"Redis at {self._where.get('path', address)}"
         self._prefix = f"apex:{quote(run, safe='')}:"
@@ -55,65 +63,99 @@ class RedisStore:
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
         key, ttl = self._prefix + key, _milliseconds(ttl_seconds)
-        with self._calling():
-            if len(value) <= _PIECE_BYTES:
+        if len(value) <= _PIECE_BYTES:
+            with self._calling("SET"):
                 self._redis.set(key, value, px=ttl)
-                return
-            with self._redis.pipeline(transaction=True) as pipeline:
-                pipeline.set(key, b"", px=ttl)
-                for start in range(0, len(value), _PIECE_BYTES):
-                    pipeline.append(key, memoryview(value)[start : start + _PIECE_BYTES])
-                pipeline.execute()
+            return
+        with self._calling("MULTI", "SET", "APPEND", "EXEC"), self._redis.pipeline() as pipeline:
+            pipeline.set(key, b"", px=ttl)
+            for start in range(0, len(value), _PIECE_BYTES):
+                pipeline.append(key, memoryview(value)[start : start + _PIECE_BYTES])
+            pipeline.execute()
 
     def put_all(self, values: Mapping[str, bytes], ttl_seconds: float) -> None:
-        with self._calling(), self._redis.pipeline(transaction=False) as pipeline:
+        with self._calling("SET"), self._redis.pipeline(transaction=False) as pipeline:
             for key, value in values.items():
                 pipeline.set(self._prefix + key, value, px=_milliseconds(ttl_seconds))
             pipeline.execute()
 
     def get(self, key: str) -> bytes | None:
-        with self._calling():
+        with self._calling("GET"):
             value: bytes | None = self._redis.get(self._prefix + key)
             return value
 
     def delete(self, key: str) -> None:
-        with self._calling():
+        with self._calling("DEL"):
             self._redis.delete(self._prefix + key)
 
     def claim(self, key: str, owner: bytes, ttl_seconds: float) -> bool:
-        with self._calling():
+        with self._calling("EVAL", "GET", "SET"):
             ttl = _milliseconds(ttl_seconds)
             return bool(self._redis.eval(_CLAIM, 1, self._prefix + key, owner, ttl))
 
     def enlist(self, group: str, member: str, value: bytes, ttl_seconds: float) -> None:
         # A set lists the members, since a scan would walk every key of a shared server.
         index, ttl = self._prefix + group, _milliseconds(ttl_seconds)
-        with self._calling(), self._redis.pipeline(transaction=False) as pipeline:
-            key = f"{index}:{member}"
+        with self._calling("SET", "SADD", "EXPIRE"):
+            key, pipeline = f"{index}:{member}", self._redis.pipeline(transaction=False)
             pipeline.set(key, value, px=ttl).sadd(index, key).expire(index, 3600).execute()
 
     def members(self, group: str) -> list[bytes]:
-        with self._calling():
+        with self._calling("SMEMBERS"):
             keys = sorted(self._redis.smembers(self._prefix + group))
-            values = self._redis.mget(keys) if keys else []
-            if gone := [key for key, value in zip(keys, values, strict=True) if value is None]:
+        if not keys:
+            return []
+        with self._calling("MGET"):
+            values = self._redis.mget(keys)
+        if gone := [key for key, value in zip(keys, values, strict=True) if value is None]:
+            # A read-only user may look at a run too, and leaves the tidying to the roles.
+            with self._calling(), suppress(redis.exceptions.NoPermissionError):
                 self._redis.srem(self._prefix + group, *gone)
-            return [value for value in values if value is not None]
+        return [value for value in values if value is not None]
 
     @contextmanager
-    def _calling(self) -> Iterator[None]:
+    def _calling(self, *commands: str) -> Iterator[None]:
+        """A refusal is the user's mistake, unless these `commands` have been allowed before."""
         try:
+            if not self._was_let_in:
+                self._try_two_keys()
             yield
             self._was_let_in = True
+            self._allowed.update(commands)
         except redis.AuthenticationError:
             if self._was_let_in:  # the server has changed, and may be put right
                 raise StoreError("it refuses the password") from None
             raise ConfigError(f"{self.name} wants another password in the --redis URL") from None
         except redis.ResponseError as error:
             # A pipeline's error begins by quoting the command, with its value.
-            raise StoreError(str(error).rpartition("caused error: ")[2]) from None
+            reason = str(error).rpartition("caused error: ")[2]
+            if _is_from_cluster(error):
+                raise ConfigError(
+                    f"{self.name} is part of a Redis Cluster, which is not supported; use a single "
+                    "server (cluster-enabled no)"
+                ) from None
+            is_refusal = isinstance(error, redis.exceptions.NoPermissionError)
+            is_refusal |= any(words in reason for words in _REFUSALS)
+            if is_refusal and not self._allowed >= {*commands}:
+                raise ConfigError(
+                    f"{self.name} does not allow {', '.join(commands)} ({reason[:100]}). Its user "
+                    f"needs the ACL rules: {ACL_RULES}"
+                ) from None
+            raise StoreError(reason) from None
         except (redis.RedisError, OSError) as error:
             raise StoreError(str(error)) from None
+
+    def _try_two_keys(self) -> None:
+        """A cluster refuses this at once, and most other calls only for some keys."""
+        with suppress(redis.exceptions.NoPermissionError):
+            self._redis.mget(self._prefix + "a", self._prefix + "b")
+
+
+def _is_from_cluster(error: Exception) -> bool:
+    # Some releases of redis-py leave the error's code in its text, and others give it a class.
+    errors = redis.exceptions
+    kinds = (errors.AskError, errors.ClusterDownError, errors.ClusterCrossSlotError)
+    return isinstance(error, kinds) or str(error).startswith(_CLUSTER_REPLIES)
 
 
 def _milliseconds(seconds: float) -> int:

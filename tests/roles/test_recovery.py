@@ -88,7 +88,9 @@ def test_sigterm_ends_only_the_learner_and_a_killed_replay_has_its_snapshot(
 def test_nothing_piles_up_while_the_learner_or_the_replay_is_paused(
     role, learner, redis, tmp_path, seconds
 ):
-    roles = {"learner": learner(), "replay": role("replay"), "actor": role("actor")}
+    sets = ["--set=env.id=tests.launch.hazards:Wide", "--set=replay.capacity=1e5"]
+    roles = {"learner": learner(*sets, "--set=replay.warmup_steps=1000"), "replay": role("replay")}
+    roles["actor"] = role("actor", "--allow-import=tests.launch.hazards")
     run_dir, board = tmp_path / "run", Board(redis.url, "default")
 
     def steps():
@@ -102,8 +104,9 @@ def test_nothing_piles_up_while_the_learner_or_the_replay_is_paused(
         roles[name].process.send_signal(signal.SIGSTOP)
         before, memory = steps(), held()
         time.sleep(seconds)  # longer than any time-out
-        assert steps() - before < 20_000  # running free, it takes as many in a second
-        assert held() == pytest.approx(memory, abs=20e6)
+        # A chunk is 2 MB. An actor that ran free would add 40 MB in a second or two.
+        assert max(now - then for now, then in zip(held(), memory, strict=True)) < 40e6
+        assert steps() - before < 5_000
         roles[name].process.send_signal(signal.SIGCONT)
         wait_to_train(run_dir)
 
