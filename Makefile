@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEVICE ?= cuda
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: install run lint test test-long tools
+.PHONY: install run lint test test-gpu test-long tools
 
 install: .venv/installed
 
-run: install
+run: .venv/minimal
 	bin/train apex/cartpole
 
 lint: install
@@ -18,14 +19,22 @@ lint: install
 test: lint tools
 	$(BIN)/pytest -n 2 --dist worksteal
 
+test-gpu: install
+	TEST_DEVICE=$(DEVICE) $(BIN)/pytest tests/gpu
+	$(BIN)/python -m benchmarks.gpu --device $(DEVICE)
+
 test-long: install tools
 	$(BIN)/pytest -m long -v --durations 0
 
 tools: install
 	scripts/install-tools.sh
 
-.venv/installed: setup.cfg constraints.txt
+.venv/minimal: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q "$$(grep '^torch==' constraints.txt)"
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/installed: .venv/minimal
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	touch $@

@@ -32,6 +32,16 @@ class Checkpoint:
     spaces: Spaces
     counters: dict[str, Any]
     arrays: dict[str, dict[str, np.ndarray]]  # "network"; in the last also "target", "optimizer"
+    name: str = ""  # of the file that it was read from, without the suffix
+
+    def describe(self, asked_for: str | None) -> str:
+        """Says which checkpoint this is, and why it stands in for the one that was asked for."""
+        text = f"the checkpoint {self.name}, of update {self.counters['updates']:,}"
+        if self.name == "best":
+            return f"{text}, which was evaluated at {self.counters['eval_return']:.4g}"
+        if asked_for == "best":
+            return f"{text}, since no evaluation of the run's later half has chosen a best"
+        return text
 
     def save(self, path: Path, keep_as: Path | None = None) -> None:
         """What was at `path` moves to `keep_as`."""
@@ -73,7 +83,7 @@ class Checkpoint:
             group, _, name = key.partition("/")
             arrays.setdefault(group, {})[name] = array
         spaces = Spaces.model_validate(header["spaces"])
-        return cls(parse_config(header["config"]), spaces, header["counters"], arrays)
+        return cls(parse_config(header["config"]), spaces, header["counters"], arrays, path.stem)
 
     @classmethod
     def first_whole(cls, paths: Sequence[Path]) -> "Checkpoint":
@@ -88,6 +98,15 @@ class Checkpoint:
                 log.warning("%s; using %s", fault, path.name)
             return checkpoint
         raise DamagedError("\n".join(faults))
+
+
+def read_counters(path: Path) -> dict[str, Any]:
+    """Reads the header alone. A damaged file has no counters."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return dict(json.loads(file.metadata()["apex_zmq"])["counters"])
+    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
+        return {}
 
 
 def _checksum(header: str, arrays: dict[str, np.ndarray]) -> str:

@@ -1,4 +1,4 @@
-"""The two errors that users see. Their messages say what was wrong, where, and what to do."""
+"""The errors that users see. Their messages say what was wrong, where, and what to do."""
 
 import signal
 import sysconfig
@@ -16,6 +16,10 @@ class RunError(RuntimeError):
 
 class DivergedError(RunError):
     """The loss or the weights are no longer finite."""
+
+
+class MalformedError(RunError):
+    """An environment returned something that its spaces or Gymnasium's interface rule out."""
 
 
 def describe_error(error: BaseException) -> str:

@@ -1,29 +1,32 @@
-"""Acting with a network: for several environments in the roles, and for one in users' code."""
+"""A trained policy, as users' own programs load and call it."""
 
+import logging
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from apex_zmq import algorithms
-from apex_zmq.algorithms.base import Decision, Exploration, Seen
-from apex_zmq.checkpoint import Checkpoint
+from apex_zmq.agent import Agent
+from apex_zmq.checkpoint import Checkpoint, read_counters
 from apex_zmq.config.load import load_config
+from apex_zmq.envs.checks import as_number, find_glitches
 from apex_zmq.errors import ConfigError
-from apex_zmq.experience.rows import FIRST, Step
-from apex_zmq.networks.stacking import extend_history, join
-from apex_zmq.networks.weights import Weights, load_weights
+from apex_zmq.experience.rows import FINAL, FIRST, Step
 from apex_zmq.resolve import Plan
 from apex_zmq.run_dir import RunDirectory
 
+log = logging.getLogger(__name__)
+
 
 def load_checkpoint(path: Path, which: str) -> Checkpoint:
-    """A run's "best" or "last" checkpoint, or the one in a file."""
-    paths = [path] if path.is_file() else RunDirectory(path).checkpoints_for(which)
+    """Returns a run's "best" or "last" checkpoint, or the one in a file."""
+    run_dir = RunDirectory(path)
+    paths = [path] if path.is_file() else run_dir.checkpoints_for(which)
     if not paths:
         raise ConfigError(f"{path} holds no checkpoint")
+    if which == "best" and paths[1:] and read_counters(paths[1]).get("best_is_stale"):
+        paths = run_dir.checkpoints_for("last")
     return Checkpoint.first_whole(paths)
 
 
@@ -34,75 +37,50 @@ def load_to_act(path: Path, which: str) -> Checkpoint:
     at_hand = not module or module in sys.modules
     if not (at_hand or (config.is_file() and load_config(config).network.torso == torso)):
         raise ConfigError(f"{path}: its torso is {torso}; import {module} before you load it")
+    log.info("using %s", checkpoint.describe(None if path.is_file() else which))
     return checkpoint
 
 
-class Agent:
-    """An algorithm's network on the CPU, and what it remembers of each environment's episode."""
-
-    def __init__(self, plan: Plan) -> None:
-        with torch.random.fork_rng(devices=[]):
-            self.algorithm = algorithms.build(*plan)
-        self.algorithm.network.eval()
-        self.seen: Seen | None = None  # at the latest decision
-        self._stack = plan.config.env.frame_stack
-        self._history: np.ndarray | None = None
-        self._state: np.ndarray | None = None
-
-    def load(self, weights: Weights) -> None:
-        load_weights(self.algorithm.network, weights)
-
-    def forget(self) -> None:
-        self._history = self._state = None
-
-    def decide(
-        self, step: Step, exploration: Exploration | None = None, *, remember: bool = True
-    ) -> Decision:
-        """Without `exploration`, greedy."""
-        history = extend_history(self._history, step, self._stack)
-        state = self._state
-        # Always a new array: an empty one comes back as a view, which would keep all before it.
-        if state is None or not state.size:
-            state = np.zeros((len(history), self.algorithm.state_size), np.float32)
-        else:
-            state = state * ((step.flags & FIRST) == 0)[:, None]
-        with torch.inference_mode():
-            stacked = join(torch.from_numpy(history))
-            reward = torch.from_numpy(step.reward.astype(np.float32))
-            seen = self.seen = Seen(stacked, reward, torch.from_numpy(state))
-            if exploration:
-                decision = self.algorithm.act(seen, exploration)
-            else:
-                action, value, after = (x.numpy() for x in self.algorithm.greedy(seen))
-                decision = Decision(action, value, {}, after)
-        if remember:
-            self._history, self._state = history, decision.state
-        decision.notes["state"] = state
-        return decision
-
-
 class Policy:
-    """A trained, greedy policy for one environment. `apex_zmq.load_policy` makes it."""
+    """A trained, greedy policy for one environment. `apex_zmq.load_policy` makes it.
+
+    Its methods raise ValueError for an observation that its space rules out, or that is not finite.
+    """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._spaces = checkpoint.spaces
-        self._agent = Agent(Plan(checkpoint.config, checkpoint.spaces))
+        self._agent = Agent(Plan(checkpoint.config, checkpoint.spaces), 1)
         self._agent.load(checkpoint.arrays["network"])
+        self._is_first = True
 
     def reset(self) -> None:
-        """Call at each episode's start."""
-        self._agent.forget()
+        """Call it at each episode's start."""
+        self._is_first = True
 
     def act(self, observation: Any, reward: float = 0.0) -> Any:
-        """The action, as the environment takes it. `reward` came with the observation."""
-        decision = self._agent.decide(self._step(observation, reward))
-        actions = self._spaces.action.decode(decision.action)
+        """Returns the action, as the environment takes it. `reward` came with the observation."""
+        decision = self._agent.decide(self._step(observation, reward, 0))
+        self._is_first, actions = False, self._spaces.action.decode(decision.action)
         return actions.item() if self._spaces.action.kind == "Discrete" else actions[0]
 
     def value(self, observation: Any, reward: float = 0.0) -> float:
-        """The estimated discounted return. The frame stack and recurrent state are untouched."""
-        return float(self._agent.decide(self._step(observation, reward), remember=False).value[0])
+        """Returns the estimated discounted return. The frame stack and recurrent state stay."""
+        step = self._step(observation, reward, FINAL)  # which may mask every action
+        return float(self._agent.decide(step, remember=False).value[0])
 
-    def _step(self, observation: Any, reward: float) -> Step:
-        encoded = self._spaces.observation.encode_one(observation)
-        return Step(encoded, np.array([reward], np.float64), np.zeros(1, np.uint8))
+    def _step(self, observation: Any, reward: float, flags: int) -> Step:
+        try:
+            step = Step(
+                self._spaces.observation.encode_one(observation),
+                np.array([as_number(reward, "reward")], np.float64),
+                np.array([flags | FIRST * self._is_first], np.uint8),
+                np.zeros(1, np.int64),
+                np.empty((1, 0)),
+            )
+            for glitch in find_glitches(self._spaces, step).values():
+                raise ValueError(glitch)
+        except ValueError as error:
+            raise ValueError(
+                f"the policy was given {error}. Give it what make_env's environment returns"
+            ) from None
+        return step

@@ -1,37 +1,55 @@
 """Check a config against its environment and algorithm, and fill in the defaults they decide."""
 
-from collections.abc import Mapping
-from contextlib import closing
-from typing import Any, NamedTuple
+import itertools
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from apex_zmq import algorithms
 from apex_zmq.config.load import dump_config, shipped_names
-from apex_zmq.config.schema import AlgorithmSection, Config, EnvSettings, NetworkSettings
+from apex_zmq.config.schema import AlgorithmSection, Config, NetworkSettings
 from apex_zmq.config.validate import nearest, parse_config
 from apex_zmq.envs import atari
-from apex_zmq.envs.make import find_spec, make_single
-from apex_zmq.envs.masks import find_source
+from apex_zmq.envs.make import find_spec
 from apex_zmq.envs.observations import ObservationSpace, images_of
+from apex_zmq.envs.pool import Environments
+from apex_zmq.envs.probe import Measurements, probe
 from apex_zmq.envs.spaces import Spaces
-from apex_zmq.envs.vector import Environments
-from apex_zmq.errors import ConfigError, describe_error
+from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Window
-from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side
+from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side, padding_for
+from apex_zmq.resources import expect_memory
+
+log = logging.getLogger(__name__)
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True)
+class Plan:
     config: Config  # with every key set
     spaces: Spaces
+    measured: Measurements = field(default_factory=Measurements)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.config, self.spaces))
 
     @classmethod
     def of(cls, data: Mapping[str, Any]) -> "Plan":
         """From `as_data`, with no environment built."""
-        return cls(parse_config(data["config"]), Spaces.model_validate(data["spaces"]))
+        spaces, measured = Spaces.model_validate(data["spaces"]), data.get("measured", {})
+        return cls(parse_config(data["config"]), spaces, Measurements.model_validate(measured))
 
     def as_data(self) -> dict[str, Any]:
-        return {name: part.model_dump(mode="json") for name, part in self._asdict().items()}
+        return {name: part.model_dump(mode="json") for name, part in vars(self).items()}
+
+    def environments(
+        self, count: int, *, render: bool = False, synchronous: bool = False
+    ) -> Environments:
+        arguments = (self.config, self.spaces, count, self.measured)
+        return Environments(*arguments, render=render, synchronous=synchronous)
 
     @property
     def unused_keys(self) -> list[str]:
@@ -52,6 +70,8 @@ def resolve(config: Config) -> Plan:
         raise ConfigError(f"network.recurrent: {name} has no recurrent form; use false")
     if config.checkpoint.replay and algorithm.flow != "prioritized":
         raise ConfigError(f"checkpoint.replay: {name} keeps no experience to save; use false")
+    if not config.evaluation.episodes and config.stop.eval_return is not None:
+        _without_evaluation(config)
     given, config = config, algorithm.fit(config)
     _refuse_unused(given, _unused_keys(config))
     env, evaluation = config.env, config.evaluation
@@ -61,14 +81,14 @@ def resolve(config: Config) -> Plan:
         evaluation = evaluation.with_defaults(episodes=5, every_steps=20_000)
     elif env.sticky_actions:
         raise ConfigError(f"env.sticky_actions: only for Atari games, and {env.id} is none")
-    env, spaces = probe(env)
+    env, spaces, measured = probe(config.model_copy(update={"env": env}))
     if (kind := spaces.action.kind) not in algorithm.action_kinds:
         able = [n for n, other in algorithms.ALGORITHMS.items() if kind in other.action_kinds]
         raise ConfigError(
             f"env.id: {env.id} has the action space {kind}, which {name} cannot act in; "
             f"use {' or '.join(able)}"
         )
-    network = _fit_network(config.network, spaces.observation)
+    network = _fit_network(config, spaces.observation)
     if network.motion_gain and (env.frame_stack < 2 or network.torso not in ("nature", "resnet")):
         raise ConfigError(
             "network.motion_gain: needs the nature or resnet torso, and env.frame_stack above 1"
@@ -81,10 +101,11 @@ def resolve(config: Config) -> Plan:
             "evaluation": evaluation,
         }
     )
+    _refuse_huge_layers(config, spaces)
     with torch.random.fork_rng(devices=[]):
         window = algorithms.build(config, spaces).window
     _refuse_early_stop(config, window)
-    return Plan(config, spaces)
+    return Plan(config, spaces, measured)
 
 
 def _unused_keys(config: Config) -> dict[str, str]:
@@ -94,6 +115,15 @@ def _unused_keys(config: Config) -> dict[str, str]:
     if not config.network.recurrent:
         unused |= dict.fromkeys(algorithm.recurrent_keys, "a network that is not recurrent")
     return unused
+
+
+def _without_evaluation(config: Config) -> None:
+    if not (config.stop.env_steps or config.stop.updates or config.stop.seconds):
+        raise ConfigError(
+            "stop.eval_return: with evaluation.episodes 0 it is never reached, and nothing else "
+            "would end the run; set it to null, or give another limit"
+        )
+    log.info("with evaluation.episodes 0, stop.eval_return is never reached")
 
 
 def _refuse_foreign(config: Config) -> None:
@@ -130,35 +160,25 @@ def _refuse_early_stop(config: Config, window: Window) -> None:
         )
 
 
-def probe(settings: EnvSettings) -> tuple[EnvSettings, Spaces]:
-    """The settings with the source of any action mask, and the spaces."""
-    try:
-        if settings.action_mask == "auto":
-            source: str = "none"
-            if settings.wrappers or not atari.is_atari(find_spec(settings.id)):
-                with closing(make_single(settings, disable_env_checker=True)) as env:
-                    source = find_source(env)
-            settings = settings.model_copy(update={"action_mask": source})
-        with closing(Environments(settings, 1)) as envs:
-            envs.reset(seed=0)
-    except ConfigError:
-        raise
-    except Exception as error:
-        raise ConfigError(
-            f"env: {settings.id} could not be made and reset: {describe_error(error)}"
-        ) from error
-    if settings.life_loss_terminal and not envs.reports_lives:
-        raise ConfigError(f'env.life_loss_terminal: {settings.id} gives no info["lives"]')
-    return settings, envs.spaces
+def _refuse_huge_layers(config: Config, spaces: Spaces) -> None:
+    """Before they are built, which could itself exhaust the memory."""
+    network, stack = config.network, config.env.frame_stack
+    inputs = math.prod(spaces.observation.stored.shape) * stack if network.torso == "mlp" else stack
+    memory = [4 * network.lstm_size, network.lstm_size] if network.recurrent else []
+    widths = [inputs, *network.hidden, *memory, *network.head_hidden, 1]
+    weights = sum(a * b for a, b in itertools.pairwise(widths))
+    expect_memory(16 * weights, "network: its weights and their optimizer", "make it smaller")
 
 
-def _fit_network(network: NetworkSettings, space: ObservationSpace) -> NetworkSettings:
+def _fit_network(config: Config, space: ObservationSpace) -> NetworkSettings:
+    network = config.network
     sides = [min(image.leaf.stored.shape[:2]) for image in images_of(space)]
     if sides and (network.convolutions or max(sides) >= least_side(NATURE_CONVOLUTIONS)):
         network = network.with_defaults(torso="nature")
     torso, is_own = network.torso, ":" in network.torso
-    if network.convolutions and torso != "nature":
-        raise ConfigError(f"network.convolutions: only for the nature torso, and this is {torso}")
+    for key in ("convolutions", "padding"):
+        if getattr(network, key) and torso != "nature":
+            raise ConfigError(f"network.{key}: only for the nature torso, and this is {torso}")
     for key in ("subtract_background", "cosines"):
         if getattr(network, key) and torso not in ("nature", "resnet"):
             raise ConfigError(f"network.{key}: only for nature or resnet, and the torso is {torso}")
@@ -170,6 +190,10 @@ def _fit_network(network: NetworkSettings, space: ObservationSpace) -> NetworkSe
         raise ConfigError(f"network.torso: {torso} needs images, not {space.kind} observations")
     if torso == "resnet":
         return network.with_defaults(hidden=(256,))
+    if config.version > 1 and not network.convolutions:
+        shapes = (image.leaf.stored.shape[:2] for image in images_of(space))
+        skips = any(padding_for(side, NATURE_CONVOLUTIONS) for shape in shapes for side in shape)
+        network = network.with_defaults(padding=skips)
     network = network.with_defaults(convolutions=NATURE_CONVOLUTIONS, hidden=(512,))
     if max(sides) < (least := least_side(network.convolutions)):
         raise ConfigError(

@@ -11,12 +11,6 @@ from apex_zmq.config.schema import Config
 _MOST_THREADS = 8  # batches are too small to feed more
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def learner_threads(config: Config, cores: int, actors_on_host: int) -> int:
     """One core is left to each actor, and one to the loader, the replay and the evaluator."""
     if config.learner.threads is not None:

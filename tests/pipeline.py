@@ -7,7 +7,6 @@ from apex_zmq import algorithms
 from apex_zmq.algorithms.optimizers import take_gradients
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import ReplaySettings
-from apex_zmq.envs.vector import Environments
 from apex_zmq.networks.weights import snapshot, to_arrays
 from apex_zmq.parts.actor import Actor
 from apex_zmq.replay.prioritized import PrioritizedTable
@@ -18,6 +17,10 @@ from apex_zmq.transport.notices import Parameters, Seat
 
 def toy(name, **kwargs):
     return {"env": {"id": f"tests.toys:{name}-v0", "kwargs": kwargs}}
+
+
+def simulator(name, **kwargs):
+    return {"env": {"id": f"tests.simulators:{name}", "kwargs": kwargs}}
 
 
 def toy_for(algorithm, name, **kwargs):
@@ -37,9 +40,13 @@ def plan_of(config, overrides=None):
     return resolve(load_config(config, overrides))
 
 
+def step_all(envs, actions):
+    return envs.step(np.arange(envs.count), np.asarray(actions))
+
+
 def make_actor(plan, envs=1, seat=None, version=-1):
     seat = seat or Seat(index=0, first_env=0, total_envs=envs)
-    actor = Actor(plan, Environments(plan.config.env, envs), seat)
+    actor = Actor(plan, plan.environments(envs, synchronous=True), seat)
     actor.version = version
     return actor
 
@@ -51,7 +58,7 @@ def play(actor, steps):
         actor.step()
         if actor.chunk_is_full:
             chunks.append(actor.cut())
-    return [chunk for chunk in (*chunks, actor.finish()) if chunk]
+    return chunks + actor.finish()
 
 
 def every_item(plan, chunks):

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from apex_zmq.threads import learner_threads, torch_threads, usable_cores
+from apex_zmq.resources import usable_cores
+from apex_zmq.threads import learner_threads, torch_threads
 from tests.pipeline import plan_of
 from tests.processes import BRISK, ENDLESS, wait_for, wait_to_train
 

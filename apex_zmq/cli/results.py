@@ -1,7 +1,6 @@
 """The commands that use what a run has saved: `evaluate`, `plot` and `export`."""
 
 import json
-import statistics
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -58,13 +57,15 @@ def evaluate(
 
     with redirect_stdout(sys.stderr):
         showing = tool.Showing(render, video, grad_cam)
-        returns = tool.evaluate(directory, checkpoint, episodes, seed, showing)
-    mean, std = statistics.fmean(returns), statistics.pstdev(returns)
+        result = tool.evaluate(directory, checkpoint, episodes, seed, showing)
     if as_json:
-        click.echo(json.dumps({"returns": returns, "mean": mean, "std": std}))
-    else:
-        click.echo("returns: " + " ".join(f"{value:g}" for value in returns))
-        click.echo(f"mean {mean:.2f}, std {std:.2f} over {len(returns)} episodes")
+        click.echo(json.dumps(result))
+        return
+    returns = result["returns"]
+    click.echo("returns: " + " ".join(f"{value:g}" for value in returns))
+    for name, value in result["info"].items():
+        click.echo(f"{name}: {value:.4g}")
+    click.echo(f"mean {result['mean']:.2f}, std {result['std']:.2f} over {len(returns)} episodes")
 
 
 @click.command()

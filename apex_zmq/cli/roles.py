@@ -101,7 +101,7 @@ def actor(
                 variables,
                 board,
                 interrupt,
-                own and own.config.restart,
+                own.config.restart if own else None,
             )
         else:
             from apex_zmq.reports.screens import Window

@@ -1,16 +1,13 @@
 """Read a config from a YAML file or by its shipped name, with overrides."""
 
-import io
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-
 from apex_zmq.config.schema import Config
 from apex_zmq.config.validate import parse_config
+from apex_zmq.config.yaml_text import KEYWORD_ARGUMENTS, MOST_DEPTH, read_yaml, write_yaml
 from apex_zmq.errors import ConfigError
 
 SHIPPED = Path(__file__).parent.parent / "configs"
@@ -21,14 +18,14 @@ Source = str | PathLike[str] | Mapping[str, Any]
 def load_config(
     source: Source, overrides: Mapping[str, Any] | None = None, base: Path | None = None
 ) -> Config:
-    """`source` is a path, a shipped name or a mapping. Overrides may be dotted or nested.
+    """`source` is a path, a shipped name or a mapping. Keys may be dotted or nested.
 
     The file at `base` gives the keys that neither sets.
     """
     given = source if isinstance(source, Mapping) else _read_file(_find(source))
-    data = _merge(_read_file(base) if base else {}, given)
+    data = _merge(_read_file(base) if base else {}, _undotted(given))
     for key, value in (overrides or {}).items():
-        data = _merge(data, _nested(key, value))
+        data = _merge(data, _undotted({key: value}))
     return parse_config(data)
 
 
@@ -39,8 +36,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
             raise ConfigError(f"--set {assignment}: expected KEY=VALUE, such as seed=1")
-        value = _read_yaml(text, f"--set {assignment}")
-        overrides = _merge(overrides, _nested(key.strip(), value))
+        value = read_yaml(text, f"--set {assignment:.200}", key.strip())
+        overrides = _merge(overrides, _undotted({key.strip(): value}))
     return overrides
 
 
@@ -49,12 +46,7 @@ def dump_config(config: Config, omitted_keys: Iterable[str] = ()) -> bytes:
     for key in omitted_keys:
         section, name = key.split(".")
         del data[section][name]
-    yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style = False
-    yaml.representer.sort_base_mapping_type_on_output = False
-    text = io.BytesIO()
-    yaml.dump(data, text)
-    return text.getvalue()
+    return write_yaml(data)
 
 
 def shipped_names() -> list[str]:
@@ -73,28 +65,38 @@ def _find(source: str | PathLike[str]) -> Path:
 
 def _read_file(path: Path) -> Mapping[str, Any]:
     try:
-        data = _read_yaml(path.read_bytes(), str(path))
+        data = read_yaml(path.read_bytes(), str(path))
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     if not isinstance(data, dict):
         raise ConfigError(f"{path}: expected YAML keys, such as `env: {{id: CartPole-v1}}`")
-    return data
+    return _undotted(data)
 
 
-def _read_yaml(text: str | bytes, origin: str) -> Any:
-    try:
-        return YAML(typ="safe", pure=True).load(text)
-    except MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{origin}{line}: {error.problem}") from None
-    except (YAMLError, ValueError) as error:
-        raise ConfigError(f"{origin}: {str(error).splitlines()[0]}") from None
+def _undotted(data: Mapping[Any, Any], path: tuple[Any, ...] = ()) -> dict[Any, Any]:
+    """Nests the dotted keys. A key inside keyword arguments is the user's own, and stays whole."""
+    nested: dict[Any, Any] = {}
+    for key, value in data.items():
+        is_own = not isinstance(key, str) or any(part in KEYWORD_ARGUMENTS for part in path)
+        *headings, name = parts = [key] if is_own else key.split(".")
+        if len(path) + len(parts) > MOST_DEPTH:
+            raise ConfigError(f"{(*path, *parts)[0]}: it nests more than {MOST_DEPTH} deep")
+        value = {name: _undotted(value, (*path, *parts)) if isinstance(value, Mapping) else value}
+        for heading in reversed(headings):
+            value = {heading: value}
+        _add(nested, value, path)
+    return nested
 
 
-def _nested(key: str, value: Any) -> Any:
-    for part in reversed(key.split(".")):
-        value = {part: value}
-    return value
+def _add(nested: dict[Any, Any], more: dict[Any, Any], path: tuple[Any, ...]) -> None:
+    for key, value in more.items():
+        known = nested.get(key)
+        if isinstance(known, dict) and isinstance(value, dict):
+            _add(known, value, (*path, key))
+        elif key not in nested or (known is None and isinstance(value, dict)):
+            nested[key] = value
+        elif not (value is None and isinstance(known, dict)):  # a heading with nothing under it
+            raise ConfigError(f"{'.'.join(map(str, (*path, key)))}: is given twice")
 
 
 def _merge(base: Any, update: Any) -> Any:

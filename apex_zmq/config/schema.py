@@ -1,10 +1,14 @@
 """Every config key but the algorithm's own. The text below each key goes into docs/reference.md."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from apex_zmq.config.section import Count, Fraction, Positive, Section, Whole
+
+UNWRAPPED_RETURN = "unwrapped_return"  # an info metric of every environment that has wrappers
+
+Layout = Literal["vector", "HW", "HWC", "CHW", "THWC", "TCHW"]
 
 
 class WrapperSettings(Section):
@@ -31,12 +35,37 @@ class EnvSettings(Section):
     `action_masks()`, or `none`. By default each is looked for."""
     info_metrics: tuple[str, ...] = ()
     """Keys of `info` whose last value in each episode becomes a metric. A dot leads into a dict."""
+    layout: Layout | dict[str, Layout] | None = None
+    """The axes of an observation that has several: `HW`, `HWC` or `CHW` for an image, `THWC` or
+    `TCHW` for a stack of images, or `vector` for a table. For a nested observation, one for each
+    part by its name. By default they are guessed, and `check` shows the guess."""
     frame_stack: Count = 1
     """Observations that the network sees at once. An episode's first fills the gaps."""
     sticky_actions: bool = False
-    """Atari: each frame repeats the previous action with probability 0.25."""
+    """Atari: each frame repeats the previous action with probability 0.25. By default as the id
+    registers it: on for `ALE/Pong-v5`."""
     life_loss_terminal: bool = False
     """A drop in `info["lives"]` cuts the bootstrap. Scores still cover whole games."""
+
+    @field_validator("layout", mode="before")
+    @classmethod
+    def _names_parts_with_dots(cls, layout: Any) -> Any:
+        if not isinstance(layout, dict):
+            if layout is not None and layout not in get_args(Layout):
+                raise ValueError(f"should be one of {', '.join(get_args(Layout))}, not {layout!r}")
+            return layout
+        flat: dict[str, Any] = {}
+        for name, value in layout.items():
+            inner = cls._names_parts_with_dots(value)
+            pairs = inner.items() if isinstance(inner, dict) else [("", inner)]
+            flat |= {f"{name}.{part}".rstrip("."): each for part, each in pairs}
+        return flat
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The keys of `info` that become metrics."""
+        unwrapped = [UNWRAPPED_RETURN] if self.wrappers else []
+        return tuple(dict.fromkeys([*self.info_metrics, *unwrapped]))
 
     @property
     def is_masked(self) -> bool:
@@ -92,7 +121,10 @@ class ActorSettings(Section):
     envs: Count = 16
     """Environments in each."""
     parallel: bool | None = None
-    """Each environment steps in a process of its own. With null, if a step takes over 2 ms."""
+    """The environments step in worker processes, and none waits for another. With null they do if
+    a step takes over 2 ms, a reset over 0.25 s, or building one over 1 s."""
+    envs_per_process: Count | None = None
+    """The environments in each worker process; by default one. Setting it turns `parallel` on."""
     poll_seconds: Positive = 0.1
     """How often an actor looks for new parameters. A3C also looks after each rollout."""
     chunk_length: Count = 32
@@ -124,7 +156,7 @@ class LearnerSettings(Section):
     batch_size: Count = 128
     """Transitions; for a recurrent network 16 sequences; for a queue, unrolls. Each of several
     learners takes so many."""
-    threads: Count | None = None
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Torch's threads. With null: one for `mlp`, or else up to 8 of the cores that this host's
     other roles leave."""
     loaders: Count = 1
@@ -150,7 +182,11 @@ class EvaluationSettings(Section):
     every_steps: Count = 2_000
     """Training steps between evaluations, at least."""
     cpu_share: Annotated[float, Field(gt=0, le=1)] = 0.1
-    """The evaluator rests so that it uses no more than this share of one core."""
+    """The evaluator rests so that it uses no more than this share of one core. With `--serial` it
+    takes no more than this many steps for each training step."""
+    final_seconds: Annotated[float, Field(ge=0)] | None = None
+    """The longest that the evaluation at a run's limit may take; 0 leaves it out. With null, a
+    fifth of the run's time, but from 10 s to 5 minutes."""
 
 
 class CheckpointSettings(Section):
@@ -162,9 +198,10 @@ class CheckpointSettings(Section):
 
 class RestartSettings(Section):
     tries: Count = 5
-    """A child that fails so many times in a row, each soon after its start, is given up."""
+    """A process or an environment that fails so many times without progress is given up."""
     hung_seconds: Annotated[float, Field(ge=1)] = 120.0
-    """A child that is stuck this long in one step, reset or update is killed and started again."""
+    """An environment or a process that is stuck this long in one step, reset or update is ended
+    and started again."""
 
 
 class WandbSettings(Section):
@@ -186,10 +223,12 @@ class StopSettings(Section):
 
 
 class Config(Section):
-    version: Literal[1] = 1
-    """Of the config format."""
+    version: Literal[1, 2] = 2
+    """The version of the config format. Version 1 reads Atari ids, `env.layout`, `network.padding`
+    and the word `no` as the first release did, so that its runs keep their behaviour."""
     seed: Whole = 0
-    """Every random stream derives from it. Only `--serial` repeats exactly."""
+    """Every random stream derives from it, as do the global generators of `random`, NumPy and
+    torch. Only `--serial` repeats exactly."""
     env: EnvSettings
     algorithm: AlgorithmSection = AlgorithmSection()
     network: NetworkSettings = NetworkSettings()

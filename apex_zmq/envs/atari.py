@@ -24,10 +24,57 @@ _FIXED: dict[str, tuple[Any, str]] = {
     "autoreset_mode": ("NextStep", "rows need next-step autoreset"),
     "batch_size": (0, "an actor steps all its environments together"),
 }
+_STICKY = 0.25
+# Registered values that the standard preprocessing already stands for. An id with a frameskip of 1
+# leaves the skipping to that preprocessing.
+_USUAL = {
+    "frameskip": (1, 4),
+    "obs_type": ("rgb", "grayscale"),
+    "full_action_space": (False,),
+    "continuous": (False,),
+    "max_num_frames_per_episode": (108_000,),
+}
+_PASSED_ON = {*_USUAL, "continuous_action_threshold"}
 
 
 def is_atari(spec: EnvSpec) -> bool:
     return spec.entry_point == "ale_py.env:AtariEnv"
+
+
+def is_preprocessed(spec: EnvSpec, settings: EnvSettings) -> bool:
+    """A game whose observation is its RAM is an ordinary environment."""
+    return is_atari(spec) and settings.kwargs.get("obs_type") != "ram"
+
+
+def as_registered(spec: EnvSpec, settings: EnvSettings) -> EnvSettings:
+    """Returns the settings with all that the id registers and the config does not override."""
+    registered, kwargs = dict(spec.kwargs), settings.kwargs
+    stickiness = registered.pop("repeat_action_probability", _STICKY)
+    if "sticky_actions" not in settings.model_fields_set:
+        settings = settings.with_defaults(sticky_actions=stickiness > 0)
+        if stickiness not in (0, _STICKY):
+            kwargs = {"repeat_action_probability": stickiness, **kwargs}
+    if kwargs.get("obs_type", registered.get("obs_type")) == "ram":
+        return settings.model_copy(update={"kwargs": {"obs_type": "ram", **kwargs}})
+    if spec.max_episode_steps and "max_num_frames_per_episode" not in kwargs:
+        registered["max_episode_steps"] = spec.max_episode_steps
+    if spec.additional_wrappers:
+        registered["additional_wrappers"] = [each.name for each in spec.additional_wrappers]
+    for key, value in registered.items():
+        if key == "game" or key in kwargs or value is None or value in _USUAL.get(key, ()):
+            continue
+        if key not in _PASSED_ON or isinstance(value, tuple):
+            advice = "set env.kwargs.frameskip, or " if key == "frameskip" else ""
+            raise ConfigError(
+                f"env.id: {settings.id} registers {key}={value}, which ale-py's vector "
+                f"environment cannot do; {advice}use an id such as ALE/Pong-v5"
+            )
+        kwargs = {**kwargs, key: value}
+    return settings.model_copy(update={"kwargs": kwargs})
+
+
+def stickiness(settings: EnvSettings) -> dict[str, float]:
+    return {"repeat_action_probability": _STICKY if settings.sticky_actions else 0.0}
 
 
 def make_vector(spec: EnvSpec, settings: EnvSettings, count: int) -> VectorEnv[Any, Any, Any]:
@@ -35,7 +82,7 @@ def make_vector(spec: EnvSpec, settings: EnvSettings, count: int) -> VectorEnv[A
         raise ConfigError(f"env.kwargs.{key}: cannot be set; {_FIXED[key][1]}")
     kwargs: dict[str, Any] = {
         "num_threads": 1,
-        "repeat_action_probability": 0.25 if settings.sticky_actions else 0.0,
+        **stickiness(settings),
         **settings.kwargs,
         **{key: value for key, (value, _) in _FIXED.items()},
     }
@@ -57,7 +104,7 @@ class _Unstacked(gym.vector.VectorObservationWrapper):
         return observations[:, 0]
 
 
-class SingleGame(gym.Env[np.ndarray, int]):
+class SingleGame(gym.Env[np.ndarray, Any]):
     """One game as a plain environment, whose frames are exactly those of training."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 15}
@@ -82,10 +129,11 @@ class SingleGame(gym.Env[np.ndarray, int]):
             self._picture = self._twin.reset(seed=seed)[0][0]
         return frames[0].copy(), {"lives": int(info["lives"][0])}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        frames, reward, terminated, truncated, info = self._game.step(np.array([action], np.int64))
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        actions = np.array([action], self.action_space.dtype)
+        frames, reward, terminated, truncated, info = self._game.step(actions)
         if self._twin:
-            self._picture = self._twin.step(np.array([action], np.int64))[0][0]
+            self._picture = self._twin.step(actions)[0][0]
         lives = {"lives": int(info["lives"][0])}
         return frames[0].copy(), float(reward[0]), bool(terminated[0]), bool(truncated[0]), lives
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
-from apex_zmq.envs.actions import ActionSpace, DiscreteActions
+from apex_zmq.envs.actions import ActionSpace, DiscreteActions, describe_actions
 from apex_zmq.envs.observations import Composite, ObservationSpace
-from apex_zmq.errors import ConfigError, RunError
+from apex_zmq.errors import ConfigError, MalformedError
 
 KEY = "action_mask"
 _METHOD = "action_masks"
@@ -18,21 +18,23 @@ _METHOD = "action_masks"
 Source = Literal["observation", "info", "method", "none"]
 
 
-def find_source(env: gym.Env[Any, Any]) -> Source:
+def find_source(env: gym.Env[Any, Any], info: dict[str, Any]) -> Source:
+    """`info` is that of a reset."""
     if isinstance(env.action_space, gym.spaces.Box):
         return "none"
     if isinstance(env.observation_space, gym.spaces.Dict) and KEY in env.observation_space.spaces:
         return "observation"
     if env.has_wrapper_attr(_METHOD):
         return "method"
-    return "info" if KEY in env.reset(seed=0)[1] else "none"
+    return "info" if KEY in info else "none"
 
 
 class MaskObserved(gym.Wrapper[Any, Any, Any, Any]):
     """Its observations are {"observation": the environment's, "action_mask": ...}."""
 
-    def __init__(self, env: gym.Env[Any, Any], source: Source, actions: ActionSpace) -> None:
+    def __init__(self, env: gym.Env[Any, Any], name: str, source: Source) -> None:
         super().__init__(env)
+        self._name, actions = name, describe_actions(name, env.action_space)
         self._source, self._size = source, _choices(actions)
         self.observation_space = gym.spaces.Dict(
             {"observation": env.observation_space, KEY: gym.spaces.MultiBinary(self._size)}
@@ -52,12 +54,15 @@ class MaskObserved(gym.Wrapper[Any, Any, Any, Any]):
     def _observe(self, observation: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:
         mask = self.env.get_wrapper_attr(_METHOD)() if self._source == "method" else info.get(KEY)
         if mask is None and not ended:
-            raise RunError(f'env.action_mask: a step gave no info["{KEY}"]')
+            raise MalformedError(f'{self._name} gave no info["{KEY}"] (env.action_mask)')
         if mask is None:
             mask = np.ones(self._size)
         flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
         if len(flat) != self._size:
-            raise RunError(f"an action mask has {len(flat)} entries, for {self._size} choices")
+            raise MalformedError(
+                f"{self._name} returned an action mask of {len(flat)} entries; "
+                f"expected {self._size}"
+            )
         return {"observation": observation, KEY: (flat != 0).astype(np.int8)}
 
 
@@ -73,15 +78,20 @@ def with_mask(env_id: str, space: ObservationSpace, actions: ActionSpace) -> Com
     )
 
 
-def allows_an_action(space: Composite, actions: ActionSpace, rows: np.ndarray) -> np.ndarray:
-    """[E, ...] as stored -> [E]: whether each part of the action has a choice left."""
+def mask_of(space: Composite, rows: np.ndarray) -> np.ndarray:
+    """[E, ...] as stored -> [E, choices] bool."""
     assert space.mask is not None
-    assert isinstance(actions, DiscreteActions)
     mask = rows[:, space.spans[space.mask]]
     if space.dtype == "uint8":
         mask = mask.view(space.parts[space.mask].leaf.stored.dtype)
+    return mask != 0
+
+
+def allows_an_action(space: Composite, actions: ActionSpace, rows: np.ndarray) -> np.ndarray:
+    """[E, ...] as stored -> [E]: whether each part of the action has a choice left."""
+    assert isinstance(actions, DiscreteActions)
     starts = np.cumsum((0, *actions.counts[:-1]))
-    return np.asarray(np.logical_or.reduceat(mask != 0, starts, axis=1).all(axis=1))
+    return np.asarray(np.logical_or.reduceat(mask_of(space, rows), starts, axis=1).all(axis=1))
 
 
 def _choices(actions: ActionSpace) -> int:

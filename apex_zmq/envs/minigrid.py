@@ -1,4 +1,4 @@
-"""MiniGrid, whose dictionary observation becomes one vector of zeros and ones."""
+"""MiniGrid, whose cell codes and mission text become zeros and ones."""
 
 import functools
 import importlib
@@ -22,8 +22,41 @@ def register(name: str) -> None:
         importlib.import_module("minigrid")
 
 
-def is_minigrid(space: gym.Space[Any]) -> bool:
-    return isinstance(space, gym.spaces.Dict) and set(space) == {"image", "direction", "mission"}
+def adapt(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    """Returns any other environment as it is."""
+    space = env.observation_space
+    if not isinstance(space, gym.spaces.Dict):
+        return env
+    if type(space.get("mission")).__name__ != "MissionSpace":
+        return env
+    has_codes = set(space) == {"image", "direction", "mission"} and not _is_redrawn(env)
+    return OneHot(env) if has_codes else HashedMission(env)
+
+
+def _is_redrawn(env: gym.Env[Any, Any]) -> bool:
+    """Whether a wrapper has replaced the three codes of each cell, as with pixels."""
+    spaces: Any = env.observation_space
+    shape, layer = spaces["image"].shape, env
+    while isinstance(layer, gym.Wrapper):
+        if "tile_size" in vars(layer) or type(layer).__name__ == "SymbolicObsWrapper":
+            return True
+        layer = layer.env
+    return len(shape) != 3 or shape[2] != len(_CODES)
+
+
+class HashedMission(gym.ObservationWrapper[dict[str, Any], Any, Any]):
+    """Replaces the mission by its hashed words, and leaves the other parts."""
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        spaces: Any = env.observation_space
+        bits = gym.spaces.MultiBinary(_MISSION_BITS)
+        self.observation_space = gym.spaces.Dict({**spaces, "mission": bits})
+
+    def observation(self, observation: dict[str, Any]) -> dict[str, Any]:
+        bits = np.zeros(_MISSION_BITS, np.int8)
+        bits[_mission_bits(observation["mission"])] = 1
+        return {**observation, "mission": bits}
 
 
 class OneHot(gym.ObservationWrapper[np.ndarray, Any, Any]):

@@ -3,17 +3,17 @@
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 from pydantic import BaseModel
 
+from apex_zmq.config.schema import EnvSettings
+from apex_zmq.envs.layouts import Path, holds_bytes, layout_of, leaves, name_of
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column
-
-Path = tuple[str | int, ...]  # the keys and positions that lead to a leaf
 
 
 class Leaf(BaseModel, frozen=True):
@@ -23,6 +23,7 @@ class Leaf(BaseModel, frozen=True):
     shape: tuple[int, ...]  # as the environment gives it
     stored: Column  # [D], or [H, W, C] for an image
     channels_first: bool = False
+    is_stack: bool = False  # its first axis is time, and joins the channels
     is_bytes: bool = False  # its values span 0 to 255
     start: int = 0  # the lowest value of a Discrete
     ranges: tuple[tuple[int, int], ...] = ()  # the start and count of each MultiDiscrete part
@@ -34,26 +35,67 @@ class Leaf(BaseModel, frozen=True):
         parts = [part for part, (_, count) in enumerate(ranges) for _ in range(count)]
         return parts, [start + i for start, count in ranges for i in range(count)]
 
-    def encode(self, observations: Any) -> np.ndarray:
-        """[E, *shape] -> [E, *stored.shape]. Always a copy: environments reuse their arrays."""
+    @functools.cached_property
+    def axes(self) -> tuple[int, ...]:
+        """The order of a batch's axes that puts an image's channels last."""
+        if self.is_stack:
+            return (0, 3, 4, 1, 2) if self.channels_first else (0, 2, 3, 1, 4)
+        return (0, 2, 3, 1) if self.channels_first else tuple(range(1 + len(self.shape)))
+
+    def encode(self, observations: Any, name: str = "observation") -> np.ndarray:
+        """[E, *shape] -> [E, *stored.shape]. It is always a copy: environments reuse their arrays.
+
+        The message of its ValueError says what was given, and what was expected.
+        """
         batch = np.asarray(observations)
         if batch.shape[1:] != self.shape:
-            raise ValueError(f"an observation has the shape {batch.shape[1:]}, not {self.shape}")
+            raise ValueError(f"an {name} of the shape {batch.shape[1:]}; expected {self.shape}")
+        if batch.dtype.kind not in "biuf":
+            raise ValueError(f"an {name} that holds {batch.flat[0]!r:.40}; expected numbers")
         if self.kind == "discrete":
             parts, values = self.one_hot
             bits = batch.reshape(len(batch), -1)[:, parts] == values
             if bits.sum() != batch.size:
-                raise ValueError(f"a discrete observation is outside its space: {batch}")
-            batch = bits
-        elif self.channels_first:
-            batch = batch.transpose(0, 2, 3, 1)
-        return batch.astype(self.stored.dtype, order="C").reshape(len(batch), *self.stored.shape)
+                wrong = batch[bits.sum(1).argmin()].tolist()
+                raise ValueError(f"the {name} {wrong!r:.80}, which is outside its space")
+            return bits.astype(self.stored.dtype)
+        batch = batch.transpose(self.axes)
+        if batch.dtype == self.stored.dtype:
+            stored = batch.copy()
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):  # infinity is found later
+                stored = batch.astype(self.stored.dtype, order="C")
+            if self.stored.dtype == "uint8" and (wrong := batch[stored != batch]).size:
+                raise ValueError(f"an {name} that holds {wrong[0]}; expected whole numbers to 255")
+        return stored.reshape(len(batch), *self.stored.shape)
+
+    def copy_one(self, observation: Any, name: str = "observation") -> Any:
+        """Returns what `encode_copies` needs of one observation, before the next overwrites it."""
+        try:
+            copy = np.array(observation)
+        except (TypeError, ValueError, RuntimeError):
+            copy = np.array(None)
+        if copy.shape != self.shape:
+            is_array = copy.dtype.kind in "biuf"
+            found = f"of the shape {copy.shape}" if is_array else f"that is {observation!r:.60}"
+            raise ValueError(
+                f"an {name} {' '.join(found.split())}; expected the shape {self.shape}"
+            )
+        return copy
+
+    def encode_copies(self, copies: Sequence[Any]) -> np.ndarray:
+        return self.encode(copies)
 
     def encode_one(self, observation: Any) -> np.ndarray:
-        return self.encode([observation])
+        return self.encode([self.copy_one(observation)])
 
     def is_finite(self, stored: np.ndarray) -> bool:
         return self.stored.dtype != "float32" or bool(np.isfinite(stored).all())
+
+    def find_infinite(self, row: np.ndarray, name: str = "observation") -> str:
+        """Names the first value of a stored row that is NaN or infinite, if there is one."""
+        places = np.flatnonzero(~np.isfinite(row))
+        return f"{row.flat[places[0]]} at index {places[0]} of the {name}" if places.size else ""
 
     def as_floats(self) -> "Leaf":
         return self.model_copy(update={"stored": self.stored._replace(dtype="float32")})
@@ -69,15 +111,18 @@ class Part(BaseModel, frozen=True):
 
     @property
     def name(self) -> str:
-        return ".".join(map(str, self.path))
+        return name_of(self.path)
+
+    @functools.cached_property
+    def title(self) -> str:
+        return f"observation part {self.name}"
 
     def of(self, observation: Any) -> Any:
         try:
             return functools.reduce(operator.getitem, self.path, observation)
         except (LookupError, TypeError):
             raise ValueError(
-                f"an observation has no part {self.name}; give it as apex_zmq.make_env's "
-                "environment does"
+                f"an observation with no part {self.name}; expected each part of its space"
             ) from None
 
 
@@ -107,10 +152,24 @@ class Composite(BaseModel, frozen=True):
         return Column(self.dtype, (self.spans[-1].stop,))
 
     def encode(self, observations: Any) -> np.ndarray:
-        return self._join([part.leaf.encode(part.of(observations)) for part in self.parts])
+        return self._join([p.leaf.encode(p.of(observations), p.title) for p in self.parts])
+
+    def copy_one(self, observation: Any) -> Any:
+        return [part.leaf.copy_one(part.of(observation), part.title) for part in self.parts]
+
+    def encode_copies(self, copies: Sequence[Any]) -> np.ndarray:
+        pairs = zip(self.parts, zip(*copies, strict=True), strict=True)
+        return self._join([part.leaf.encode(arrays, part.title) for part, arrays in pairs])
 
     def encode_one(self, observation: Any) -> np.ndarray:
-        return self._join([part.leaf.encode_one(part.of(observation)) for part in self.parts])
+        return self.encode_copies([self.copy_one(observation)])
+
+    def find_infinite(self, row: np.ndarray) -> str:
+        for part, span in zip(self.parts, self.spans, strict=True):
+            values = row[span].view(part.leaf.stored.dtype) if self.dtype == "uint8" else row[span]
+            if found := part.leaf.find_infinite(values, part.title):
+                return found
+        return ""
 
     def is_finite(self, stored: np.ndarray) -> bool:
         if self.dtype == "float32":
@@ -146,36 +205,21 @@ def images_of(space: ObservationSpace) -> list[Part]:
     return [part for part in parts_of(space) if part.leaf.kind == "image"]
 
 
-def describe_observations(env_id: str, space: gym.Space[Any]) -> ObservationSpace:
-    parts = tuple(_walk(env_id, space, ()))
+def describe_observations(settings: EnvSettings, space: gym.Space[Any]) -> ObservationSpace:
+    parts = tuple(
+        Part(path=path, leaf=_describe_leaf(settings, path, leaf)) for path, leaf in leaves(space)
+    )
     if not parts:
-        raise ConfigError(f"env.id: {env_id} has an observation space with nothing in it")
+        raise ConfigError(f"env.id: {settings.id} has an observation space with nothing in it")
     if not parts[0].path:
         return parts[0].leaf
     if len({part.name for part in parts}) < len(parts):
-        raise ConfigError(f"env.id: {env_id} has two parts of its observation with one name")
+        raise ConfigError(f"env.id: {settings.id} has two parts of its observation with one name")
     has_image = any(part.leaf.kind == "image" for part in parts)
     return Composite(parts=parts, dtype="uint8" if has_image else "float32")
 
 
-def _walk(env_id: str, space: gym.Space[Any], path: Path) -> Iterator[Part]:
-    match space:
-        case gym.spaces.Dict():
-            for key in sorted(space.spaces, key=str):  # so that no order of keys matters
-                yield from _walk(env_id, space[key], (*path, key))
-        case gym.spaces.Tuple():
-            for position, inner in enumerate(space.spaces):
-                yield from _walk(env_id, inner, (*path, position))
-        case _ if leaf := _describe_leaf(space):
-            yield Part(path=path, leaf=leaf)
-        case _:
-            raise ConfigError(
-                f"env.id: {env_id} has {space} in its observation space, at {list(path)}; each "
-                "part must be a Box, Discrete, MultiDiscrete or MultiBinary"
-            )
-
-
-def _describe_leaf(space: gym.Space[Any]) -> Leaf | None:
+def _describe_leaf(settings: EnvSettings, path: Path, space: gym.Space[Any]) -> Leaf:
     match space:
         case gym.spaces.Discrete():
             bits = Column("uint8", (int(space.n),))
@@ -188,25 +232,23 @@ def _describe_leaf(space: gym.Space[Any]) -> Leaf | None:
             bits = Column("uint8", (math.prod(space.shape),))
             return Leaf(kind="vector", shape=space.shape, stored=bits)
         case gym.spaces.Box():
-            return _describe_box(space)
-    return None
+            return _describe_box(space, layout_of(settings, path, space))
+    raise ConfigError(
+        f"env.id: {settings.id} has {space} in its observation space, at {list(path)}; each "
+        "part must be a Box, Discrete, MultiDiscrete or MultiBinary"
+    )
 
 
-def _describe_box(box: gym.spaces.Box) -> Leaf:
-    shape = box.shape
-    dtype = "uint8" if box.dtype in (np.uint8, np.bool_) else "float32"
-    channels_first = len(shape) == 3 and shape[0] < shape[2]
-    stored: tuple[int, ...]
-    if len(shape) == 2:
-        stored = (*shape, 1)
-    elif len(shape) == 3:
-        stored = (*shape[1:], shape[0]) if channels_first else shape
-    else:
-        stored = (int(np.prod(shape)),)
+def _describe_box(box: gym.spaces.Box, layout: str) -> Leaf:
+    stored: tuple[int, ...] = (math.prod(box.shape),)
+    if layout != "vector":
+        sizes = dict(zip(layout, box.shape, strict=True))
+        stored = (sizes["H"], sizes["W"], sizes.get("T", 1) * sizes.get("C", 1))
     return Leaf(
-        kind="image" if len(stored) == 3 else "vector",
-        shape=shape,
-        stored=Column(dtype, stored),
-        channels_first=channels_first,
-        is_bytes=bool((box.low == 0).all() and (box.high == 255).all()),
+        kind="vector" if layout == "vector" else "image",
+        shape=box.shape,
+        stored=Column("uint8" if box.dtype in (np.uint8, np.bool_) else "float32", stored),
+        channels_first=layout.endswith("CHW"),
+        is_stack=layout.startswith("T"),
+        is_bytes=holds_bytes(box),
     )

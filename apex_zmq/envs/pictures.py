@@ -3,13 +3,13 @@
 import numpy as np
 
 from apex_zmq.envs.observations import Composite, images_of
-from apex_zmq.envs.vector import Environments
+from apex_zmq.envs.pool import Environments
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.rows import Step
 
 
 def expect_pictures(envs: Environments) -> None:
-    if envs.first.render_mode != "rgb_array" and not images_of(envs.spaces.observation):
+    if not _draws_itself(envs) and not images_of(envs.spaces.observation):
         raise ConfigError(
             'this environment gives no pictures: it needs "rgb_array" in metadata["render_modes"] '
             "and a render() for it, or an image in its observation"
@@ -18,7 +18,7 @@ def expect_pictures(envs: Environments) -> None:
 
 def rendered(envs: Environments, step: Step) -> np.ndarray:
     """As the environment draws itself, where it can."""
-    if envs.first.render_mode == "rgb_array":
+    if envs.first and _draws_itself(envs):
         return np.asarray(envs.first.render(), np.uint8)[..., :3]
     return observed(envs, step)
 
@@ -34,3 +34,7 @@ def observed(envs: Environments, step: Step) -> np.ndarray:
         image = 255 * (image - image.min()) / (np.ptp(image) or 1)
     image = image if image.shape[2] == 3 else image.mean(axis=2, keepdims=True).repeat(3, axis=2)
     return image.astype(np.uint8)
+
+
+def _draws_itself(envs: Environments) -> bool:
+    return envs.first is not None and envs.first.render_mode == "rgb_array"

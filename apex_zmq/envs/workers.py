@@ -1,117 +1,194 @@
-"""Environments that step at the same time, each in a forked process.
-
-Gymnasium's own version builds a spare one in the parent, and loses where and how a worker failed.
-"""
+"""Environments in worker processes, which step at the same time and do not wait for each other."""
 
 import contextlib
-import ctypes
-import faulthandler
-import multiprocessing
-import signal
+import os
+import pickle
+import select
+import socket
+import subprocess
 import sys
 import time
-import traceback
-from collections.abc import Callable
-from multiprocessing.connection import Connection
-from typing import Any
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, Pipe, wait
 
-import gymnasium as gym
 import numpy as np
 
 from apex_zmq import pulse
-from apex_zmq.errors import RunError, describe_exit
+from apex_zmq.envs import definitions
+from apex_zmq.envs.groups import Fault, Group, Task
+from apex_zmq.errors import describe_exit
+from apex_zmq.experience.rows import Step
+from apex_zmq.timers import Every
 
-_PR_SET_PDEATHSIG = 1
-
-Make = Callable[[], gym.Env[Any, Any]]
-
-
-class Workers(gym.vector.SyncVectorEnv):
-    """Each call is first sent to every worker. The base class then only collects the answers."""
-
-    def __init__(self, make: Make, count: int) -> None:
-        self._remotes = [_Remote(make) for _ in range(count)]
-        self._ended = np.zeros(count, bool)
-        try:
-            super().__init__([remote.ready for remote in self._remotes], copy=False)
-        except BaseException:
-            self.close_extras()
-            raise
-
-    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        for number, remote in enumerate(self._remotes):
-            remote.begin("reset", seed=seed + number)
-        self._ended[:] = False
-        return super().reset(seed=seed)
-
-    def step(self, actions: Any) -> Any:
-        for remote, action, ended in zip(self._remotes, actions, self._ended, strict=True):
-            remote.begin(*(["reset"] if ended else ["step", action]))
-        result = super().step(actions)
-        self._ended = result[2] | result[3]
-        return result
-
-    def close_extras(self, **_: Any) -> None:
-        for remote in self._remotes:
-            remote.begin("close")
-        deadline = time.monotonic() + 1
-        for remote in self._remotes:
-            remote.process.join(max(0, deadline - time.monotonic()))
-            remote.process.kill()
-            remote.process.join()
+_WAIT_SECONDS = 0.05
+_KILL_SECONDS = 2.0  # after a worker should have interrupted a hung call by itself
+_CLOSE_SECONDS = 1.0
 
 
-class _Remote(gym.Env[Any, Any]):
-    def __init__(self, make: Make) -> None:
-        context = multiprocessing.get_context("fork")
-        self._pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(make, theirs))
-        self.process.start()
-        theirs.close()
-
-    def ready(self) -> "_Remote":
-        self.observation_space, self.action_space = self._answer()
-        return self
-
-    def begin(self, method: str, *arguments: Any, **keywords: Any) -> None:
-        with contextlib.suppress(OSError):  # its answer will say why
-            self._pipe.send((method, arguments, keywords))
-
-    def reset(self, **_: Any) -> Any:
-        return self._answer()
-
-    def step(self, action: Any) -> Any:
-        return self._answer()
-
-    def _answer(self) -> Any:
-        try:
-            failure, answer = self._pipe.recv()
-        except (EOFError, OSError):
-            self.process.join(1.0)
-            fate = describe_exit(self.process.exitcode or 0)
-            raise RunError(f"an environment's process {fate}") from None
-        if failure:
-            raise RunError(f"an environment failed in its process:\n{failure}")
-        return answer
+@dataclass
+class _Worker:
+    first: int  # of its environments
+    count: int
+    pid: int = 0  # while it lives
+    pipe: Connection | None = None
+    seeds: dict[int, int] = field(default_factory=dict)  # of starts that it has not been sent
+    is_busy: bool = False
+    is_abandoned: bool = False  # the rows that it is working on are not wanted
+    silent_seconds: float = 0.0
 
 
-def _serve(make: Make, pipe: Connection) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # even if it hangs
-    np.random.seed()  # or every fork would draw the same
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()
-    faulthandler.unregister(pulse.TRACEBACK_SIGNAL)
-    for number in (pulse.TRACEBACK_SIGNAL, signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)  # it is for the parent to end it
-    try:
-        env, method = make(), ""
-        answer = (env.observation_space, env.action_space)
-        while method != "close":
-            pipe.send(("", answer))
-            method, arguments, keywords = pipe.recv()
-            faulthandler.register(pulse.TRACEBACK_SIGNAL, 2, all_threads=False)  # only while busy
-            answer = getattr(env, method)(*arguments, **keywords)
-            faulthandler.unregister(pulse.TRACEBACK_SIGNAL)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            pipe.send((traceback.format_exc().rstrip(), None))
+class WorkerGroup(Group):
+    def __init__(self, task: Task, count: int, per_process: int, *, synchronous: bool) -> None:
+        """A `synchronous` group waits for every worker at each step, so that a seed repeats."""
+        super().__init__(task, count)
+        self._synchronous = synchronous
+        self._per_process = per_process
+        firsts = range(0, count, per_process)
+        self._workers = [_Worker(first, min(per_process, count - first)) for first in firsts]
+        self._by_descriptor: dict[int, _Worker] = {}
+        self._poll = select.epoll()
+        self._starting: set[int] = set()  # workers that have seeds to be sent
+        self._look_for_hangs = Every(0.5)
+        self._no_rows = task.no_rows()
+        self._server = _ForkServer(task)
+
+    def start(self, seeds: dict[int, int]) -> None:
+        for env, seed in seeds.items():
+            number, own = divmod(env, self._per_process)
+            self._workers[number].seeds[own] = seed
+            self._starting.add(number)
+
+    def abandon(self) -> None:
+        for worker in self._workers:
+            worker.seeds, worker.is_abandoned = {}, worker.is_busy
+        self._starting.clear()
+
+    def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
+        """Returns the rows that are ready within a moment, which may be none."""
+        numbers, own = np.divmod(envs, self._per_process)
+        edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(envs)]
+        for start, end in zip(edges, edges[1:] if len(envs) else [], strict=False):
+            self._send(int(numbers[start]), own[start:end], actions[start:end])
+        steps: dict[int, Step] = {}
+        while True:
+            for number in [n for n in self._starting if not self._workers[n].is_busy]:
+                if self._workers[number].first not in steps:
+                    self._send(number, own[:0], actions[:0])
+            self._receive(steps)
+            if not (self._synchronous and any(worker.is_busy for worker in self._workers)):
+                return Step.join([steps[first] for first in sorted(steps)] or [self._no_rows])
+
+    def close(self) -> None:
+        pipes = [worker.pipe for worker in self._workers if worker.pipe]
+        for pipe in pipes:
+            with contextlib.suppress(OSError):
+                pipe.send(None)
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for pipe in pipes:
+            with pipe, contextlib.suppress(EOFError, OSError):
+                while wait([pipe], max(0, deadline - time.monotonic())):
+                    pipe.recv_bytes()
+        self._workers = []
+        self._poll.close()
+        self._server.close()
+
+    def _send(self, number: int, envs: np.ndarray, actions: np.ndarray) -> None:
+        worker = self._workers[number]
+        with contextlib.suppress(ConnectionError):  # the missing answer will say why
+            if worker.pipe is None:
+                worker.pid, worker.pipe = self._server.fork()
+                self._by_descriptor[worker.pipe.fileno()] = worker
+                self._poll.register(worker.pipe, select.EPOLLIN)
+                worker.pipe.send((worker.count, next(iter(worker.seeds.values()))))
+            worker.pipe.send((worker.seeds, envs, actions))
+        worker.seeds, worker.is_busy, worker.silent_seconds = {}, True, 0.0
+        self._starting.discard(number)
+
+    def _receive(self, steps: dict[int, Step]) -> None:
+        pulse.beat()
+        for descriptor, _ in self._poll.poll(_WAIT_SECONDS):
+            worker = self._by_descriptor[descriptor]
+            assert worker.pipe is not None
+            try:
+                answer = worker.pipe.recv()
+            except (EOFError, OSError):
+                steps.pop(worker.first, None)
+                self._bury(worker, f"crashed: its process {self._server.end(worker.pid)}")
+                continue
+            if isinstance(answer, Exception):
+                raise answer
+            (observation, reward, flags, envs, info), faults, cpu_seconds = answer
+            self.cpu_seconds += cpu_seconds
+            if not worker.is_abandoned:
+                steps[worker.first] = Step(observation, reward, flags, envs + worker.first, info)
+                self.faults += [fault._replace(env=fault.env + worker.first) for fault in faults]
+            worker.is_busy = worker.is_abandoned = False
+        if self._look_for_hangs():
+            self._end_hung_workers()
+
+    def _end_hung_workers(self) -> None:
+        limit = self.task.hung_seconds
+        for worker in self._workers:
+            worker.silent_seconds += 0.5 * worker.is_busy  # counted, so that a pause is no hang
+            if (
+                worker.is_busy
+                and worker.silent_seconds > limit * (worker.count + 1) + _KILL_SECONDS
+            ):
+                self._server.end(worker.pid)
+                self._bury(worker, f"hung for over {limit:g} s (restart.hung_seconds)")
+
+    def _bury(self, worker: _Worker, cause: str) -> None:
+        assert worker.pipe is not None
+        self._poll.unregister(worker.pipe)
+        del self._by_descriptor[worker.pipe.fileno()]
+        worker.pipe.close()
+        worker.pipe, worker.seeds, worker.is_busy, worker.is_abandoned = None, {}, False, False
+        self._starting.discard(worker.first // self._per_process)
+        self.faults += [Fault(worker.first + own, cause) for own in range(worker.count)]
+
+
+class _ForkServer:
+    """The actor's side of `worker_main`. When this process ends, that one kills every worker."""
+
+    def __init__(self, task: Task) -> None:
+        names = [task.settings.id, *(wrapper.id for wrapper in task.settings.wrappers)]
+        setup = pickle.dumps((definitions.dump(task.settings.id, names), task))
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+        threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "apex_zmq.envs.worker_main", str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                env={**threads, **os.environ, "PYTHONPATH": path, "PYTHONUNBUFFERED": "1"},
+                pass_fds=[theirs.fileno()],
+                process_group=0,
+            )
+        assert self._process.stdin
+        with self._process.stdin:
+            self._process.stdin.write(setup)
+
+    def fork(self) -> tuple[int, Connection]:
+        ours, theirs = Pipe()
+        with theirs:
+            return self._ask(b"fork", [theirs.fileno()]), ours
+
+    def end(self, pid: int) -> str:
+        return describe_exit(self._ask(str(pid).encode(), []))
+
+    def close(self) -> None:
+        self._control.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLOSE_SECONDS)
+        self._process.kill()
+        self._process.wait()
+
+    def _ask(self, request: bytes, descriptors: list[int]) -> int:
+        with contextlib.suppress(ConnectionError):
+            socket.send_fds(self._control, [request], descriptors)
+            while not wait([self._control], _WAIT_SECONDS):  # its imports may take long
+                pulse.beat()
+            if answer := self._control.recv(64):
+                return int(answer)
+        fate = describe_exit(self._process.wait())
+        raise ChildProcessError(f"the process that starts the environments {fate}")

@@ -6,7 +6,7 @@ import numpy as np
 
 from apex_zmq.experience import frames
 from apex_zmq.experience.layout import Column, Layout
-from apex_zmq.experience.rows import TRUNCATED, Columns
+from apex_zmq.experience.rows import Columns
 
 
 @dataclass(frozen=True)
@@ -76,52 +76,3 @@ def _expect(name: str, array: np.ndarray, grid: tuple[int, int], column: Column)
     shape = (*grid, *column.shape)
     if array.shape != shape or array.dtype != column.dtype:
         raise ValueError(f"{name}: {array.dtype}{array.shape}, not {column.dtype}{shape}")
-
-
-class Chunker:
-    """Collects rows and cuts them into blocks that repeat the rows their edge items need.
-
-    An unroll's last row is there for its observation alone, so it is sent before it gets an
-    action. An actor that then waits begins its next unroll wholly with newer weights.
-    """
-
-    def __init__(self, layout: Layout) -> None:
-        self._window = layout.window
-        self._looks_ahead = layout.queued
-        self._rows: list[Columns] = []
-
-    @property
-    def ready_rows(self) -> int:
-        """New rows of each environment that `cut` would cover now."""
-        return self._window.items_in(len(self._rows) + self._looks_ahead) * self._window.stride
-
-    @property
-    def has_unsent_rows(self) -> bool:
-        return len(self._rows) > self._window.before
-
-    def append(self, row: Columns) -> None:
-        """Takes ownership of `row`, whose arrays are [E, ...]."""
-        if not self._rows:
-            self._rows = [row] * self._window.before  # fills the first windows; never items
-        self._rows.append(row)
-
-    def finish(self) -> None:
-        """Ends every episode at the latest row, as a time limit would, so no step is left out."""
-        self._looks_ahead = False
-        last = self._rows[-1] = {**self._rows[-1], "flags": self._rows[-1]["flags"] | TRUNCATED}
-        unsent = len(self._rows) - 1 - self._window.before
-        items = -(-unsent // self._window.stride)
-        self._rows += [last] * (self._window.rows_for(items) - len(self._rows))
-
-    def cut(self, upcoming: Columns) -> Columns:
-        """The rows of every whole window, as [E, T, ...]. Needs `ready_rows` above 0.
-
-        `upcoming` is the next row as far as it is known: without its action and notes.
-        """
-        ready = self.ready_rows
-        length = self._window.rows_for(ready // self._window.stride)
-        block = self._rows[:length]
-        if len(block) < length:
-            block.append({**block[-1], **upcoming})
-        del self._rows[:ready]
-        return {name: np.stack([row[name] for row in block], axis=1) for name in block[0]}

@@ -5,7 +5,6 @@ is mostly zeros. A compressed frame is a run of independent LZ4 blocks with no h
 sequence of frames, cut from any chunks, is again the body of one LZ4 stream.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import lz4.block
@@ -54,7 +53,7 @@ def check(coded: Coded, frame: Column) -> None:
         raise ValueError("frame sizes do not add up to the frames")
     if len(coded.backgrounds) != len(coded.frame_sizes):
         raise ValueError("not each environment has one background")
-    size, data = _bytes_of(frame), b"".join([coded.frames, *coded.backgrounds])
+    size, data = frame.bytes, b"".join([coded.frames, *coded.backgrounds])
     sizes = np.concatenate(
         [coded.frame_sizes.ravel(), np.fromiter(map(len, coded.backgrounds), np.int64)]
     )
@@ -86,7 +85,7 @@ def _pass_blocks(data: bytes, at: np.ndarray, wanted: int) -> np.ndarray:
 
 def decompress(data: bytes, grid: tuple[int, int], frame: Column) -> np.ndarray:
     """B windows, each a background and T frames -> [B, T, *frame.shape]. It never expands more."""
-    (windows, length), size = grid, _bytes_of(frame)
+    (windows, length), size = grid, frame.bytes
     result = np.empty((windows, length, size), np.uint8)
     stream, at = memoryview(b"".join((_HEADER, data, _END))), 0
     context, ended = lz4.frame.create_decompression_context(), False
@@ -105,7 +104,3 @@ def decompress(data: bytes, grid: tuple[int, int], frame: Column) -> np.ndarray:
     if not ended:
         raise ValueError(f"frames do not expand to their declared {result.size} bytes")
     return result.view(frame.dtype).reshape(*grid, *frame.shape)
-
-
-def _bytes_of(frame: Column) -> int:
-    return math.prod(frame.shape) * np.dtype(frame.dtype).itemsize

@@ -1,5 +1,6 @@
 """What a run's rows hold, and which rows come with an item."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -47,6 +48,10 @@ class Column(NamedTuple):
     dtype: str
     shape: tuple[int, ...] = ()  # of one row
 
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
 
 # How items reach the learner: drawn again and again by priority; each once, in order; or each
 # once, while its actor waits for the weights that it leads to.
@@ -61,6 +66,11 @@ class Layout:
     items: dict[str, Column]  # of each item: `steps`, and `priority` or the policy's `version`
     frame: Column | None  # the observation, where it is stored compressed instead
     choices: tuple[int, ...] = ()  # in each part of a discrete action
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of a row without its frame."""
+        return sum(column.bytes for column in self.columns.values())
 
     @property
     def queued(self) -> bool:

@@ -14,17 +14,28 @@ TRUNCATED = 4
 LIFE_LOST = 8  # cuts the bootstrap only: the episode and its frame stack go on
 FINAL = TERMINATED | TRUNCATED
 
+RECENT_EPISODES = 100  # that `episode_return` and the info metrics are the means of
+
 # Arrays by name that share their leading axes: observation, reward, flags, action, and whatever
 # the algorithm notes beside them.
 Columns = dict[str, np.ndarray]
 
 
 class Step(NamedTuple):
-    """What E environments show before they get an action."""
+    """The next row of each of the N environments that are ready, before they get an action."""
 
-    observation: np.ndarray  # [E, D] or [E, H, W, C], unstacked
-    reward: np.ndarray  # [E] float64, as the environment scores it
-    flags: np.ndarray  # [E] uint8
+    observation: np.ndarray  # [N, D] or [N, H, W, C], unstacked
+    reward: np.ndarray  # [N] float64, as the environment scores it
+    flags: np.ndarray  # [N] uint8
+    envs: np.ndarray  # [N] which environments these are, in rising order
+    info: np.ndarray  # [N, M] the info metrics; NaN where one is absent
+
+    def select(self, rows: np.ndarray) -> "Step":
+        return Step(*(column[rows] for column in self))
+
+    @classmethod
+    def join(cls, steps: "list[Step]") -> "Step":
+        return steps[0] if len(steps) == 1 else cls(*map(np.concatenate, zip(*steps, strict=True)))
 
 
 def is_step(flags: np.ndarray) -> np.ndarray:

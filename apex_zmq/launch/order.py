@@ -49,19 +49,24 @@ class Order:
         run_dir.expect_idle()
         return load_config(self.source or {}, self.overrides, base=run_dir.config)
 
-    def plan(self) -> "Plan":
-        """Whatever would fail for the config or the saved weights, fails here."""
+    def plan(self, *, all_roles: bool = False, serial: bool = False) -> "Plan":
+        """Whatever would fail for the config, the machine or the saved weights, fails here."""
         config = self.settings()
         if config.wandb.project:
             require("wandb", "wandb.project", "wandb")
         from apex_zmq.algorithms.trainer import pick_device
+        from apex_zmq.launch.feasibility import expect_feasible
         from apex_zmq.parts.origin import expect_to_fit, find_origin
         from apex_zmq.resolve import resolve
 
-        plan = resolve(config)
-        pick_device(plan.config.learner.device)
         resumed = RunDirectory(self.run_dir) if self.resume and self.run_dir is not None else None
         if origin := find_origin(resumed, self.initial):
+            # Weights fit only the guesses that were made for them.
+            config = config.with_defaults(version=origin.checkpoint.config.version)
+        pick_device(config.learner.device)
+        plan = resolve(config)
+        expect_feasible(plan, all_roles=all_roles, serial=serial)
+        if origin:
             expect_to_fit(plan, origin)
         return plan
 

@@ -3,17 +3,16 @@
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from apex_zmq.envs.vector import Environments
 from apex_zmq.experience.chunks import Chunk
+from apex_zmq.launch.serial_evaluation import SerialEvaluation
 from apex_zmq.parts.actor import Actor
-from apex_zmq.parts.evaluator import Evaluator
 from apex_zmq.parts.feeder import Priorities
 from apex_zmq.parts.learner import Learner
 from apex_zmq.parts.replay import make_replay
 from apex_zmq.resolve import Plan
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.run_dir import RunDirectory
-from apex_zmq.seeds import Stream, generator
+from apex_zmq.seeds import Stream, generator, keeping_global_generators, seed_global_generators
 from apex_zmq.threads import torch_threads
 from apex_zmq.transport.notices import Seat
 
@@ -25,22 +24,21 @@ def train_serially(
     count, envs = config.actors.count, config.actors.envs
     with ExitStack() as stack:
         stack.enter_context(torch_threads(config.learner.threads or 1))
+        stack.enter_context(keeping_global_generators())
         learner = Learner(plan, run_dir, started, initial)
         seated = learner.ledger.actors.seated
+        seed_global_generators(config.seed, 2 + seated)
         stack.enter_context(learner.recording())
-        evaluator = Evaluator(plan, lambda: not interrupt.requested)
-        stack.callback(evaluator.close)
+        evaluation = stack.enter_context(closing(SerialEvaluation(plan, learner)))
         actors = [
             Actor(
                 plan,
-                stack.enter_context(
-                    closing(Environments(config.env, envs, config.actors.parallel))
-                ),
+                stack.enter_context(closing(plan.environments(envs, synchronous=True))),
                 Seat(index=seated + index, first_env=index * envs, total_envs=count * envs),
             )
             for index in range(count)
         ]
-        _Serial(plan, learner, actors, evaluator, interrupt).run()
+        _Serial(plan, learner, actors, evaluation, interrupt).run()
 
 
 class _Serial:
@@ -49,13 +47,13 @@ class _Serial:
         plan: Plan,
         learner: Learner,
         actors: list[Actor],
-        evaluator: Evaluator,
+        evaluation: SerialEvaluation,
         interrupt: Interrupt,
     ) -> None:
         self._config = plan.config
         self._learner = learner
         self._actors = actors
-        self._evaluator = evaluator
+        self._evaluation = evaluation
         self._interrupt = interrupt
         self._replay = make_replay(
             plan.config,
@@ -65,19 +63,19 @@ class _Serial:
             rng=generator(plan.config.seed, Stream.REPLAY),
         )
         self._priorities: list[Priorities] = []
-        self._evaluation_due_steps = 0
 
     def run(self) -> None:
         turn = 0
         while self._going():
             self._act(self._actors[turn % len(self._actors)])
             self._learn()
-            self._evaluate()
+            self._evaluation.take_turn(self._going)
             turn += 1
         for actor in self._actors:
-            if actor.env_steps:
-                self._insert(actor, actor.finish())
+            for chunk in actor.finish():
+                self._insert(actor, chunk)
         self._replay.save()
+        self._evaluation.evaluate_last_weights(lambda: not self._interrupt.requested)
 
     def _going(self) -> bool:
         if self._interrupt.requested:
@@ -113,12 +111,3 @@ class _Serial:
             learner.ledger.hear_replay(self._replay.counts)
             if not loaded or endless:
                 return
-
-    def _evaluate(self) -> None:
-        ledger = self._learner.ledger
-        if ledger.updates and ledger.env_steps >= self._evaluation_due_steps and self._going():
-            self._evaluation_due_steps = ledger.env_steps + self._config.evaluation.every_steps
-            parameters = self._learner.snapshot().parameters("")
-            returns = self._evaluator.evaluate(parameters.weights)
-            if not self._interrupt.requested:
-                self._learner.record_evaluation(returns, parameters)

@@ -25,7 +25,7 @@ def train(
             stack.callback(interrupt.resend_termination)
         with starting(order):
             machine = None if serial else stack.enter_context(Machine())
-            plan = order.plan()
+            plan = order.plan(all_roles=True, serial=serial)
             from apex_zmq.reports.progress_bar import progress_bar
 
             stack.enter_context(interrupt)
@@ -33,7 +33,7 @@ def train(
         log.info("training %s in %s", plan.config.env.id, run_dir.path)
         started -= run_dir.earlier_seconds()
         updates = (run_dir.latest_report() or {}).get("updates")
-        with progress_bar(run_dir, plan.config.stop):
+        with progress_bar(run_dir, plan.config.stop, serial=serial):
             if machine:
                 arguments = [f"--parent-started={started}"]
                 arguments += [f"--init-from={order.initial}"] if order.initial else []

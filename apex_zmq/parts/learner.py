@@ -8,31 +8,34 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from apex_zmq import algorithms
+from apex_zmq import algorithms, pulse
 from apex_zmq.algorithms.team import ALONE, Team
 from apex_zmq.algorithms.trainer import Trainer, pick_device
 from apex_zmq.errors import DivergedError, RunError
 from apex_zmq.networks.weights import Weights, all_finite, snapshot, to_arrays
-from apex_zmq.parts.archive import Archive
+from apex_zmq.parts.archive import Archive, measures_the_same
+from apex_zmq.parts.evaluator import final_seconds
 from apex_zmq.parts.feeder import Feeder, Loaded, Priorities
 from apex_zmq.parts.origin import Origin, find_origin
+from apex_zmq.provenance import write_provenance
 from apex_zmq.reports.ledger import Ledger
 from apex_zmq.reports.metrics import MetricsWriter
 from apex_zmq.resolve import Plan
 from apex_zmq.run_dir import RunDirectory
 from apex_zmq.seeds import Stream, generator
 from apex_zmq.timers import Every
-from apex_zmq.transport.notices import Parameters
+from apex_zmq.transport.notices import Parameters, Scores
 
 log = logging.getLogger(__name__)
 
 
 class Snapshot(NamedTuple):
     version: int
+    env_steps: int
+    wall_seconds: float
     tensors: dict[str, Tensor]  # a copy, on the learner's device
     loss_sum: Tensor
 
@@ -40,7 +43,8 @@ class Snapshot(NamedTuple):
         """May wait for the GPU. Raises DivergedError sooner than hand out NaN."""
         weights = to_arrays(self.tensors)
         _check_finite(self.version, float(self.loss_sum), weights)
-        return Parameters(run_id=run_id, version=self.version, weights=weights)
+        taken: dict[str, Any] = {"env_steps": self.env_steps, "wall_seconds": self.wall_seconds}
+        return Parameters(run_id=run_id, version=self.version, weights=weights, **taken)
 
 
 class Learner:
@@ -71,9 +75,13 @@ class Learner:
         self.lineage = uuid.uuid4().hex
         self.report: dict[str, Any] = {}  # the latest line of metrics, and at the end the summary
         self.stop_reason = ""
+        self.evaluated_updates = 0  # behind the newest weights that have been evaluated
         run_dir.tidy()
         if origin := find_origin(run_dir, initial):
             self._start_from(origin)
+        if not (origin and origin.is_own):
+            write_provenance(run_dir, initial, origin and origin.checkpoint)
+        self._resumed_updates = self.ledger.updates
         self.feeder = Feeder(self.trainer)
         self._archive = Archive(plan, run_dir)
         self._metrics = MetricsWriter(config, run_dir, self.lineage)
@@ -83,6 +91,7 @@ class Learner:
 
     def train(self, loaded: Loaded) -> list[Priorities]:
         ledger, priorities = self.ledger, []
+        pulse.progress()
         self.trainer.algorithm.env_steps = ledger.env_steps
         for update in self.feeder.train(loaded):
             priorities += update.priorities
@@ -92,13 +101,32 @@ class Learner:
         return priorities
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.trainer.updates, snapshot(self.trainer.network), self.trainer.loss_sum)
+        ledger, trainer = self.ledger, self.trainer
+        taken = (trainer.updates, ledger.env_steps, ledger.wall_seconds)
+        return Snapshot(*taken, snapshot(trainer.network), trainer.loss_sum)
 
-    def record_evaluation(self, returns: list[float], parameters: Parameters) -> None:
-        mean = self.ledger.eval_return = float(np.mean(returns))
-        log.info("evaluation after %d updates: %.2f", parameters.version, mean)
-        self._archive.offer_best(mean, parameters)
+    def record_evaluation(self, scores: Scores, parameters: Parameters) -> None:
+        """One that was cut short is recorded, and decides nothing."""
+        self._metrics.write_evaluation(scores, parameters)
+        said = f"evaluation after {parameters.version} updates: {scores.mean:.2f}"
+        if scores.cut_short:
+            log.warning("%s when its time ran out (evaluation.final_seconds)", said)
+            return
+        log.info("%s", said)
+        self.ledger.eval_return = scores.mean
+        self.evaluated_updates = max(self.evaluated_updates, parameters.version)
+        self._archive.offer_best(scores, parameters)
         self._check_limits()
+
+    def begin_final_evaluation(self) -> float:
+        """Returns the seconds that an evaluation of the last weights may take, or 0 for none.
+
+        They are saved first, in case the run is killed meanwhile.
+        """
+        is_at_limit = self.stop_reason in ("env_steps", "updates", "seconds")
+        is_new = self.trainer.updates > max(self.evaluated_updates, self._resumed_updates)
+        seconds = final_seconds(self._config, self.ledger.wall_seconds)
+        return seconds if is_at_limit and is_new and seconds and self._save_last() else 0.0
 
     def stop(self, reason: str) -> None:
         self.stop_reason = self.stop_reason or reason
@@ -144,9 +172,13 @@ class Learner:
         arrays, counters = origin.checkpoint.arrays, origin.checkpoint.counters
         if not origin.is_own:
             self.trainer.restore({"network": arrays["network"]}, updates=0)
+            log.info("starting from %s", origin.checkpoint.describe(None))
             return
         self.trainer.restore(arrays, counters["updates"])
         self.ledger.resume(counters, self.run_dir.latest_report() or {})
+        self.evaluated_updates = counters.get("evaluated_updates", counters["updates"])
+        if not measures_the_same(origin.checkpoint.config, self._config):
+            self.ledger.eval_return, self.evaluated_updates = None, 0
         self.lineage = counters.get("lineage", self.lineage)
         log.info("resuming at %d updates and %d steps", self.ledger.updates, self.ledger.env_steps)
         self._check_limits()
@@ -165,7 +197,9 @@ class Learner:
                 self.stop(reason)
 
     def _write_metrics(self) -> None:
-        self.report = self.ledger.report(self.trainer.take_statistics())
+        report = self.ledger.report(self.trainer.take_statistics())
+        device = self.feeder.take_device_report()
+        self.report = {**report, **device, "best_eval_return": self._archive.best_return}
         self._metrics.write(self.report)
 
     @pulse.saving()
@@ -173,7 +207,14 @@ class Learner:
         state = self.trainer.state()
         for arrays in state.values():
             _check_finite(self.trainer.updates, float(self.trainer.loss_sum), arrays)
-        return self._archive.save_last({**self.ledger.saved(), "lineage": self.lineage}, state)
+        # An early policy must not be the best for lack of rivals.
+        is_stale = 2 * self.evaluated_updates < self.trainer.updates
+        counters = {
+            "lineage": self.lineage,
+            "evaluated_updates": self.evaluated_updates,
+            "best_is_stale": is_stale and self.stop_reason != "eval_return",
+        }
+        return self._archive.save_last({**self.ledger.saved(), **counters}, state)
 
 
 def _check_finite(updates: int, loss: float, arrays: Weights) -> None:

@@ -13,8 +13,9 @@ from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.layout import Layout
 from apex_zmq.experience.sample import Sample
 from apex_zmq.parts.snapshots import Snapshots
-from apex_zmq.replay.prioritized import PrioritizedTable
+from apex_zmq.replay.prioritized import PrioritizedTable, least_bytes
 from apex_zmq.replay.queue import QueueTable
+from apex_zmq.resources import expect_memory
 from apex_zmq.transport.messages import Progress, ReplayCounts, Reply, Request
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ def make_replay(
         return _Queued(config, layout, lineage)
     table = kept
     if table is None or table.settings.model_dump() != config.replay.model_dump():
+        expect_room(config, layout)
         rng = rng or np.random.default_rng()
         table = PrioritizedTable(config.replay, layout, rng, config.actors.chunk_length)
         for chunk in kept.chunks() if kept else ():
@@ -50,6 +52,14 @@ def make_replay(
     elif saved:
         saved.restore()
     return _Prioritized(config, lineage, table, saved)
+
+
+def expect_room(config: Config, layout: Layout, shards: int = 1) -> None:
+    """Refuses tables that this machine cannot hold."""
+    if not layout.queued:
+        capacity = config.replay.capacity
+        needed = shards * least_bytes(capacity, layout, config.actors.chunk_length)
+        expect_memory(needed, f"replay.capacity: {shards * capacity:,} steps", "lower it")
 
 
 class Replay(ABC):

@@ -35,6 +35,21 @@ def bytes_per_step(chunks: list[Chunk]) -> float:
     return held / max(1, sum(chunk.steps for chunk in chunks))
 
 
+def least_bytes(capacity: int, layout: Layout, chunk_length: int) -> int:
+    """Returns the memory that a table takes, without its frames and recurrent states."""
+    index_bytes = 9 + 16 * bool(layout.frame)
+    return _rows_for(capacity, layout, chunk_length) * (layout.row_bytes + index_bytes)
+
+
+def _rows_for(capacity: int, layout: Layout, chunk_length: int) -> int:
+    """A chunk repeats the rows at its edges, and an episode's last row is no step.
+
+    Growing copies observations, but not frames, so a ring of frames can afford to start tight.
+    """
+    rows = (chunk_length + layout.window.size - layout.window.stride) / chunk_length
+    return math.ceil(capacity * rows * (1.01 if layout.frame else 1.15))
+
+
 @dataclass
 class _Held:
     """What is left of one chunk."""
@@ -60,11 +75,7 @@ class PrioritizedTable:
         self._inserting = threading.Lock()
         self._window = layout.window
         self._rng = rng
-        # A chunk repeats the rows at its edges, and an episode's last row is no step. Growing
-        # copies observations, but not frames, so a ring of frames can afford to start tight.
-        rows = (chunk_length + self._window.size - self._window.stride) / chunk_length
-        margin = 1.01 if layout.frame else 1.15
-        self._ring = Ring(layout, math.ceil(settings.capacity * rows * margin))
+        self._ring = Ring(layout, _rows_for(settings.capacity, layout, chunk_length))
         self._tree = SumTree(self._ring.size)
         self._held: deque[_Held] = deque()
         self.size = 0  # steps

@@ -46,6 +46,8 @@ class QueueTable:
         windows, envs = np.nonzero(chunk.items["steps"].T)  # in the order of time
         if not len(envs):
             return 0
+        oldest_first = chunk.items["version"][envs, windows].argsort(kind="stable")
+        windows, envs = windows[oldest_first], envs[oldest_first]
         rows = windows[:, None] * self._window.stride + np.arange(self._window.size)
         items = {name: array[envs, windows] for name, array in chunk.items.items()}
         items["actor"] = np.full(len(envs), actor)

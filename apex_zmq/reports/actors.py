@@ -5,7 +5,8 @@ from collections import Counter, deque
 from collections.abc import Collection
 from typing import Any
 
-from apex_zmq.transport.messages import RECENT_EPISODES, Progress
+from apex_zmq.experience.rows import RECENT_EPISODES
+from apex_zmq.transport.messages import Progress
 
 _MOST_UNTRAINED = 50
 _MOST_DEPARTED = 16  # that a report lists
@@ -15,6 +16,8 @@ class ActorBook:
     def __init__(self) -> None:
         self.env_steps = 0
         self.episodes = 0
+        self.env_faults = 0
+        self.latest_fault: str | None = None
         self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self.seated = 0  # no actor has had this number, or a higher one
         self.latest: dict[int, Progress] = {}  # of this leg's actors
@@ -26,11 +29,12 @@ class ActorBook:
     def hear(self, progress: Progress, updates: int) -> None:
         """Reports may come twice, or out of order."""
         known = self.latest.get(progress.index)
-        steps, dropped, episodes = (
-            (known.env_steps, known.steps_dropped, known.episodes) if known else (0, 0, 0)
-        )
-        if known and (progress.env_steps, progress.steps_dropped) <= (steps, dropped):
+        steps, _, faults, episodes = _totals(known) if known else (0, 0, 0, 0)
+        if known and _totals(progress) <= _totals(known):
             return
+        if progress.env_faults > faults:
+            self.env_faults += progress.env_faults - faults
+            self.latest_fault = progress.latest_fault
         self.latest[progress.index] = progress
         self.seated = max(self.seated, progress.index + 1)
         self._lags[progress.index] = updates - progress.version
@@ -51,6 +55,7 @@ class ActorBook:
         names = dict.fromkeys(name for info in infos for name in info)
         return {
             "info": {name: mean([info[name] for info in infos if name in info]) for name in names},
+            "latest_fault": self.latest_fault,
             "policy_lag": mean([self._lag(index) for index in living]),
             "actors": [self._describe(index) for index in sorted(living + departed)],
         }
@@ -72,6 +77,10 @@ class ActorBook:
             "policy_lag": self._lag(index),
             "policy_version": actor.version,
         }
+
+
+def _totals(progress: Progress) -> tuple[int, int, int, int]:
+    return progress.env_steps, progress.steps_dropped, progress.env_faults, progress.episodes
 
 
 def mean(values: Collection[float]) -> float | None:

@@ -69,6 +69,7 @@ class Ledger:
         self.updates, self.samples_trained = saved["updates"], saved["samples_trained"]
         self.eval_return = saved["eval_return"]
         actors.env_steps, actors.episodes = newest["env_steps"], newest["episodes"]
+        actors.env_faults = newest.get("env_faults", 0)
         actors.returns.extend(saved.get("returns", []))
         numbers = [int(actor["name"].removeprefix("actor-")) for actor in latest.get("actors", [])]
         actors.seated = max(saved.get("actors_seated", 0), max(numbers, default=-1) + 1)
@@ -140,6 +141,7 @@ class Ledger:
             "samples_trained": self.samples_trained,
             "steps_dropped": self._steps_dropped(),
             "episodes": self.actors.episodes,
+            "env_faults": self.actors.env_faults,
             "episode_return": mean(self.actors.returns),
             "eval_return": self.eval_return,
             "wall_seconds": self.wall_seconds,

@@ -120,6 +120,8 @@ def _alerts(status: Fields) -> list[Text]:
     if dead := status.get("dead"):
         names = ", ".join(f"{role['name']} on {role['host']}" for role in dead)
         lines.append(_line((f"dead: {names}", "bold red")))
+    if faults := status.get("env_faults"):
+        lines.append(_line((f"{faults:,} faults: {status['latest_fault'] or ''}", "yellow")))
     if trouble := status.get("trouble"):
         lines.append(_line((trouble, "bold red")))
     if status["bottleneck"]:

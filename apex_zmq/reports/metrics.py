@@ -1,10 +1,11 @@
-"""Writes each report to JSON Lines, TensorBoard and any W&B project. A failure stops nothing."""
+"""Writes reports and evaluations to JSON Lines, TensorBoard and W&B. A failure stops nothing."""
 
 import json
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from apex_zmq.config.schema import Config
 from apex_zmq.reports.weights_and_biases import WandbLogger
-from apex_zmq.run_dir import RunDirectory
+from apex_zmq.run_dir import VERSION, RunDirectory
+from apex_zmq.transport.notices import Parameters, Scores
 
 log = logging.getLogger(__name__)
 
@@ -28,39 +30,53 @@ Report = dict[str, Any]
 class MetricsWriter:
     def __init__(self, config: Config, run_dir: RunDirectory, lineage: str) -> None:
         self._wandb = WandbLogger(config, run_dir, lineage) if config.wandb.project else None
-        self._lines = _Appender(run_dir.metrics)
+        self._run_dir = run_dir
         # TensorBoard reads a folder's files in the order of their names.
         events = run_dir.tensorboard / f"events.out.tfevents.{time.time_ns()}"
         self._events: Any = RecordWriter(_Appender(events))
-        self._writers: dict[str, Callable[[Report], None]] = {
-            str(run_dir.metrics): self._write_line,
-            str(run_dir.tensorboard): self._write_event,
-        }
-        self._failing: set[str] = set()
+        self._failing: set[Path] = set()
 
     def close(self, *, patiently: bool) -> None:
         if self._wandb:
             self._wandb.close(patiently=patiently)
 
     def write(self, report: Report) -> None:
-        if self._wandb:
-            self._wandb.log(dict(scalars(report)))
-        for name, writer in self._writers.items():
-            try:
-                writer(report)
-                self._failing.discard(name)
-            except Exception as error:
-                if name not in self._failing:
-                    log.warning("cannot log to %s, and training goes on: %s", name, error)
-                self._failing.add(name)
+        self._write(self._run_dir.metrics, report, dict(scalars(report)))
 
-    def _write_line(self, report: Report) -> None:
-        self._lines.write(json.dumps(report, allow_nan=False).encode() + b"\n")
+    def write_evaluation(self, scores: Scores, parameters: Parameters) -> None:
+        """It stands at the step of its weights, however much later it was finished."""
+        line = {
+            "version": VERSION,
+            "env_steps": parameters.env_steps,
+            "updates": parameters.version,
+            "wall_seconds": parameters.wall_seconds,
+            "mean": scores.mean,
+            **scores.model_dump(exclude={"task"}),
+        }
+        numbers = {"env_steps": parameters.env_steps, "mean": scores.mean}
+        numbers |= {f"info/{name}": value for name, value in scores.info.items()}
+        curves = {} if scores.cut_short else {f"evaluation/{k}": v for k, v in numbers.items()}
+        self._write(self._run_dir.evaluations, line, curves)
 
-    def _write_event(self, report: Report) -> None:
-        values = [{"tag": tag, "simple_value": value} for tag, value in scalars(report)]
-        event = Event(wall_time=time.time(), step=report["env_steps"], summary={"value": values})
-        self._events.write(event.SerializeToString())
+    def _write(self, path: Path, line: Report, curves: dict[str, float]) -> None:
+        if self._wandb and curves:
+            self._wandb.log(curves)
+        with self._going_on(path):
+            _Appender(path).write(json.dumps(line, allow_nan=False).encode() + b"\n")
+        with self._going_on(self._run_dir.tensorboard):
+            values = [{"tag": tag, "simple_value": value} for tag, value in curves.items()]
+            event = Event(wall_time=time.time(), step=line["env_steps"], summary={"value": values})
+            self._events.write(event.SerializeToString())
+
+    @contextmanager
+    def _going_on(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+            self._failing.discard(path)
+        except Exception as error:
+            if path not in self._failing:
+                log.warning("cannot log to %s, and training goes on: %s", path, error)
+            self._failing.add(path)
 
 
 class _Appender:

@@ -1,5 +1,6 @@
 """The progress bar of `train`. It follows the run directory, so it serves every mode."""
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,11 +14,14 @@ from apex_zmq.reports.text import one_line
 from apex_zmq.run_dir import RunDirectory
 from apex_zmq.timers import Every
 
+log = logging.getLogger(__name__)
+
 _LINE_SECONDS = 10.0  # where standard error is no terminal
 
 
 @contextmanager
-def progress_bar(run_dir: RunDirectory, stop: StopSettings) -> Iterator[None]:
+def progress_bar(run_dir: RunDirectory, stop: StopSettings, *, serial: bool) -> Iterator[None]:
+    """It also shows the first fault of an environment, unless the run is `serial` and logs it."""
     console = Console(stderr=True)
     columns = (BarColumn(15), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     bar = Progress(
@@ -32,8 +36,13 @@ def progress_bar(run_dir: RunDirectory, stop: StopSettings) -> Iterator[None]:
     done, line_due = threading.Event(), Every(_LINE_SECONDS, wait_first=True)
 
     def follow() -> None:
-        while not done.wait(0.5):
+        shown, is_last = serial, False
+        while not is_last:
+            is_last = done.wait(0.5)
             if report := run_dir.latest_report():
+                if not shown and (fault := report.get("latest_fault")):
+                    shown = True
+                    log.warning("an episode is lost: %s. See %s", fault, run_dir.logs)
                 share = _share_done(report, stop)
                 total = None if share is None else 1
                 bar.update(task, description=one_line(report), completed=share, total=total)

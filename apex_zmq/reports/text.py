@@ -6,6 +6,8 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from apex_zmq.config.schema import UNWRAPPED_RETURN
+
 _TOTALS = [
     "env_steps",
     "updates",
@@ -16,6 +18,9 @@ _TOTALS = [
     "episodes",
     "episode_return",
     "eval_return",
+    "best_eval_return",
+    "env_faults",
+    "latest_fault",
     "wall_seconds",
     "replay_size",
     "loss",
@@ -50,11 +55,17 @@ def one_line(report: dict[str, Any]) -> str:
 
 
 def ending(summary: dict[str, Any]) -> str:
-    return (
+    unwrapped = summary.get("info", {}).get(UNWRAPPED_RETURN, summary["episode_return"])
+    score, own = number(summary["episode_return"]), number(unwrapped)
+    score += "" if own == score else f" ({own} without the wrappers)"
+    text = (
         f"ended by {summary['stop_reason']} after {summary['wall_seconds']:.0f} s: "
         f"{summary['env_steps']:,} steps, {summary['updates']:,} updates, "
-        f"return {number(summary['episode_return'])}, eval {number(summary['eval_return'])}"
-    ) + ("" if summary["updates"] else ". No update was made in time")
+        f"return {score}, eval {number(summary['eval_return'])}"
+    )
+    if faults := summary.get("env_faults"):
+        text += f". Faults of the environment: {faults:,}"
+    return text + ("" if summary["updates"] else ". No update was made in time")
 
 
 def status_view(status: dict[str, Any]) -> Group:

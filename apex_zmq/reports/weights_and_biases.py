@@ -48,6 +48,7 @@ class WandbLogger:
                 settings=settings,
             )
             run.define_metric("*", step_metric="run/env_steps")
+            run.define_metric("evaluation/*", step_metric="evaluation/env_steps")
             while scalars := self._waiting.get():
                 run.log(scalars)
             run.finish()

@@ -5,17 +5,18 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import closing
 
-from apex_zmq.envs.vector import Environments
+from apex_zmq import pulse
 from apex_zmq.parts.actor import Actor
 from apex_zmq.resolve import Plan
 from apex_zmq.roles.finder import ReplayFinder
 from apex_zmq.roles.follower import Follower
 from apex_zmq.roles.interrupt import Interrupt
-from apex_zmq.roles.joining import expect_spaces, plan_for
+from apex_zmq.roles.joining import plan_for
 from apex_zmq.roles.onlookers import Onlooking
 from apex_zmq.roles.outbox import Outbox
 from apex_zmq.roles.poller import Poller
 from apex_zmq.roles.shelf import VARIABLE
+from apex_zmq.seeds import seed_global_generators
 from apex_zmq.threads import torch_threads
 from apex_zmq.timers import Backoff
 
@@ -36,18 +37,23 @@ def run_actor(
             settings = plan.config.actors
             follower.details = {"envs": settings.envs}
             poller = Poller(board, run.run_id, follower.activity.id, settings.poll_seconds, shelf)
-            made = (plan.config.env, settings.envs, settings.parallel, bool(onlooking.window))
-            with closing(poller), closing(Environments(*made)) as envs:
-                expect_spaces(envs.spaces, plan.spaces)
+            with closing(poller):
                 while follower.following and not (poller.seat and poller.parameters):
                     poller.thread.check()
                     follower.pause("the learner's parameters", 0.01)
-                if poller.seat and poller.parameters:
+                if not (poller.seat and poller.parameters):
+                    continue
+                seed_global_generators(plan.config.seed, 2 + poller.seat.index)
+                envs = plan.environments(
+                    settings.envs,
+                    render=bool(onlooking.window),
+                    synchronous=run.layout.flow == "lockstep",
+                )
+                outbox = Outbox(finder, run.run_id, poller.seat.index, run.layout.flow)
+                with closing(envs), closing(outbox):
                     actor = Actor(plan, envs, poller.seat)
                     actor.onlookers = onlooking.onlookers(envs)
-                    outbox = Outbox(finder, run.run_id, poller.seat.index, run.layout.flow)
-                    with closing(outbox):
-                        _act(actor, outbox, poller, follower, settings.chunk_seconds)
+                    _act(actor, outbox, poller, follower, settings.chunk_seconds)
 
 
 def _act(actor: Actor, outbox: Outbox, poller: Poller, follower: Follower, seconds: float) -> None:
@@ -84,8 +90,10 @@ def _act(actor: Actor, outbox: Outbox, poller: Poller, follower: Follower, secon
         report()
         sent_at = time.monotonic()
         if _wait_out(send, follower):
+            if chunk:
+                pulse.progress()
             chunk = None
-    for last in (chunk, actor.finish()):
+    for last in (chunk, *actor.finish()):
         if last:
             outbox.send_last(last, actor.progress(outbox.steps_dropped))
     report()

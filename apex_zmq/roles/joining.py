@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.resolve import Plan
 from apex_zmq.transport.notices import Announcement
@@ -23,11 +22,7 @@ def plan_for(run: Announcement, own: Plan | None, allowed_imports: Collection[st
     for key, (ours, theirs) in own.config.differences(learners.config).items():
         if key.startswith(("env.", "algorithm.", "network.")) and key not in _LOCAL_KEYS:
             raise ConfigError(f"{key} is {ours} here, and {theirs} at the learner")
-    expect_spaces(own.spaces, learners.spaces)
+    if own.spaces != learners.spaces:
+        raise ConfigError(f"the spaces are {own.spaces} here, and {learners.spaces} at the learner")
     shared = {"seed": learners.config.seed, "stop": learners.config.stop}
-    return Plan(own.config.model_copy(update=shared), own.spaces)
-
-
-def expect_spaces(ours: Spaces, learners: Spaces) -> None:
-    if ours != learners:
-        raise ConfigError(f"the spaces are {ours} here, and {learners} at the learner")
+    return Plan(own.config.model_copy(update=shared), own.spaces, own.measured)

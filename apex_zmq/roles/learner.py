@@ -12,13 +12,15 @@ from apex_zmq.errors import DivergedError
 from apex_zmq.parts.learner import Learner
 from apex_zmq.reports.activity import Activity
 from apex_zmq.reports.text import ending, one_line
+from apex_zmq.resources import usable_cores
 from apex_zmq.roles.finder import ReplayFinder
 from apex_zmq.roles.interrupt import Interrupt
 from apex_zmq.roles.lease import Lease
 from apex_zmq.roles.liaison import Liaison
 from apex_zmq.roles.loader import Loader
 from apex_zmq.roles.teamwork import agree, brief
-from apex_zmq.threads import learner_threads, torch_threads, usable_cores
+from apex_zmq.seeds import seed_global_generators
+from apex_zmq.threads import learner_threads, torch_threads
 from apex_zmq.timers import Every
 from apex_zmq.transport.board import Board
 from apex_zmq.transport.messages import Progress
@@ -27,6 +29,7 @@ from apex_zmq.transport.notices import TICK_SECONDS, Announcement
 log = logging.getLogger(__name__)
 
 _TELL_SECONDS = 600.0  # that a finished run waits for an absent store, to end the other roles
+_HAND_IN_SECONDS = 2.0
 
 
 def run_learner(
@@ -34,6 +37,7 @@ def run_learner(
 ) -> None:
     """A learner that was started `alone` and gets SIGTERM, as at a reboot, ends no other role."""
     lease.activity.work()
+    seed_global_generators(learner.plan.config.seed)
     log.info("training on %s, in %s", learner.trainer.device, learner.run_dir.path)
     run = Announcement(
         run_id=uuid.uuid4().hex,
@@ -68,7 +72,7 @@ class _Training:
                 if alone and learner.stop_reason == "interrupted" and not interrupt.by_keyboard:
                     log.info("the other roles stay, and wait for a learner with --resume")
                 else:
-                    liaison.end_run(learner.stop_reason)
+                    self._end_run(interrupt)
                 self._hear_replay()
                 self._hear_store()
         except DivergedError as error:
@@ -112,6 +116,20 @@ class _Training:
             if log_due() and learner.report:
                 log.info("%s", one_line(learner.report))
 
+    def _end_run(self, interrupt: Interrupt) -> None:
+        """At a limit the evaluator stays to score the last weights, unless Ctrl-C comes."""
+        learner, liaison, version = self._learner, self._liaison, self._learner.trainer.updates
+        seconds = learner.begin_final_evaluation() if liaison.has_evaluator else 0.0
+        liaison.publisher.publish(learner.snapshot())
+        liaison.end_run(learner.stop_reason, final_version=version, final_seconds=seconds)
+        deadline = time.monotonic() + (seconds and seconds + _HAND_IN_SECONDS)
+        while time.monotonic() < deadline and liaison.has_evaluator and not interrupt.requested:
+            if learner.evaluated_updates == version or learner.run_dir.stop_request.exists():
+                return
+            self._activity.wait("the evaluation of the last weights")
+            time.sleep(0.02)
+            self._hear_store()
+
     def _hear_replay(self) -> None:
         while self._loader.news:
             news = self._loader.news.popleft()
@@ -125,7 +143,7 @@ class _Training:
         liaison.check()
         while liaison.evaluations:
             evaluation = liaison.evaluations.popleft()
-            learner.record_evaluation(evaluation.returns, evaluation.parameters)
+            learner.record_evaluation(evaluation.scores, evaluation.parameters)
         if liaison.stop_reason:
             learner.stop(liaison.stop_reason)
         statuses = liaison.statuses

@@ -55,9 +55,21 @@ class Liaison:
         self._thread.check()
         self.publisher.thread.check()
 
-    def end_run(self, reason: str, *, failed: bool = False) -> None:
+    @property
+    def has_evaluator(self) -> bool:
+        return any(status.role == "evaluator" and not status.left for status in self.statuses)
+
+    def end_run(
+        self, reason: str, *, failed: bool = False, final_version: int = 0, final_seconds: float = 0
+    ) -> None:
         """Tells every role, and gives the actors and the replay a moment for their last counts."""
-        self._stop = Stop(run_id=self._run_id, reason=reason, failed=failed)
+        self._stop = Stop(
+            run_id=self._run_id,
+            reason=reason,
+            failed=failed,
+            final_version=final_version,
+            final_seconds=final_seconds,
+        )
         self._wake.set()
         deadline = time.monotonic() + FAREWELL_SECONDS
         while time.monotonic() < deadline and not failed and not self._board.trouble:

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from apex_zmq.envs import pictures
-from apex_zmq.envs.vector import Environments
-from apex_zmq.experience.rows import FIRST, Step, is_step
+from apex_zmq.envs.episodes import EpisodeTracker
+from apex_zmq.envs.pool import Environments
+from apex_zmq.experience.rows import Step
 from apex_zmq.reports.screens import Window
 from apex_zmq.timers import Every
 
@@ -24,7 +23,7 @@ class Onlooking:
 
     def onlookers(self, envs: Environments) -> list[Onlooker]:
         shown = [_showing(envs, self.window)] if self.window else []
-        return shown + ([_telling(envs.count)] if self.verbose else [])
+        return shown + ([_telling(envs)] if self.verbose else [])
 
 
 def _showing(envs: Environments, window: Window) -> Onlooker:
@@ -33,22 +32,19 @@ def _showing(envs: Environments, window: Window) -> Onlooker:
     due = Every(1 / 30)
 
     def show(step: Step) -> None:
-        if window.is_open and due():
+        if window.is_open and 0 in step.envs[:1] and due():
             window.show(pictures.rendered(envs, step))
 
     return show
 
 
-def _telling(count: int) -> Onlooker:
-    scores, lengths = np.zeros(count), np.zeros(count, int)
+def _telling(envs: Environments) -> Onlooker:
+    tracker = EpisodeTracker(envs.count, len(envs.metrics))
 
     def tell(step: Step) -> None:
-        scores[:] += step.reward
-        lengths[:] += (step.flags & FIRST) == 0
-        for env in np.flatnonzero(~is_step(step.flags)):
-            log.info(
-                "episode in environment %d: return %g in %d steps", env, scores[env], lengths[env]
-            )
-            scores[env] = lengths[env] = 0
+        tracker.end(envs.failed)
+        if ended := tracker.add(step):
+            for episode in zip(ended.envs, ended.returns, ended.lengths, strict=True):
+                log.info("episode in environment %d: return %g in %d steps", *episode)
 
     return tell

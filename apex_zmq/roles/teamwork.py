@@ -16,9 +16,10 @@ from apex_zmq.algorithms.trainer import Trainer, pick_device
 from apex_zmq.errors import ConfigError
 from apex_zmq.parts.feeder import Feeder
 from apex_zmq.resolve import Plan
+from apex_zmq.resources import usable_cores
 from apex_zmq.roles.finder import ReplayFinder
 from apex_zmq.roles.loader import Loader
-from apex_zmq.threads import learner_threads, torch_threads, usable_cores
+from apex_zmq.threads import learner_threads, torch_threads
 from apex_zmq.transport.codec import pack, unpack
 from apex_zmq.transport.notices import Announcement
 

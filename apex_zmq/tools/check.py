@@ -1,15 +1,17 @@
 """`check`: step a config's environment, make one update, and say what a run would need."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import closing
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms.trainer import Trainer, pick_device
+from apex_zmq.config.schema import UNWRAPPED_RETURN
+from apex_zmq.envs import atari
 from apex_zmq.envs.actions import BoxActions
+from apex_zmq.envs.layouts import name_of
+from apex_zmq.envs.make import find_spec
 from apex_zmq.envs.observations import Composite, parts_of
-from apex_zmq.envs.vector import Environments
 from apex_zmq.errors import RunError
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.parts.actor import Actor
@@ -17,8 +19,13 @@ from apex_zmq.parts.dealer import make_dealer
 from apex_zmq.parts.feeder import Feeder
 from apex_zmq.parts.replay import make_replay
 from apex_zmq.replay.prioritized import bytes_per_step
+from apex_zmq.reports.actors import mean
+from apex_zmq.reports.text import number
 from apex_zmq.resolve import Plan
+from apex_zmq.resources import memory_bytes
 from apex_zmq.threads import torch_threads
+from apex_zmq.tools import pitfalls
+from apex_zmq.transport.messages import Progress
 from apex_zmq.transport.notices import Seat
 
 _SECONDS = 2.0  # of stepping
@@ -33,24 +40,30 @@ def check(plan: Plan) -> Iterator[Line]:
     trainer = Trainer(algorithms.build(*plan), pick_device(config.learner.device))
     weights = sum(parameter.numel() for parameter in trainer.network.parameters())
     yield "network", f"{config.algorithm.name} on {config.network.torso}, {weights:,} weights"
+    yield from (("warning", warning) for warning in pitfalls.find(plan))
     count = config.actors.envs
-    with torch_threads(1), closing(Environments(config.env, count, config.actors.parallel)) as envs:
+    with torch_threads(1), closing(plan.environments(count)) as envs:
         actor = Actor(plan, envs, Seat(index=0, first_env=0, total_envs=count))
         actor.version = 0
         chunks, began = [], time.monotonic()
-        while time.monotonic() - began < _SECONDS:
+        while time.monotonic() - began < _SECONDS or actor.env_steps < 2:
             actor.step()
+            began = began if actor.env_steps else time.monotonic()  # they are still being built
             if actor.chunk_is_full:
                 chunks.append(actor.cut())
         rate, how = actor.env_steps / (time.monotonic() - began), " in parallel" * envs.is_parallel
         yield "actor", f"{rate:,.0f} steps a second, with {count} environments{how}"
-        progress, whole = actor.progress(), [chunk for chunk in chunks or [actor.finish()] if chunk]
+        progress, whole = actor.progress(), [chunk for chunk in chunks or actor.finish() if chunk]
         yield "episodes", f"{progress.episodes:,} ended in {progress.env_steps:,} steps"
+        if progress.env_faults:
+            yield "faults", f"{progress.env_faults:,}; the latest: {progress.latest_fault}"
+        if config.env.wrappers:
+            yield "return", _returns(progress)
         for name in config.env.info_metrics:
-            mean = progress.info.get(name)
+            value = progress.info.get(name)
             yield (
                 f"info {name}",
-                "given in no episode that ended" if mean is None else f"{mean:.4g}",
+                "given in no episode that ended" if value is None else number(value),
             )
         yield _update(plan, trainer, actor, whole)
     yield _memory(plan, trainer, whole)
@@ -58,19 +71,38 @@ def check(plan: Plan) -> Iterator[Line]:
 
 def _shapes(plan: Plan) -> Iterator[Line]:
     space, action = plan.spaces.observation, plan.spaces.action
+    env, layouts = plan.config.env, plan.config.env.layout
     for part in parts_of(space):
         leaf = part.leaf
         stored = f"{leaf.stored.dtype} {list(leaf.stored.shape)}"
+        layout = layouts.get(name_of(part.path)) if isinstance(layouts, dict) else layouts
         yield f"observation {part.name}".strip(), f"{leaf.kind} {list(leaf.shape)}, as {stored}"
+        if layout and len(leaf.shape) > 1:
+            hint = "; env.frame_stack would store each frame only once" if leaf.is_stack else ""
+            yield f"layout {part.name}".strip(), f"{layout} (env.layout){hint}"
+    if atari.is_preprocessed(find_spec(env.id), env):
+        stickiness = (atari.stickiness(env) | env.kwargs)["repeat_action_probability"]
+        frames = env.kwargs.get("frameskip", 4)
+        yield "atari", f"sticky actions {stickiness} (env.sticky_actions), {frames} frames a step"
     choices = list(action.shape if isinstance(action, BoxActions) else action.counts)
     masked = isinstance(space, Composite) and space.mask is not None
     mask = f", masked by the {plan.config.env.action_mask}" if masked else ""
     yield "action", f"{action.kind} {choices}{mask}"
 
 
+def _returns(progress: Progress) -> str:
+    wrapped, own = number(mean(progress.returns)), number(progress.info.get(UNWRAPPED_RETURN))
+    return (
+        f"{wrapped} with the wrappers, which decides best and stop.eval_return; {own} without "
+        f"them, which is reported as info.{UNWRAPPED_RETURN}"
+    )
+
+
 def _update(plan: Plan, trainer: Trainer, actor: Actor, chunks: list[Chunk]) -> Line:
     """The chunks are used again and again, until they fill a batch."""
-    free = plan.config.replay.model_copy(update={"warmup_steps": 1, "samples_per_step": None})
+    free = plan.config.replay.model_copy(
+        update={"warmup_steps": 1, "samples_per_step": None, "capacity": 10_000}
+    )
     unsaved = plan.config.checkpoint.model_copy(update={"replay": False})
     config = plan.config.model_copy(update={"replay": free, "checkpoint": unsaved})
     replay, feeder = make_replay(config, trainer.algorithm.layout), Feeder(trainer)
@@ -100,7 +132,7 @@ def _memory(plan: Plan, trainer: Trainer, chunks: list[Chunk]) -> Line:
     if trainer.algorithm.layout.queued:
         return "replay memory", "a queue of about one batch"
     each, capacity = bytes_per_step(chunks), plan.config.replay.capacity
-    here = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    here = memory_bytes()
     warning = f"; this machine has only {here / 1e6:,.0f} MB" if each * capacity > here else ""
     total = f"{each * capacity / 1e6:,.0f} MB for {capacity:,} steps"
     return "replay memory", f"about {total}, at {each:,.0f} bytes each{warning}"

@@ -1,14 +1,18 @@
 """`evaluate`: play a saved policy, and show or film it."""
 
+import statistics
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from apex_zmq.config.schema import EvaluationSettings
 from apex_zmq.envs import atari, pictures
 from apex_zmq.envs.make import find_spec
+from apex_zmq.envs.probe import Measurements, probe
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.rows import Step
 from apex_zmq.files import replacing
@@ -17,6 +21,7 @@ from apex_zmq.policy import load_to_act
 from apex_zmq.reports.screens import Video, Window, enlarged
 from apex_zmq.resolve import Plan
 from apex_zmq.run_dir import RunDirectory
+from apex_zmq.seeds import seed_global_generators
 from apex_zmq.threads import torch_threads
 from apex_zmq.tools.saliency import Saliency, overlay
 
@@ -30,25 +35,40 @@ class Showing:
 
 def evaluate(
     run_dir: RunDirectory, which: str, episodes: int | None, seed: int, showing: Showing
-) -> list[float]:
+) -> dict[str, Any]:
+    """Returns what `evaluate --json` prints."""
     config, saved = run_dir.read_config(), load_to_act(run_dir.path, which)
     is_shown = bool(showing.render or showing.video)
-    episodes = episodes or (1 if is_shown else config.evaluation.episodes)
+    usual = config.evaluation.episodes or EvaluationSettings().episodes
+    counts = {"episodes": episodes or (1 if is_shown else usual), "confirm_episodes": 0}
     # The environment's name comes from the local config: a checkpoint has nothing imported.
     settings = {
         "env": config.env,
         "seed": 2**63 + seed,  # above any run's own
-        "evaluation": config.evaluation.model_copy(update={"episodes": episodes}),
+        "evaluation": config.evaluation.model_copy(update=counts),
     }
-    plan = Plan(saved.config.model_copy(update=settings), saved.spaces)
+    config = saved.config.model_copy(update=settings)
+    plan = Plan(config, saved.spaces, Measurements() if is_shown else probe(config).measured)
+    seed_global_generators(config.seed)
     with (
         torch_threads(1),
         closing(Evaluator(plan, render=is_shown)) as evaluator,
         ExitStack() as stack,
     ):
         if is_shown:
+            evaluator.envs.reset(0)  # which builds it
             evaluator.onlooker = _onlooker(evaluator, plan, showing, stack)
-        return evaluator.play(saved.arrays["network"], episodes)
+        scores = evaluator.evaluate(saved.arrays["network"])
+    assert scores is not None
+    return {
+        "returns": scores.returns,
+        "mean": scores.mean,
+        "std": statistics.pstdev(scores.returns),
+        "lengths": scores.lengths,
+        "info": scores.info,
+        "checkpoint": saved.name,
+        "updates": saved.counters["updates"],
+    }
 
 
 def _onlooker(
@@ -56,7 +76,7 @@ def _onlooker(
 ) -> Callable[[Step], None]:
     envs, agent, window, video = evaluator.envs, evaluator.agent, None, None
     pictures.expect_pictures(envs)
-    fps = envs.first.metadata.get("render_fps") or 30
+    fps = (envs.first and envs.first.metadata.get("render_fps")) or 30
     saliency = Saliency(agent) if showing.grad_cam else None
     # Only there is the drawing known to cover the same area as the observation.
     lines_up = atari.is_atari(find_spec(plan.config.env.id)) and not plan.config.env.wrappers

@@ -111,8 +111,8 @@ def _encode(x: Tensor, leaf: Leaf) -> Tensor:
     if leaf.kind == "discrete":
         parts, values = leaf.one_hot
         x = x.reshape(x.shape[0], -1)[:, torch.tensor(parts)] == torch.tensor(values)
-    elif leaf.channels_first:
-        x = x.permute(0, 2, 3, 1)
+    elif leaf.axes:
+        x = x.permute(*leaf.axes)
     return x.float().reshape(x.shape[0], *leaf.stored.shape)
 
 

@@ -6,27 +6,33 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gymnasium.envs.registration import EnvSpec
+
 from apex_zmq import algorithms
 from apex_zmq.config.describe import descriptions
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import Config
+from apex_zmq.envs import atari
 from apex_zmq.envs.make import find_spec
 from apex_zmq.envs.observations import images_of
+from apex_zmq.envs.probe import probe
 from apex_zmq.errors import ConfigError
-from apex_zmq.resolve import Plan, probe, resolve
+from apex_zmq.resolve import Plan, resolve
 
+_CONFIRM_STEPS = 50_000
 _CHOICES = {
     "Discrete": ("apex", "discrete actions, on few steps"),
     "MultiDiscrete": ("appo", "actions of several parts"),
     "Box": ("dpg", "continuous actions, on few steps"),
 }
 _SHOWN = {
-    "env": ("id", "kwargs", "wrappers", "action_mask", "info_metrics", "frame_stack"),
+    "env": ("id", "kwargs", "wrappers", "action_mask", "info_metrics", "layout", "frame_stack"),
     "algorithm": ("name", "gamma", "learning_rate", "n_step", "entropy_cost", "normalize_returns"),
     "network": ("torso", "hidden", "recurrent"),
     "actors": ("count", "envs", "parallel"),
     "replay": ("capacity", "samples_per_step"),
     "learner": ("batch_size",),
+    "evaluation": ("episodes",),
     "stop": ("env_steps", "eval_return"),
 }
 
@@ -35,7 +41,7 @@ def write_config(env_id: str, overrides: Mapping[str, Any], path: Path) -> str:
     """Returns which algorithm it chose, and why. It never overwrites a file."""
     source: dict[str, Any] = {"env": {"id": env_id}}
     given = load_config(source, overrides)
-    spaces = probe(given.env)[1]
+    spaces = probe(given).spaces
     name, reason = _CHOICES[spaces.action.kind]
     if "name" in given.algorithm.model_fields_set:
         name, reason = given.algorithm.name, "what you asked for"
@@ -44,6 +50,8 @@ def write_config(env_id: str, overrides: Mapping[str, Any], path: Path) -> str:
         source["algorithm"]["normalize_returns"] = True
     steps = 10_000_000 if images_of(spaces.observation) else 1_000_000
     source["stop"] = {"env_steps": steps, "eval_return": find_spec(env_id).reward_threshold}
+    if load_config(source, overrides).stop.eval_return is not None:
+        source["evaluation"] = {"confirm_episodes": _confirm_episodes(find_spec(env_id))}
     given = load_config(source, overrides)
     choice = f"{name}, for {reason}"
     text = f"# {choice}. A key that is commented out shows its default.\n" + _text(given)
@@ -53,6 +61,13 @@ def write_config(env_id: str, overrides: Mapping[str, Any], path: Path) -> str:
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}; pick another --output") from None
     return choice
+
+
+def _confirm_episodes(spec: EnvSpec) -> int:
+    """Returns so many that a lucky evaluation does not end the run, and a good one ends it soon."""
+    if atari.is_atari(spec):
+        return 10
+    return min(max(_CONFIRM_STEPS // (spec.max_episode_steps or 500), 30), 480)
 
 
 def _text(given: Config) -> str:

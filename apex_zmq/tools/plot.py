@@ -13,6 +13,8 @@ from matplotlib.ticker import EngFormatter
 
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
+from apex_zmq.provenance import read_provenance
+from apex_zmq.reports.evaluations import read_evaluations
 from apex_zmq.run_dir import RunDirectory
 
 _POINTS = 2_000  # of one run
@@ -29,6 +31,12 @@ class _Run(NamedTuple):
     name: str
     config: Config
     lines: list[Report]
+    evaluations: list[Report]
+    parent: Any  # the weights that it started from, if any
+
+    def lines_for(self, field: str) -> list[Report]:
+        """An evaluation stands at the step of its weights, where the run has recorded that."""
+        return self.evaluations if field == "eval_return" and self.evaluations else self.lines
 
 
 def plot(
@@ -74,14 +82,17 @@ def _read(paths: Sequence[str]) -> list[_Run]:
         config, lines = folder.read_config(), folder.spread_reports(_POINTS)
         if not lines:
             raise ConfigError(f"{folder.path} has no metrics yet")
-        runs.append(_Run(str(folder.path.relative_to(shared)), config, lines))
+        evaluations = [{**line, "eval_return": line["mean"]} for line in read_evaluations(folder)]
+        name, parent = str(folder.path.relative_to(shared)), read_provenance(folder).get("parent")
+        runs.append(_Run(name, config, lines, evaluations, parent))
     return runs
 
 
 def _groups(runs: list[_Run]) -> list[list[_Run]]:
     groups: dict[str, list[_Run]] = {}
     for run in runs:
-        groups.setdefault(run.config.model_dump_json(exclude={"seed", "stop"}), []).append(run)
+        settings = run.config.model_dump_json(exclude={"version", "seed", "stop"})
+        groups.setdefault(f"{settings} {run.parent}", []).append(run)
     return [*groups.values()]
 
 
@@ -90,7 +101,9 @@ def _draw_groups(
 ) -> None:
     labels = []
     for number, group in enumerate(groups):
-        points = ([(x_of(line), _number(line, field)) for line in run.lines] for run in group)
+        points = (
+            [(x_of(line), _number(line, field)) for line in run.lines_for(field)] for run in group
+        )
         if not (curves := [curve for curve in map(_curve, points) if curve.size]):
             continue
         x, low, mean, high = band(curves)

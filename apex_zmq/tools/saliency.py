@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from apex_zmq.agent import Agent
 from apex_zmq.algorithms.base import Seen
 from apex_zmq.errors import ConfigError
 from apex_zmq.networks.images import ImageLayers
-from apex_zmq.policy import Agent
 
 
 class Saliency:

@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 # A byte of msgpack can become a Python object sixty times its size, so their number is limited.
 _MOST_VALUES = 1_000_000

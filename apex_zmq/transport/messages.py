@@ -7,10 +7,9 @@ from pydantic import Field, model_validator
 
 from apex_zmq.config.section import Whole
 from apex_zmq.experience.chunks import Chunk
+from apex_zmq.experience.rows import RECENT_EPISODES
 from apex_zmq.experience.sample import Sample
 from apex_zmq.transport.codec import Message
-
-RECENT_EPISODES = 100  # that `episode_return` is the mean of
 
 
 class Progress(Message):
@@ -25,6 +24,8 @@ class Progress(Message):
     returns: Annotated[list[float], Field(max_length=RECENT_EPISODES)]  # the latest, oldest first
     version: Whole  # updates behind the parameters with which it began its latest chunk
     info: dict[str, float] = {}  # the means of env.info_metrics
+    env_faults: Whole = 0
+    latest_fault: Annotated[str, Field(max_length=1000)] = ""
     chunks: Whole = 0
     compute_seconds: float = 0.0  # spent on its chunks' priorities or gradients
     sync_seconds: float = 0.0  # from sending a chunk to holding the weights for the next

@@ -1,5 +1,6 @@
 """What roles leave for each other in the store. Writers repeat them, so a flush loses nothing."""
 
+import statistics
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -32,6 +33,7 @@ class Announcement(Notice):
     lineage: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]  # the same in each leg of a run
     config: dict[str, Any]
     spaces: dict[str, Any]
+    measured: dict[str, Any] = {}
     layout: Layout
 
 
@@ -50,6 +52,8 @@ class Parameters(Notice):
     ttl_seconds = 60.0
 
     version: int  # updates behind these weights
+    env_steps: int = 0  # of the run, when they were taken
+    wall_seconds: float = 0.0
     weights: dict[str, np.ndarray]
 
 
@@ -89,13 +93,27 @@ class Receipt(Notice):
     version: int = 0  # of the parameters that the actor must have before it goes on
 
 
+class Scores(Message):
+    """The episodes of one evaluation."""
+
+    returns: list[float]
+    lengths: list[int]
+    info: dict[str, float] = {}  # the means of the info metrics
+    cut_short: bool = False  # its time ran out, so some episodes are missing or unfinished
+    task: str = ""  # the settings that say what was measured
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.returns)
+
+
 class Evaluation(Notice):
     """From an evaluator, with the very weights that it scored. The learner takes it away."""
 
     key = "evaluation"
     ttl_seconds = 60.0
 
-    returns: list[float]
+    scores: Scores
     parameters: Parameters
 
 
@@ -136,3 +154,5 @@ class Stop(Notice):
     reason: str
     failed: bool = False
     role_ids: list[str] = []
+    final_version: int = 0  # of the parameters that an evaluator is to score before it ends
+    final_seconds: float = 0.0  # that it may take for that

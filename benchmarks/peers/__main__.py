@@ -9,12 +9,11 @@ import click
 import numpy as np
 
 from apex_zmq.config.load import parse_assignments
-from apex_zmq.envs.vector import Environments
 from benchmarks import replay
 from benchmarks.peers import limit
 from benchmarks.peers.marks import SOLVED
 from benchmarks.peers.systems import run_ours, run_peer
-from tests.pipeline import plan_of
+from tests.pipeline import plan_of, step_all
 from tests.processes import ROOT
 
 NATURE = "network={convolutions: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], hidden: [512]}"
@@ -82,9 +81,9 @@ def figures(task, folder, seconds, seed):
 
 
 def replays(folder):
-    envs, rng = Environments(plan_of("apex/pong").config.env, 1), np.random.default_rng(0)
+    envs, rng = plan_of("apex/pong").environments(1), np.random.default_rng(0)
     envs.reset(seed=0)
-    frames = [envs.step(rng.integers(6, size=1)).observation[0] for _ in range(2_000)]
+    frames = [step_all(envs, rng.integers(6, size=1)).observation[0] for _ in range(2_000)]
     with tempfile.NamedTemporaryFile(suffix=".npy") as file:
         np.save(file.name, frames)
         rates = {"Reverb": run_peer("reverb", folder, file.name)[1]}

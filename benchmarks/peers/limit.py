@@ -7,10 +7,9 @@ import torch
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms.trainer import Trainer
-from apex_zmq.envs.vector import Environments
 from apex_zmq.memory import keep_freed_memory
-from apex_zmq.threads import usable_cores
-from tests.pipeline import every_item, make_actor, plan_of, play
+from apex_zmq.resources import usable_cores
+from tests.pipeline import every_item, make_actor, plan_of, play, step_all
 
 
 def seconds_each(function, steps):
@@ -29,7 +28,7 @@ def parts(overrides):
     torch.set_flush_denormal(True)
     plan = plan_of("impala/pong", overrides)
     count, size = plan.config.actors.envs, plan.config.learner.batch_size
-    envs, rng = Environments(plan.config.env, count), np.random.default_rng(0)
+    envs, rng = plan.environments(count), np.random.default_rng(0)
     envs.reset(seed=0)
     trainer = Trainer(algorithms.build(*plan), torch.device("cpu"))
     batch = every_item(plan, play(make_actor(plan, size), trainer.algorithm.window.trained))
@@ -37,7 +36,7 @@ def parts(overrides):
     frames = rollouts.observation[0, :count, None].contiguous()
     first, state = torch.zeros(count, 1, dtype=torch.bool), torch.zeros(count, 0)
     return {
-        "emulator": seconds_each(lambda: envs.step(rng.integers(6, size=count)), count),
+        "emulator": seconds_each(lambda: step_all(envs, rng.integers(6, size=count)), count),
         "inference": seconds_each(
             torch.inference_mode()(lambda: trainer.network(frames, first, state)), count
         ),

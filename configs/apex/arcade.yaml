@@ -2,6 +2,7 @@
 # Pick the game with --set env.id=ALE/Boxing-v5, and its own stop.eval_return.
 env:
   id: ALE/Pong-v5
+  sticky_actions: false
   kwargs: {img_height: 42, img_width: 42}
   life_loss_terminal: true  # Pong has no lives; this is for games such as Breakout
 algorithm:

@@ -2,6 +2,7 @@
 # Pick the game with --set env.id=ALE/Seaquest-v5. It runs until it is stopped.
 env:
   id: ALE/Breakout-v5
+  sticky_actions: false
 algorithm:
   name: apex
   n_step: 3

@@ -1,6 +1,7 @@
 # Pong on two cores: a small network, and settings that get far on few steps.
 env:
   id: ALE/Pong-v5
+  sticky_actions: false
   life_loss_terminal: true  # Pong has no lives; this is for games such as Breakout
 algorithm:
   name: apex

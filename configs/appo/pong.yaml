@@ -2,6 +2,7 @@
 # whose error is what teaches the torso to see.
 env:
   id: ALE/Pong-v5
+  sticky_actions: false
 algorithm:
   name: appo
   gamma: 0.98

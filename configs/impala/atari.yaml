@@ -2,6 +2,7 @@
 # Nature network and Adam. Pick the game with --set env.id=ALE/Seaquest-v5.
 env:
   id: ALE/Breakout-v5
+  sticky_actions: false
   life_loss_terminal: true
 algorithm:
   name: impala

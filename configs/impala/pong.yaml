@@ -1,6 +1,7 @@
 # Pong on two cores, with the network and the weight on the value that appo/pong has.
 env:
   id: ALE/Pong-v5
+  sticky_actions: false
 algorithm:
   name: impala
   gamma: 0.98

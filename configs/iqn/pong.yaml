@@ -1,6 +1,7 @@
 # Pong on two cores, with the small network of apex/pong.
 env:
   id: ALE/Pong-v5
+  sticky_actions: false
 algorithm:
   name: iqn
   n_step: 5

@@ -2,6 +2,7 @@
 # Pick the game with --set env.id=ALE/Seaquest-v5. It runs until it is stopped.
 env:
   id: ALE/Breakout-v5
+  sticky_actions: false
 algorithm:
   name: r2d2
   learning_rate: 1e-4

@@ -172,3 +172,48 @@ def test_text_that_looks_like_a_number_stays_text(tmp_path):
     config = load_config({"env": {"id": "CartPole-v1", "kwargs": kwargs}})
     (tmp_path / "a.yaml").write_bytes(dump_config(config))
     assert load_config(tmp_path / "a.yaml").env.kwargs == kwargs
+
+
+def test_yes_and_no_are_switches_in_keyword_arguments_unless_they_are_quoted(tmp_path):
+    text = "env: {id: a, kwargs: {a: no, b: [On, 'no'], no: None, c: n}}\nwandb: {project: no}\n"
+    (path := tmp_path / "a.yaml").write_text(text)
+    config = load_config(path, parse_assignments(["env.kwargs.d=off", "env.kwargs={e: YES}"]))
+    expected = {"a": False, "b": [True, "no"], "no": None, "c": "n", "d": False, "e": True}
+    assert (config.env.kwargs, config.wandb.project) == (expected, "no")
+    path.write_text(f"version: 1\n{text}")
+    assert load_config(path).env.kwargs["a"] == "no"
+
+
+def test_dotted_keys_in_a_file_are_read_as_in_set(tmp_path):
+    text = "env.id: a\nenv:\n  kwargs.x: no\n  kwargs: {y.z: 1}\nstop:\nstop.updates: 3\n"
+    (path := tmp_path / "a.yaml").write_text(text)
+    config = load_config(path)
+    assert (config.env.id, config.env.kwargs, config.stop.updates) == (
+        "a",
+        {"x": False, "y.z": 1},
+        3,
+    )
+    path.write_text(f"{text}actors: {{envs: 1}}\nactors.envs: 2\n")
+    with pytest.raises(ConfigError, match=r"actors\.envs: is given twice"):
+        load_config(path)
+
+
+LAUGHS = "".join(f"a{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 9)}]\n" for i in range(9))
+CHAIN = "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(99))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("env: &a {kwargs: *a}", r"the alias \*a stands inside what it refers to"),
+        ("env: " + "[" * 3000 + "]" * 3000, "nests more than 32 deep"),
+        ("? " + "a." * 3000 + "a\n: 1", "nests more than 32 deep"),
+        ("a0: &a0 1\n" + CHAIN, "nests more than 32 deep"),
+        ("a0: &a0 1\n" + LAUGHS, "more than 100,000 values"),
+    ],
+    ids=["cycle", "deep", "dotted", "chain", "aliases"],
+)
+def test_yaml_without_a_modest_size_is_refused(tmp_path, text, message):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        load_config(tmp_path / "a.yaml")

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from apex_zmq import ConfigError
+from apex_zmq import ConfigError, train
 from apex_zmq.envs.make import make_single
 from apex_zmq.experience.rows import FINAL, TRUNCATED
 from tests.pipeline import every_item, make_actor, plan_of, play
@@ -32,3 +32,20 @@ def test_without_the_extra_the_message_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "minigrid", None)
     with pytest.raises(ConfigError, match=r"pip install 'apex-zmq\[minigrid\]'"):
         plan_of("impala/minigrid")
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "kind", "shape"),
+    [
+        ("RGBImgPartialObsWrapper", "image", (56, 56, 3)),
+        ("OneHotPartialObsWrapper", "image", (7, 7, 20)),
+    ],
+)
+def test_a_view_that_a_wrapper_has_redrawn_is_trained_on_as_it_is(tmp_path, wrapper, kind, shape):
+    overrides = {"env.wrappers": [f"minigrid.wrappers:{wrapper}"], "evaluation.episodes": 0}
+    overrides |= {"stop.updates": 1, "actors": {"envs": 2, "count": 1}, "learner.batch_size": 2}
+    assert train("impala/minigrid", tmp_path, overrides, serial=True)["updates"] == 1
+    parts = plan_of(tmp_path / "config.yaml").spaces.observation.parts
+    assert [(p.leaf.kind, p.leaf.stored.shape) for p in parts if p.name == "image"] == [
+        (kind, shape)
+    ]

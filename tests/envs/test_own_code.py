@@ -1,7 +1,4 @@
-"""Users' environments: nested observations, masks, wrappers, info and slow steps."""
-
-import os
-from contextlib import closing
+"""Users' environments: nested observations, masks, wrappers and info."""
 
 import numpy as np
 import pytest
@@ -9,10 +6,12 @@ import torch
 from gymnasium.spaces import Dict, Discrete, Text
 
 import apex_zmq
+from apex_zmq.config.schema import EnvSettings
 from apex_zmq.envs.spaces import describe_spaces
-from apex_zmq.envs.vector import Environments
 from apex_zmq.networks import senses
-from tests.pipeline import make_actor, plan_of, play, toy
+from apex_zmq.reports.evaluations import read_evaluations
+from apex_zmq.run_dir import RunDirectory
+from tests.pipeline import make_actor, plan_of, play
 from tests.toys import Panel
 
 
@@ -60,7 +59,7 @@ def test_a_nan_beside_an_image_is_noticed():
 
 def test_a_part_that_cannot_be_used_is_named():
     with pytest.raises(apex_zmq.ConfigError, match=r"Text.* at \['a', 'b'\]"):
-        describe_spaces("toy", Dict(a=Dict(b=Text(5))), Discrete(2))
+        describe_spaces(EnvSettings(id="toy"), Dict(a=Dict(b=Text(5))), Discrete(2))
 
 
 @pytest.mark.parametrize("source", ["observation", "info", "method", "none"])
@@ -76,15 +75,8 @@ def test_a_mask_is_found_wherever_it_is(tmp_path, source):
     for seed in range(30):
         env.step(policy.act(env.reset(seed=seed)[0]))  # it raises for a masked action
     if source == "info":
-        with pytest.raises(ValueError, match="no part action_mask; give it as"):
+        with pytest.raises(ValueError, match=r"no part action_mask.* Give it what"):
             policy.act(Panel("info").reset()[0])
-
-
-def test_a_mask_that_leaves_no_action_is_named(monkeypatch):
-    envs = Environments(plan_of(own("Panel", source="method")).config.env, 2)
-    monkeypatch.setattr(envs.first.unwrapped, "action_masks", lambda: np.zeros(5))
-    with pytest.raises(apex_zmq.RunError, match="masks every action"):
-        envs.reset(seed=0)
 
 
 def test_wrappers_apply_in_order_with_their_arguments(tmp_path):
@@ -92,7 +84,9 @@ def test_wrappers_apply_in_order_with_their_arguments(tmp_path):
     wrappers += [{"id": "ClipReward", "kwargs": {"max_reward": 1.5}}]
     overrides = {"env.wrappers": wrappers, "stop.updates": 1}
     summary = apex_zmq.train("apex/cartpole", tmp_path, overrides, serial=True)
-    assert summary["episode_return"] == 3
+    assert (summary["episode_return"], summary["info"]) == (3, {"unwrapped_return": 2})
+    (evaluation,) = read_evaluations(RunDirectory(tmp_path))
+    assert (evaluation["mean"], evaluation["info"]) == (3, {"unwrapped_return": 2})
     env = apex_zmq.make_env(tmp_path)
     env.reset()
     assert env.step(0)[1] == 1.5
@@ -109,7 +103,10 @@ def test_wrappers_apply_in_order_with_their_arguments(tmp_path):
             "toys.py neither defines nor registers Panle; did you mean Panel",
         ),
         (own("Panel", actions="?"), r"KeyError: '\?' \(\S+toys.py, line \d+\)"),
-        ({"env.id": "os:system"}, "os has no subclass of Env"),
+        ({"env.id": "os:system"}, "os:system is a function; name a subclass"),
+        ({"env.id": "tests.simulators:OldGym"}, "of the old gym package; make it a subclass"),
+        ({"env.id": "tests.simulators:Frame"}, "a class that derives from object"),
+        ({"env.id": "tests.simulators:Own/Game-v1"}, r"through a function, such as register"),
         ({"env.action_mask": "observation"}, "has no action_mask that is a vector of 2"),
         ({"env.action_mask": "info"}, 'gave no info."action_mask"'),
         ({"network.torso": "cnn"}, "should be mlp, nature, resnet or my_module:MyTorso"),
@@ -127,44 +124,11 @@ def test_a_mistake_in_the_users_code_is_named(overrides, message):
 
 
 def test_an_infos_last_value_in_each_episode_is_averaged():
-    names = ["hit.last", "absent"]
-    envs = Environments(
-        plan_of(own("Panel", source="none"), {"env.info_metrics": names}).config.env, 4
-    )
-    envs.reset(seed=0)
-    last = [
-        step.reward[step.flags > 1] for step in (envs.step(np.zeros(4, int)) for _ in range(80))
-    ]
-    assert 0 < np.concatenate(last).mean() == envs.infos.means()["hit.last"] < 1
-    assert "absent" not in envs.infos.means()
-    envs = Environments(plan_of(own("Panel"), {"env.info_metrics": ["hit"]}).config.env, 1)
-    envs.reset(seed=0)
-    with pytest.raises(apex_zmq.RunError, match=r"hit is \{'last': .*no number"):
-        envs.step(np.array([envs.first.unwrapped.best]))
-
-
-def test_slow_environments_step_in_processes_of_their_own():
-    with closing(Environments(plan_of(own("Sleeper")).config.env, 4, None)) as envs:
-        envs.reset(seed=0)
-        pids, *draws = map(set, envs.step(np.zeros(4, int)).observation.T.tolist())
-    assert [len(each) for each in (pids - {os.getpid()}, *draws)] == [4, 4, 4]
-    assert not any(os.path.exists(f"/proc/{int(pid)}") for pid in pids)
-
-
-def test_in_parallel_they_give_the_same_rows():
-    rows = []
-    for parallel in (False, True):
-        with closing(Environments(plan_of(toy("Noise")).config.env, 3, parallel)) as envs:
-            rows.append([envs.reset(seed=1), *(envs.step(np.ones(3, int)) for _ in range(30))])
-    np.testing.assert_equal(*rows)
-
-
-@pytest.mark.parametrize(
-    ("kind", "message"),
-    [("raise", r"(?s)toys.py.*on fire"), ("exit", "SystemExit"), ("oom", "killed by signal 9")],
-)
-def test_a_failure_in_parallel_says_where_and_how(kind, message):
-    with closing(Environments(plan_of(toy("Trouble", kind=kind)).config.env, 2, True)) as envs:
-        envs.reset(seed=0)
-        with pytest.raises(apex_zmq.RunError, match=message):
-            [envs.step(np.zeros(2, int)) for _ in range(99)]
+    plan = plan_of(own("Panel", source="none"), {"env.info_metrics": ["hit.last", "absent"]})
+    actor, last = make_actor(plan, 4), []
+    actor.onlookers = [lambda step: last.extend(step.reward[step.flags > 1])]
+    play(actor, 80)
+    assert actor.progress().info == {"hit.last": np.mean(last)}
+    assert 0 < np.mean(last) < 1
+    with pytest.raises(apex_zmq.ConfigError, match=r"hit as \{'last': .*expected one number"):
+        plan_of(own("Panel"), {"env.info_metrics": ["hit"]})

@@ -3,12 +3,15 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from apex_zmq import ConfigError
+from apex_zmq.config.schema import EnvSettings
 from apex_zmq.envs.actions import describe_actions
 from apex_zmq.envs.spaces import describe_spaces
 
+TOY = EnvSettings(id="toy")
+
 
 def test_discrete_spaces_keep_their_start():
-    spaces = describe_spaces("toy", Discrete(3, start=5), Discrete(3, start=-1))
+    spaces = describe_spaces(TOY, Discrete(3, start=5), Discrete(3, start=-1))
     assert spaces.action.decode(np.arange(3)).tolist() == [-1, 0, 1]
     assert spaces.observation.encode([7, 5]).tolist() == [[0, 0, 1], [1, 0, 0]]
     with pytest.raises(ValueError, match="outside its space"):
@@ -19,7 +22,7 @@ def test_discrete_spaces_keep_their_start():
 def test_images_are_stored_with_channels_last(axes):
     image = np.random.default_rng(0).integers(256, size=(40, 50, 3), dtype=np.uint8)
     given = image.transpose(axes)
-    space = describe_spaces("toy", Box(0, 255, given.shape, np.uint8), Discrete(2)).observation
+    space = describe_spaces(TOY, Box(0, 255, given.shape, np.uint8), Discrete(2)).observation
     np.testing.assert_array_equal(space.encode([given])[0], image, strict=True)
 
 
@@ -58,6 +61,6 @@ def test_other_action_spaces_are_named():
 
 
 def test_an_observation_of_another_shape_is_named():
-    space = describe_spaces("toy", Box(0, 1, (3,)), Discrete(2)).observation
-    with pytest.raises(ValueError, match=r"\(4,\), not \(3,\)"):
+    space = describe_spaces(TOY, Box(0, 1, (3,)), Discrete(2)).observation
+    with pytest.raises(ValueError, match=r"\(4,\); expected \(3,\)"):
         space.encode(np.zeros((1, 4)))

@@ -130,6 +130,6 @@ def test_a_gpu_without_kernels_is_passed_over_or_refused(monkeypatch, caplog, ca
     assert pick_device("auto") == pick_device("auto") == torch.device("cpu")
     assert caplog.text.count(reason) == 1
     for name in ("cuda", "cuda:0"):
-        with pytest.raises(ConfigError, match="learner.device: ") as refusal:
+        with pytest.raises(ConfigError, match=r"learner\.device: ") as refusal:
             pick_device(name)
         assert reason in str(refusal.value)

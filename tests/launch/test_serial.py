@@ -5,7 +5,7 @@ import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.checkpoint import Checkpoint
 from apex_zmq.config.load import shipped_names
-from tests.pipeline import quick_config
+from tests.pipeline import quick_config, simulator
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -45,3 +45,21 @@ def test_divergence_stops_the_run_and_says_why(tmp_path):
     with pytest.raises(apex_zmq.RunError, match=r"NaN or infinite.*learning_rate"):
         apex_zmq.train("apex/cartpole", tmp_path, {"algorithm.learning_rate": 1e30}, serial=True)
     assert np.isfinite(apex_zmq.load_policy(tmp_path).value(np.zeros(4)))
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_the_global_generators_follow_the_seed_and_the_callers_are_kept(tmp_path, parallel):
+    def run(name, seed):
+        overrides = {"seed": seed, "actors": {"envs": 2, "parallel": parallel}}
+        overrides |= {"stop.env_steps": 400, "evaluation.episodes": 1 - parallel}
+        summary = apex_zmq.train(simulator("Dice"), tmp_path / name, overrides, serial=True)
+        return summary["episode_return"], summary["eval_return"]
+
+    assert run("first", 1) == run("again", 1)
+    if not parallel:
+        assert run("other", 2) != run("once more", 1)
+        draws = []
+        for name in "ab":
+            run(name, 1)
+            draws.append(np.random.rand())
+        assert draws[0] != draws[1]

@@ -1,9 +1,9 @@
 import numpy as np
 import torch
+from apex_zmq.envs.vector import Environments
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apex_zmq.envs.vector import Environments
 from apex_zmq.experience.rows import FIRST, is_step
 from apex_zmq.networks.stacking import extend_history, join, stack_at
 from apex_zmq.seeds import Stream, env_seed

@@ -3,9 +3,8 @@ import weakref
 import numpy as np
 import pytest
 
-from apex_zmq import RunError, algorithms
-from apex_zmq.envs.vector import Environments
-from apex_zmq.policy import Agent
+from apex_zmq import algorithms
+from apex_zmq.agent import Agent
 from apex_zmq.transport.notices import Seat
 from tests.pipeline import every_item, make_actor, plan_of, play, quick_config, toy
 
@@ -43,15 +42,10 @@ def test_each_environment_has_its_own_trajectory_and_epsilon(env, actors):
     assert (max(epsilons), min(epsilons)) == pytest.approx((0.4, 0.4**8))
 
 
-def test_a_nan_reward_is_named():
-    with pytest.raises(RunError, match="NaN or infinite reward"):
-        play(make_actor(plan_of(toy("Trouble", kind="nan"))), 100)
-
-
 @pytest.mark.parametrize("algorithm", algorithms.ALGORITHMS)
 def test_acting_keeps_nothing_of_earlier_steps(algorithm):
     plan = plan_of(quick_config(algorithm))
-    agent, step = Agent(plan), Environments(plan.config.env, 2).reset(0)
+    agent, step = Agent(plan, 2), plan.environments(2).reset(0)
     decision = agent.decide(step)
     arrays = [weakref.ref(a) for a in (decision.action, decision.state, *decision.notes.values())]
     del decision

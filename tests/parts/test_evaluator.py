@@ -3,12 +3,12 @@ import pytest
 from apex_zmq import algorithms
 from apex_zmq.networks.weights import to_arrays
 from apex_zmq.parts.evaluator import Evaluator
-from tests.pipeline import plan_of, toy
+from tests.pipeline import plan_of, simulator, toy
 
 
 def evaluate(config, overrides):
     plan = plan_of(config, overrides)
-    return Evaluator(plan).evaluate(to_arrays(algorithms.build(*plan).network.state_dict()))
+    return Evaluator(plan).evaluate(to_arrays(algorithms.build(*plan).network.state_dict())).returns
 
 
 def test_episodes_are_cut_at_the_step_cap():
@@ -30,3 +30,8 @@ def test_only_a_score_that_would_stop_the_run_is_confirmed(target, episodes):
 def test_confirming_ends_once_the_mean_is_below_the_target():
     overrides = {"evaluation": {"episodes": 2, "confirm_episodes": 20}, "stop.eval_return": 7}
     assert evaluate(toy("Tiring"), overrides) == [10, 10, 6, 6, 2, 2]
+
+
+def test_an_episode_that_a_fault_cuts_is_played_again():
+    config = simulator("Counter", fault="raise", every=1)
+    assert evaluate(config, {"evaluation.episodes": 40, "actors.envs": 1}) == [7] * 40

@@ -7,9 +7,10 @@ import pytest
 
 import apex_zmq
 from apex_zmq.cli import commands
+from apex_zmq.tools import pitfalls
 from apex_zmq.tools.check import check
 from apex_zmq.tools.init import write_config
-from tests.pipeline import plan_of
+from tests.pipeline import plan_of, simulator
 
 
 @pytest.mark.parametrize(
@@ -60,3 +61,36 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, arguments, modul
     name, *rest = arguments.split()
     with pytest.raises(apex_zmq.ConfigError, match=re.escape(f"pip install 'apex-zmq[{extra}]'")):
         commands.commands[name].main(rest, obj=0.0, standalone_mode=False)
+
+
+def test_init_asks_for_confirming_episodes_where_there_is_a_target(tmp_path):
+    for env_id, episodes in (("FrozenLake-v1", 480), ("CartPole-v1", 100), ("Pendulum-v1", 0)):
+        write_config(env_id, {}, tmp_path / env_id)
+        assert plan_of(tmp_path / env_id).config.evaluation.confirm_episodes == episodes
+
+
+def test_check_says_which_return_decides_and_shows_the_layout(monkeypatch):
+    monkeypatch.setattr("apex_zmq.tools.check._SECONDS", 0.1)
+    overrides = {"env.wrappers": ["tests.toys:Doubled"]}
+    findings = dict(check(plan_of(simulator("Guess", shape=[3, 2], prize=0.0), overrides)))
+    assert findings["layout"] == "vector (env.layout)"
+    assert findings["return"].startswith("0 with the wrappers, which decides best")
+    assert "warning" not in findings
+
+
+@pytest.mark.parametrize("wrapper", ["NormalizeObservation", "NormalizeReward"])
+def test_check_names_a_wrapper_whose_state_will_be_lost(wrapper):
+    wrappers = [
+        {"id": "TimeLimit", "kwargs": {"max_episode_steps": 5}},
+        wrapper,
+        "tests.toys:Doubled",
+    ]
+    (warning,) = pitfalls.find(plan_of("apex/cartpole", {"env.wrappers": wrappers}))
+    assert warning.startswith(f"{wrapper} keeps state between episodes")
+
+
+def test_check_finds_a_simulator_that_can_run_only_once(tmp_path):
+    config = simulator("Licensed", file=str(tmp_path / "licence"))
+    (warning,) = pitfalls.find(plan_of(config))
+    assert "set actors.envs to 1 and evaluation.episodes to 0" in warning
+    assert [*pitfalls.find(plan_of(config, {"actors.envs": 1, "evaluation.episodes": 0}))] == []

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import apex_zmq
+from apex_zmq.agent import Agent
 from apex_zmq.algorithms.base import Seen
 from apex_zmq.envs.make import make_single
-from apex_zmq.policy import Agent
 from apex_zmq.run_dir import RunDirectory
 from apex_zmq.tools import plot
 from apex_zmq.tools.evaluate import Showing, evaluate
@@ -53,10 +53,22 @@ def test_seeds_share_a_line_and_names_stay_text(tmp_path):
         plot.plot([tmp_path / "b"], tmp_path / "a.png", "steps", ["los"], actors=False)
 
 
+def test_a_run_from_anothers_weights_is_no_seed_of_it(tmp_path):
+    for seed in (0, 1):
+        trained(tmp_path / str(seed), "apex/cartpole", seed=seed)
+    apex_zmq.train(
+        tmp_path / "0/config.yaml", tmp_path / "2", init_from=tmp_path / "0", serial=True
+    )
+    groups = plot._groups(plot._read([tmp_path / name for name in "012"]))
+    assert [[run.name for run in group] for group in groups] == [["0", "1"], ["2"]]
+    assert groups[1][0].parent == {"path": str(tmp_path / "0"), "checkpoint": "best", "updates": 1}
+
+
 def test_a_film_of_pong_is_in_colour_and_grad_cam_is_drawn_over_it(tmp_path):
     run_dir = trained(tmp_path, "apex/pong")
     for name, grad_cam in (("plain.mp4", False), ("cam.webm", True)):
-        assert evaluate(run_dir, "best", None, 0, Showing(False, tmp_path / name, grad_cam)) == [0]
+        showing = Showing(False, tmp_path / name, grad_cam)
+        assert evaluate(run_dir, "best", None, 0, showing)["returns"] == [0]
     plain, cam = frames_of(tmp_path / "plain.mp4"), frames_of(tmp_path / "cam.webm")
     assert plain.shape == cam.shape == (12, 210, 160, 3)
     assert plain[-1, 100, 5] == pytest.approx([144, 72, 17], abs=6)  # the court
@@ -75,7 +87,7 @@ def test_the_coloured_game_is_the_one_that_is_played():
 
 
 def test_saliency_lies_where_the_value_comes_from():
-    agent = Agent(plan_of(toy("Match", form="HW"), {"network.convolutions": [[4, 3, 3]]}))
+    agent = Agent(plan_of(toy("Match", form="HW"), {"network.convolutions": [[4, 3, 3]]}), 1)
     weight = agent.algorithm.network.torso.dense[0].weight.data.view(-1, 12, 13, 4)
     weight[:, :8] = weight[:, :, 4:] = 0  # only the bottom left corner counts
     seen = Seen(
@@ -112,7 +124,7 @@ def test_a_window_shows_each_step(tmp_path, monkeypatch):
     )
     (steps,) = evaluate(
         trained(tmp_path, "apex/cartpole"), "best", 1, 0, Showing(True, None, False)
-    )
+    )["lengths"]
     assert len(shown) == steps
     assert shown[0].shape == (600, 400, 3)
     assert (shown[0] != shown[-1]).any()

@@ -1,0 +1,194 @@
+"""A group is some environments that one process steps in turn.
+
+An environment that raises, hangs or returns NaN gives no row. It is closed and reported as a fault,
+and is built again when it is next started. `pool.py` decides when that is.
+"""
+
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from apex_zmq import pulse
+from apex_zmq.config.schema import EnvSettings
+from apex_zmq.envs import hangs
+from apex_zmq.envs.checks import (
+    as_number,
+    expect_result,
+    find_glitches,
+    info_numbers,
+)
+from apex_zmq.envs.make import make_single
+from apex_zmq.envs.spaces import Spaces, expect_spaces
+from apex_zmq.errors import ConfigError, MalformedError, describe_error
+from apex_zmq.experience.rows import FIRST, LIFE_LOST, TERMINATED, TRUNCATED, Step
+
+# `sys.exit` in a simulator's client is a fault too.
+FAULTS = (Exception, SystemExit, hangs.HungError)
+
+
+class Fault(NamedTuple):
+    env: int
+    cause: str  # one line, which follows the environment's id
+    details: str = ""  # the traceback
+
+
+class Task(NamedTuple):
+    """All that a process needs to build and check an environment."""
+
+    settings: EnvSettings
+    spaces: Spaces
+    hung_seconds: float
+
+    def no_rows(self) -> Step:
+        stored, metrics = self.spaces.observation.stored, len(self.settings.metrics)
+        return Step(
+            np.empty((0, *stored.shape), stored.dtype),
+            np.empty(0),
+            np.empty(0, np.uint8),
+            np.empty(0, np.int64),
+            np.empty((0, metrics)),
+        )
+
+
+class Group(ABC):
+    def __init__(self, task: Task, count: int) -> None:
+        self.task = task
+        self.count = count
+        self.faults: list[Fault] = []  # for the caller to take
+        self.cpu_seconds = 0.0  # that other processes have spent on its environments
+        self._seeds: dict[int, int] = {}  # of the environments that are to start
+
+    def start(self, seeds: dict[int, int]) -> None:
+        """These environments begin a new episode, whose first row comes from a later `step`."""
+        self._seeds.update(seeds)
+
+    def abandon(self) -> None:
+        """Forgets the starts and steps that have not given their rows yet."""
+        self._seeds.clear()
+
+    @abstractmethod
+    def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
+        """An environment whose episode has just ended ignores its action, and resets."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def fault_of(env: int, error: BaseException) -> Fault:
+    if isinstance(error, MalformedError | ConfigError):  # it would only happen again
+        raise error
+    details = "".join(traceback.format_exception(error)).rstrip()
+    return Fault(env, "raised " + " ".join(describe_error(error).split()), details)
+
+
+def close_quietly(env: Any, hung_seconds: float) -> None:
+    watch = hangs.watch(hung_seconds)
+    with suppress(*FAULTS):
+        watch.call = object()
+        env.close()
+    watch.call = None
+
+
+class PlainGroup(Group):
+    """Gymnasium environments, one after another."""
+
+    def __init__(
+        self, task: Task, count: int, make: Callable[[int], gym.Env[Any, Any]] | None = None
+    ) -> None:
+        super().__init__(task, count)
+        self.members: list[Any] = [None] * count
+        self._make = make or (lambda _: make_single(task.settings, disable_env_checker=True))
+        self._has_ended = [False] * count
+        self._lives: list[Any] = [0] * count
+        self._names = task.settings.metrics
+
+    def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
+        task, rows = self.task, []
+        orders: Any = zip(envs.tolist(), task.spaces.action.decode(actions), strict=True)
+        if self._seeds:
+            orders = sorted((dict(orders) | dict.fromkeys(self._seeds)).items())
+        watch = hangs.watch(task.hung_seconds)
+        for env, action in orders:
+            try:
+                watch.call = object()
+                rows.append(self._advance(env, action))
+            except FAULTS as error:
+                watch.call = None
+                self._drop(fault_of(env, error))
+            pulse.beat()
+        watch.call = None
+        return self._checked(rows) if rows else task.no_rows()
+
+    def close(self) -> None:
+        for env in range(self.count):
+            self._close(env)
+
+    def _advance(self, env: int, action: Any) -> tuple[Any, ...]:
+        settings = self.task.settings
+        if is_first := action is None or self._has_ended[env]:
+            observation, info = expect_result(settings.id, "reset", self._reset(env))
+            reward, terminated, truncated = 0.0, False, False
+        else:
+            result = expect_result(settings.id, "step", self.members[env].step(action))
+            observation, reward, terminated, truncated, info = result
+        try:
+            flags = FIRST if is_first else 0
+            if terminated is not False and as_number(_or_false(terminated), "terminated flag"):
+                flags |= TERMINATED
+            if truncated is not False and as_number(_or_false(truncated), "truncated flag"):
+                flags |= TRUNCATED
+            self._has_ended[env] = flags > FIRST
+            if settings.life_loss_terminal and "lives" in info:
+                lives = as_number(info["lives"], "lives")
+                flags |= LIFE_LOST if lives < self._lives[env] and not is_first else 0
+                self._lives[env] = lives
+            numbers = info_numbers(info, self._names) if self._names else ()
+            copy = self.task.spaces.observation.copy_one(observation)
+            return copy, as_number(reward, "reward"), flags, env, numbers
+        except ValueError as error:
+            raise MalformedError(f"{settings.id} returned {error}") from None
+
+    def _reset(self, env: int) -> Any:
+        seed = self._seeds.pop(env, None)
+        if self.members[env] is None:
+            member = self.members[env] = self._make(env)
+            if not env:
+                spaces = (member.observation_space, member.action_space)
+                expect_spaces(self.task.settings, *spaces, self.task.spaces)
+        if seed is not None:
+            self.members[env].action_space.seed(seed)
+        return self.members[env].reset(seed=seed)
+
+    def _checked(self, rows: list[tuple[Any, ...]]) -> Step:
+        copies, rewards, flags, envs, numbers = zip(*rows, strict=True)
+        try:
+            observation = self.task.spaces.observation.encode_copies(copies)
+        except ValueError as error:
+            raise MalformedError(f"{self.task.settings.id} returned {error}") from None
+        info = np.array(numbers, float) if self._names else np.empty((len(rows), 0))
+        step = Step(
+            observation, np.array(rewards, float), np.array(flags, np.uint8), np.array(envs), info
+        )
+        if not (glitches := find_glitches(self.task.spaces, step)):
+            return step
+        for env, glitch in glitches.items():
+            self._drop(Fault(env, f"returned {glitch}"))
+        return step.select(~np.isin(step.envs, [*glitches]))
+
+    def _drop(self, fault: Fault) -> None:
+        self.faults.append(fault)
+        self._close(fault.env)
+
+    def _close(self, env: int) -> None:
+        member, self.members[env] = self.members[env], None
+        if member is not None:
+            close_quietly(member, self.task.hung_seconds)
+
+
+def _or_false(flag: Any) -> Any:
+    return False if flag is None else flag

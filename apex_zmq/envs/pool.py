@@ -1,0 +1,155 @@
+"""An actor's or evaluator's environments: where they run, and what happens when one fails."""
+
+import logging
+import time
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from apex_zmq.config.schema import Config
+from apex_zmq.envs.batched import BatchedGroup, make_batched
+from apex_zmq.envs.groups import Fault, Group, PlainGroup, Task
+from apex_zmq.envs.make import make_single
+from apex_zmq.envs.probe import Measurements
+from apex_zmq.envs.spaces import Spaces
+from apex_zmq.envs.workers import WorkerGroup
+from apex_zmq.errors import RunError
+from apex_zmq.experience.rows import FINAL, Step
+
+log = logging.getLogger(__name__)
+
+_SOUND_ROWS = 100  # without a fault, which count as progress where no episode ends
+_LONGEST_PAUSE_SECONDS = 30.0
+_MOST_LOGGED = 20  # different faults
+_NONE = np.empty(0, np.int64)
+
+
+class Environments:
+    """A fault costs one episode: that environment gives no row until it has been built again.
+
+    That is at once, and after a pause that doubles if it fails again without progress. Once every
+    environment has failed `restart.tries` times in that way, `step` raises RunError.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        spaces: Spaces,
+        count: int,
+        measured: Measurements | None = None,
+        *,
+        render: bool = False,
+        synchronous: bool = False,
+    ) -> None:
+        """With `render`, the first environment can give pictures.
+
+        With `synchronous`, each step waits for all of them, so that a seed repeats.
+        """
+        self.spaces = spaces
+        self.count = count
+        self.metrics = config.env.metrics
+        self.no_actions = np.empty((0, *spaces.action.stored.shape), spaces.action.stored.dtype)
+        self.failed = _NONE  # the environments whose episodes the latest step cut
+        self.faults = 0
+        self.latest_fault = ""
+        self._name, self._tries = config.env.id, config.restart.tries
+        self._logged: set[str] = set()
+        self._failures = np.zeros(count, np.int64)  # of each, since its last progress
+        self._rows_since = np.zeros(count, np.int64)
+        self._has_failures = False
+        self._is_wanted = np.ones(count, bool)
+        self._restart_at: dict[int, float] = {}
+        task = Task(config.env, spaces, config.restart.hung_seconds)
+        self._group = _make_group(
+            config, task, count, measured or Measurements(), render, synchronous
+        )
+        self.is_parallel = isinstance(self._group, WorkerGroup)
+
+    def reset(self, seed: int, count: int | None = None) -> Step:
+        """Starts the first `count`, or all. Environment i gets `seed + i`, which is below 2**31."""
+        self._rng = np.random.default_rng(seed)
+        self._restart_at.clear()
+        self._is_wanted = np.arange(self.count) < (count or self.count)
+        self._group.abandon()
+        self._group.start({env: seed + env for env in range(count or self.count)})
+        return self.step(_NONE, self.no_actions)
+
+    def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
+        """Gives these environments their actions, and returns the rows of those that are ready."""
+        if self._restart_at:
+            self._restart(is_idle=not (len(envs) or self.is_parallel))
+        step, self.failed = self._group.step(envs, actions), _NONE
+        if self._has_failures:
+            self._note_progress(step)
+        if self._group.faults:
+            faults, self._group.faults = self._group.faults, []
+            self._note_faults(faults)
+        return step
+
+    def retire(self, envs: np.ndarray) -> None:
+        """These get no more actions until the next reset."""
+        self._is_wanted[envs] = False
+
+    @property
+    def cpu_seconds(self) -> float:
+        """The CPU time of this process and its workers."""
+        return time.process_time() + self._group.cpu_seconds
+
+    @property
+    def first(self) -> gym.Env[Any, Any] | None:
+        """The environment that can give pictures, unless it has just failed."""
+        assert isinstance(self._group, PlainGroup)
+        return self._group.members[0]
+
+    def close(self) -> None:
+        self._group.close()
+
+    def _restart(self, *, is_idle: bool) -> None:
+        if is_idle:
+            time.sleep(min(max(min(self._restart_at.values()) - time.monotonic(), 0), 0.05))
+        now = time.monotonic()
+        for env in [env for env, at in self._restart_at.items() if at <= now]:
+            del self._restart_at[env]
+            self._group.start({env: int(self._rng.integers(2**31 - self.count))})
+
+    def _note_progress(self, step: Step) -> None:
+        self._rows_since[step.envs] += 1
+        is_sound = (self._rows_since[step.envs] >= _SOUND_ROWS) | ((step.flags & FINAL) != 0)
+        self._failures[step.envs[is_sound]] = 0
+        self._has_failures = bool(self._failures.any())
+
+    def _note_faults(self, faults: list[Fault]) -> None:
+        self.failed, now = np.array([fault.env for fault in faults]), time.monotonic()
+        self.faults += len(faults)
+        self._failures[self.failed] += 1
+        self._rows_since[self.failed], self._has_failures = 0, True
+        for env, cause, details in faults:
+            self.latest_fault = f"{self._name} {cause}"[:1000]
+            pause = min(0.125 * 2.0 ** min(self._failures[env], 10), _LONGEST_PAUSE_SECONDS)
+            self._restart_at[env] = now + (pause if self._failures[env] > 1 else 0)
+            kind = "".join(letter for letter in cause if not letter.isdigit())
+            if kind not in self._logged and len(self._logged) < _MOST_LOGGED:
+                self._logged.add(kind)
+                log.warning("%s", f"an episode is lost: {self.latest_fault}\n{details}".rstrip())
+        if self._failures[self._is_wanted].min(initial=self._tries) >= self._tries:
+            raise RunError(
+                f"{self.latest_fault}. Every environment has failed {self._tries} times in a row "
+                "without finishing an episode (restart.tries)"
+            )
+
+
+def _make_group(
+    config: Config, task: Task, count: int, measured: Measurements, render: bool, synchronous: bool
+) -> Group:
+    settings, actors = config.env, config.actors
+    if render:
+        return PlainGroup(
+            task, count, lambda env: make_single(settings, render=not env, disable_env_checker=True)
+        )
+    is_forced = actors.parallel or actors.envs_per_process
+    if not is_forced and (batched := make_batched(settings, count)):
+        return BatchedGroup(task, count, batched)
+    if is_forced or (actors.parallel is None and count > 1 and measured.is_slow):
+        return WorkerGroup(task, count, actors.envs_per_process or 1, synchronous=synchronous)
+    return PlainGroup(task, count)

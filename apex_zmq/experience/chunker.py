@@ -1,0 +1,116 @@
+"""Collects an actor's rows, and cuts them into the blocks that become chunks."""
+
+import numpy as np
+
+from apex_zmq.experience.layout import Layout
+from apex_zmq.experience.rows import TRUNCATED, Columns, Step
+
+
+class Chunker:
+    """Each environment fills a buffer of its own, at its own pace.
+
+    A full buffer becomes a segment: `chunk_length` new rows, and those around them that their
+    windows need. A block is as many segments as there are environments, from whichever gave them.
+
+    An unroll's last row is there for its observation alone, so it is sent before it gets an action.
+    An actor that then waits begins its next unroll wholly with newer weights.
+    """
+
+    def __init__(self, layout: Layout, envs: int, chunk_length: int) -> None:
+        self._window = window = layout.window
+        self._looks_ahead = layout.queued
+        self._items = -(-chunk_length // window.stride)  # in a segment
+        self._length = window.rows_for(self._items)
+        self._starts = np.arange(envs) * self._length  # of each buffer
+        self._filled = np.full(envs, window.before)  # rows that have their action
+        self._is_observed = np.zeros(envs, bool)  # whether a row without one follows them
+        self._is_new: np.ndarray | None = np.ones(envs, bool)  # until every environment has acted
+        self._buffers: Columns = {}  # each [envs * length, ...]
+        self._segments: list[Columns] = []
+        self._segment_count = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._segment_count >= len(self._starts)
+
+    def observe(self, step: Step) -> None:
+        """Begins a row in each of the step's environments."""
+        known = {"observation": step.observation, "reward": step.reward, "flags": step.flags}
+        self._write(step.envs, known)
+        self._is_observed[step.envs] = True
+        if self._looks_ahead:
+            self._set_aside(step.envs[self._filled[step.envs] == self._length - 1])
+
+    def record(self, envs: np.ndarray, acted: Columns) -> None:
+        """Completes those rows with their actions, and what the algorithm computed to act."""
+        self._write(envs, acted)
+        if self._is_new is not None:
+            self._repeat_first_rows(envs[self._is_new[envs]])
+            self._is_new[envs] = False
+            self._is_new = self._is_new if self._is_new.any() else None
+        self._filled[envs] += 1
+        self._is_observed[envs] = False
+        if not self._looks_ahead:
+            self._set_aside(envs[self._filled[envs] == self._length])
+
+    def truncate(self, envs: np.ndarray) -> None:
+        """Ends the episode at the latest row, as a time limit would: its action led nowhere."""
+        envs = envs[self._filled[envs] > self._window.before]
+        if len(envs):
+            self._buffers["flags"][self._starts[envs] + self._filled[envs] - 1] |= TRUNCATED
+
+    def cut(self) -> Columns | None:
+        """Returns the full segments as [E, T, ...], or if there are none, the whole windows."""
+        if not self._segments:
+            rows = self._filled + (self._is_observed & self._looks_ahead)
+            items = (rows - self._window.size) // self._window.stride + 1
+            envs = np.flatnonzero(items > 0)
+            return self._take(envs, int(items[envs].min())) if len(envs) else None
+        segments, self._segments, self._segment_count = self._segments, [], 0
+        if len(segments) == 1:
+            return segments[0]
+        return {name: np.concatenate([each[name] for each in segments]) for name in segments[0]}
+
+    def finish(self) -> list[Columns]:
+        """Truncates every episode, and returns blocks that hold every step that is left."""
+        self.truncate(np.arange(len(self._starts)))
+        blocks = [block] if self._segments and (block := self.cut()) else []
+        unsent = self._filled - 1 - self._window.before
+        if len(envs := np.flatnonzero(unsent > 0)):
+            length = self._window.rows_for(-(-int(unsent.max()) // self._window.stride))
+            rows = np.minimum(np.arange(length), self._filled[envs, None] - 1)  # the last repeats
+            rows += self._starts[envs, None]
+            blocks.append({name: buffer[rows] for name, buffer in self._buffers.items()})
+        return blocks
+
+    def _write(self, envs: np.ndarray, columns: Columns) -> None:
+        places = (self._starts + self._filled)[envs]
+        for name, values in columns.items():
+            if name not in self._buffers:
+                size = len(self._starts) * self._length
+                self._buffers[name] = np.zeros((size, *values.shape[1:]), values.dtype)
+            self._buffers[name][places] = values
+
+    def _repeat_first_rows(self, envs: np.ndarray) -> None:
+        """The rows before an environment's first fill its first windows, and are never items."""
+        before = self._window.before
+        for rows in self._grids().values():
+            rows[envs, :before] = rows[envs, before, None]
+
+    def _set_aside(self, envs: np.ndarray) -> None:
+        if len(envs):
+            self._segments.append(self._take(envs, self._items))
+            self._segment_count += len(envs)
+
+    def _take(self, envs: np.ndarray, items: int) -> Columns:
+        """Returns the rows of so many items, and keeps those that the next items need."""
+        done, block = items * self._window.stride, {}
+        for name, rows in self._grids().items():
+            block[name] = rows[envs, : self._window.rows_for(items)]
+            rows[envs, : self._length - done] = rows[envs, done:]
+        self._filled[envs] -= done
+        return block
+
+    def _grids(self) -> Columns:
+        shape = (len(self._starts), self._length)
+        return {name: x.reshape(*shape, *x.shape[1:]) for name, x in self._buffers.items()}

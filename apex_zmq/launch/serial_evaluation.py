@@ -1,0 +1,81 @@
+"""Evaluation in a serial run. Its share is counted in steps, so that a seed still repeats."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from apex_zmq.errors import RunError
+from apex_zmq.parts.evaluator import Evaluator
+from apex_zmq.parts.learner import Learner
+from apex_zmq.resolve import Plan
+from apex_zmq.transport.notices import Parameters
+
+log = logging.getLogger(__name__)
+
+
+class SerialEvaluation:
+    """An evaluation begins only while those before it have kept to `evaluation.cpu_share`.
+
+    One that would take more steps than training has taken waits, and goes on at a later turn.
+    """
+
+    def __init__(self, plan: Plan, learner: Learner) -> None:
+        self._config = plan.config
+        self._learner = learner
+        is_on = plan.config.evaluation.episodes > 0
+        self._evaluator = Evaluator(plan, synchronous=True) if is_on else None
+        self._first_step = learner.ledger.env_steps
+        self._due_steps = 0
+        self._under_way: tuple[Iterator[None], Parameters] | None = None
+
+    def take_turn(self, go_on: Callable[[], bool]) -> None:
+        evaluator, ledger, settings = self._evaluator, self._learner.ledger, self._config.evaluation
+        if not (evaluator and go_on()):
+            return
+        trained = ledger.env_steps - self._first_step
+        is_due = ledger.updates and ledger.env_steps >= self._due_steps
+        if not self._under_way and is_due and evaluator.steps <= settings.cpu_share * trained:
+            self._due_steps = ledger.env_steps + settings.every_steps
+            parameters = self._learner.snapshot().parameters("")
+            self._under_way = (evaluator.play(parameters.weights), parameters)
+        if self._under_way and evaluator.steps < trained:
+            with self._going_on_without():
+                for _ in self._under_way[0]:
+                    if evaluator.steps >= trained or not go_on():
+                        return
+                if scores := evaluator.scores():
+                    self._learner.record_evaluation(scores, self._under_way[1])
+                self._under_way = None
+
+    def evaluate_last_weights(self, go_on: Callable[[], bool]) -> None:
+        if self._evaluator and (seconds := self._learner.begin_final_evaluation()):
+            deadline, parameters = (
+                time.monotonic() + seconds,
+                self._learner.snapshot().parameters(""),
+            )
+            with self._going_on_without():
+                scores = self._evaluator.evaluate(
+                    parameters.weights, lambda: go_on() and time.monotonic() < deadline
+                )
+                if scores and go_on():
+                    self._learner.record_evaluation(scores, parameters)
+
+    def close(self) -> None:
+        if self._evaluator:
+            self._evaluator.close()
+
+    @contextmanager
+    def _going_on_without(self) -> Iterator[None]:
+        """Environments that keep failing end the evaluations, and not a run that has a limit."""
+        try:
+            yield
+        except RunError as error:
+            stop = self._config.stop
+            if stop.eval_return is not None and not (
+                stop.env_steps or stop.updates or stop.seconds
+            ):
+                raise
+            log.warning("training goes on without evaluation: %s", error)
+            self.close()
+            self._evaluator = None
