@@ -42,10 +42,10 @@ def train(
     """
     started = time.monotonic()
     from apex_zmq.launch import train as launch
-    from apex_zmq.launch.order import Order
+    from apex_zmq.launch.run_request import RunRequest
 
-    order = Order(config, run_dir, overrides, resume, init_from)
-    return launch.train(order, serial=serial, started=started)
+    request = RunRequest(config, run_dir, overrides, resume, init_from)
+    return launch.train(request, serial=serial, started=started)
 
 
 def load_policy(run_dir: str | os.PathLike[str], checkpoint: str = "best") -> Policy:
@@ -58,6 +58,6 @@ def load_policy(run_dir: str | os.PathLike[str], checkpoint: str = "best") -> Po
 def make_env(run_dir: str | os.PathLike[str]) -> gymnasium.Env[Any, Any]:
     """One environment as the run's policy expects it, Atari preprocessing included."""
     from apex_zmq.envs.make import make_single
-    from apex_zmq.run_dir import RunDirectory
+    from apex_zmq.storage.run_dir import RunDirectory
 
     return make_single(RunDirectory(run_dir).read_config().env)

@@ -4,22 +4,22 @@ import numpy as np
 import torch
 
 from apex_zmq import algorithms
-from apex_zmq.algorithms.base import Decision, Exploration, Seen
+from apex_zmq.algorithms.base import Decision, Exploration, PolicyInput
 from apex_zmq.experience.rows import FIRST, Step
 from apex_zmq.networks.stacking import extend_history, join
 from apex_zmq.networks.weights import Weights, load_weights
-from apex_zmq.resolve import Plan
+from apex_zmq.resolve import ResolvedConfig
 
 
 class Agent:
     """It keeps each environment's frame stack and recurrent state. A FIRST row clears both."""
 
-    def __init__(self, plan: Plan, envs: int) -> None:
+    def __init__(self, resolved: ResolvedConfig, envs: int) -> None:
         with torch.random.fork_rng(devices=[]):
-            self.algorithm = algorithms.build(*plan)
+            self.algorithm = algorithms.build(*resolved)
         self.algorithm.network.eval()
-        self.seen: Seen | None = None  # at the latest decision
-        self._stack, stored = plan.config.env.frame_stack, plan.spaces.observation.stored
+        self.inputs: PolicyInput | None = None  # at the latest decision
+        self._stack, stored = resolved.config.env.frame_stack, resolved.spaces.observation.stored
         self._history = np.zeros((envs, self._stack, *stored.shape), stored.dtype)
         self._state = np.zeros((envs, self.algorithm.state_size), np.float32)
 
@@ -38,15 +38,15 @@ class Agent:
         with torch.inference_mode():
             stacked = join(torch.from_numpy(history))
             reward = torch.from_numpy(step.reward.astype(np.float32))
-            seen = self.seen = Seen(stacked, reward, torch.from_numpy(state))
+            inputs = self.inputs = PolicyInput(stacked, reward, torch.from_numpy(state))
             if exploration:
-                decision = self.algorithm.act(seen, exploration)
+                decision = self.algorithm.act(inputs, exploration)
             else:
-                action, value, after = (x.numpy() for x in self.algorithm.greedy(seen))
+                action, value, after = (x.numpy() for x in self.algorithm.greedy(inputs))
                 decision = Decision(action, value, {}, after)
         if remember and self._stack > 1:
             self._history[envs] = history
         if remember and state.size:
             self._state[envs] = decision.state
-        decision.notes["state"] = state
+        decision.extras["state"] = state
         return decision

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from apex_zmq.agent import Agent
-from apex_zmq.checkpoint import Checkpoint, read_counters
 from apex_zmq.config.load import load_config
 from apex_zmq.envs.checks import as_number, find_glitches
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.rows import FINAL, FIRST, Step
-from apex_zmq.resolve import Plan
-from apex_zmq.run_dir import RunDirectory
+from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.storage.checkpoint import Checkpoint, read_counters
+from apex_zmq.storage.run_dir import RunDirectory
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Policy:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._spaces = checkpoint.spaces
-        self._agent = Agent(Plan(checkpoint.config, checkpoint.spaces), 1)
+        self._agent = Agent(ResolvedConfig(checkpoint.config, checkpoint.spaces), 1)
         self._agent.load(checkpoint.arrays["network"])
         self._is_first = True
 

@@ -22,13 +22,13 @@ from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Window
 from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side, padding_for
-from apex_zmq.resources import expect_memory
+from apex_zmq.system.resources import expect_memory
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Plan:
+class ResolvedConfig:
     config: Config  # with every key set
     spaces: Spaces
     measured: Measurements = field(default_factory=Measurements)
@@ -37,7 +37,7 @@ class Plan:
         return iter((self.config, self.spaces))
 
     @classmethod
-    def of(cls, data: Mapping[str, Any]) -> "Plan":
+    def of(cls, data: Mapping[str, Any]) -> "ResolvedConfig":
         """From `as_data`, with no environment built."""
         spaces, measured = Spaces.model_validate(data["spaces"]), data.get("measured", {})
         return cls(parse_config(data["config"]), spaces, Measurements.model_validate(measured))
@@ -60,7 +60,7 @@ class Plan:
         return dump_config(self.config, self.unused_keys)
 
 
-def resolve(config: Config) -> Plan:
+def resolve(config: Config) -> ResolvedConfig:
     """Builds one environment and one network, so that no later step fails for the config."""
     name = config.algorithm.name
     algorithm = algorithms.find(name)
@@ -72,7 +72,7 @@ def resolve(config: Config) -> Plan:
         raise ConfigError(f"checkpoint.replay: {name} keeps no experience to save; use false")
     if not config.evaluation.episodes and config.stop.eval_return is not None:
         _without_evaluation(config)
-    given, config = config, algorithm.fit(config)
+    given, config = config, algorithm.apply_defaults(config)
     _refuse_unused(given, _unused_keys(config))
     env, evaluation = config.env, config.evaluation
     if atari.is_atari(find_spec(env.id)):
@@ -105,7 +105,7 @@ def resolve(config: Config) -> Plan:
     with torch.random.fork_rng(devices=[]):
         window = algorithms.build(config, spaces).window
     _refuse_early_stop(config, window)
-    return Plan(config, spaces, measured)
+    return ResolvedConfig(config, spaces, measured)
 
 
 def _unused_keys(config: Config) -> dict[str, str]:

@@ -12,8 +12,10 @@ def fills(game, capacity):
     with StandIn({"env.id": f"ALE/{game}-v5", "replay.capacity": capacity}) as run:
         while True:
             inserts = per_cpu_second(run.replay, lambda: run.insert(max(capacity, 200_000)))
-            with run.loader(unpacking=False) as loader:
-                samples = per_cpu_second(run.replay, lambda loader=loader: run.take(loader, 400))
+            with run.prefetcher(unpacking=False) as prefetcher:
+                samples = per_cpu_second(
+                    run.replay, lambda prefetcher=prefetcher: run.take(prefetcher, 400)
+                )
             yield (run.replay.memory_info().rss - run.empty_bytes) / capacity, inserts, samples
 
 

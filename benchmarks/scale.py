@@ -7,12 +7,12 @@ import click
 import psutil
 import torch
 
-from apex_zmq.memory import keep_freed_memory
+from apex_zmq.actor.parameter_client import ParameterClient
+from apex_zmq.cluster.run_watcher import RunWatcher
 from apex_zmq.networks.weights import snapshot, to_arrays
-from apex_zmq.roles.follower import Follower
-from apex_zmq.roles.interrupt import Interrupt
-from apex_zmq.roles.poller import Poller
-from apex_zmq.transport.notices import Parameters, Seat
+from apex_zmq.system.memory import keep_freed_memory
+from apex_zmq.system.signals import Interrupt
+from apex_zmq.transport.records import ActorAssignment, Parameters
 from benchmarks.stand_in import RUN, StandIn, cpu_seconds, per_cpu_second
 from tests.pipeline import make_actor
 
@@ -27,11 +27,11 @@ def main():
 
 @main.command()
 @click.option("--threads", default=1, show_default=True)
-def loader(threads):
+def prefetcher(threads):
     """Pong samples that the loader delivers, with nothing for a training step."""
     with StandIn({}) as run:
         run.insert(100_000)
-        with run.loader(threads) as source:
+        with run.prefetcher(threads) as source:
             run.take(source, 20)
             began = time.monotonic()
             rate = per_cpu_second(psutil.Process(), lambda: run.take(source, 600))
@@ -47,12 +47,12 @@ def learner(threads, seconds):
     """The learner's samples a second from a real replay, and from one batch on its device."""
     with StandIn({}, config="apex/atari") as run:
         run.insert(100_000)
-        with run.loader(threads) as source:
+        with run.prefetcher(threads) as source:
 
             def rate(fetch):
                 began, batches = time.monotonic(), 0
                 while time.monotonic() - began < seconds:
-                    for update in run.feeder.train(fetch()):
+                    for update in run.pipeline.train(fetch()):
                         source.priorities.extend(update.priorities)
                     batches += 1
                 run.trainer.take_statistics()  # waits for the device
@@ -71,7 +71,7 @@ def load(actors, capacity):
     """A full replay's CPU under the paper's load, from actors of one environment each."""
     with StandIn({"actors.envs": 1, "replay.capacity": capacity}, actors) as run:
         run.insert(capacity)
-        with run.loader(unpacking=False) as source:
+        with run.prefetcher(unpacking=False) as source:
             began, before, steps, samples = time.monotonic(), cpu_seconds(run.replay), 0, 0
             while (seconds := time.monotonic() - began) < 20:
                 steps += run.insert(STEPS_IN * seconds - steps)
@@ -104,23 +104,25 @@ def pollers(actors, per_host, poll_seconds):
 
         def publish(seconds):
             for _ in range(seconds):
-                run.board.post(Parameters(run_id=RUN, version=run.version + 1, weights=weights))
+                run.store.post(Parameters(run_id=RUN, version=run.version + 1, weights=weights))
                 run.version += 1
                 time.sleep(1)
 
         publish(1)
-        progress = make_actor(run.plan).progress().model_copy(update={"returns": [0.5] * 100})
+        progress = make_actor(run.resolved).progress().model_copy(update={"returns": [0.5] * 100})
         for number in range(actors):
-            follower = stack.enter_context(Follower(run.board, "actor", Interrupt()))
-            follower.details = {"progress": progress}
-            poller = Poller(run.board, RUN, "", poll_seconds, None)
+            watcher = stack.enter_context(RunWatcher(run.store, "actor", Interrupt()))
+            watcher.details = {"progress": progress}
+            parameter_client = ParameterClient(run.store, RUN, "", poll_seconds, None)
             if number % per_host:
-                poller._shelf.fetch = lambda *_: threads[0].parameters
-            poller.seat = Seat(index=number, first_env=number, total_envs=actors)
-            threads.append(stack.enter_context(contextlib.closing(poller)))
+                parameter_client._weight_cache.fetch = lambda *_: threads[0].parameters
+            parameter_client.assignment = ActorAssignment(
+                index=number, first_env=number, total_envs=actors
+            )
+            threads.append(stack.enter_context(contextlib.closing(parameter_client)))
             time.sleep(poll_seconds / actors)
         publish(5)
-        server, process = run.board.store._redis, psutil.Process(run.redis.process.pid)
+        server, process = run.store.backend._redis, psutil.Process(run.redis.process.pid)
         began, cpu, before = time.monotonic(), cpu_seconds(process), server.info("stats")
         publish(20)
         seconds, after = time.monotonic() - began, server.info("stats")
@@ -128,7 +130,10 @@ def pollers(actors, per_host, poll_seconds):
             (after[name] - before[name]) / seconds
             for name in ("total_commands_processed", "total_net_output_bytes")
         )
-        age = max(run.version - poller.parameters.version for poller in threads[::per_host])
+        age = max(
+            run.version - parameter_client.parameters.version
+            for parameter_client in threads[::per_host]
+        )
         print(
             f"{commands:,.0f} commands and {sent / 1e6:,.0f} MB a second, on "
             f"{(cpu_seconds(process) - cpu) / seconds:.1%} of a core; no weights over {age} s old"

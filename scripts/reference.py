@@ -21,9 +21,9 @@ def defaults(algorithm, env_id, recurrent=False):
     """Of each key that the run uses."""
     network = {"recurrent": True} if recurrent else {}
     source = {"env": {"id": env_id}, "algorithm": {"name": algorithm}, "network": network}
-    plan = resolve(load_config(source))
-    values = plan.config.dotted() | {"env.action_mask": "auto"}
-    return {key: value for key, value in values.items() if key not in plan.unused_keys}
+    resolved = resolve(load_config(source))
+    values = resolved.config.dotted() | {"env.action_mask": "auto"}
+    return {key: value for key, value in values.items() if key not in resolved.unused_keys}
 
 
 def shown(value):

@@ -14,11 +14,11 @@ import sys
 import time
 
 from apex_zmq import cli
-from apex_zmq.launch import nursery
-from apex_zmq.launch.family import Family
+from apex_zmq.launch import fork_server
+from apex_zmq.launch.process_group import ProcessGroup
 
 
-class _Family(Family):
+class _Family(ProcessGroup):
     def start_command(self, arguments, variables, stdin):
         env = os.environ | {"PYTHONPATH": os.path.dirname(os.path.dirname(__file__))}
         env |= {"OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
@@ -26,10 +26,10 @@ class _Family(Family):
 
 
 @functools.cache
-def _nursery():
+def _fork_server():
     stack = contextlib.ExitStack()
     atexit.register(stack.close)
-    return stack.enter_context(nursery.Nursery(stack.enter_context(_Family())))
+    return stack.enter_context(fork_server.ForkServer(stack.enter_context(_Family())))
 
 
 class Fork:
@@ -37,7 +37,7 @@ class Fork:
 
     def __init__(self, arguments, cwd, stdout, stderr, env):
         place = json.dumps([str(cwd), stdout.name, stderr.name])
-        child = _nursery().start_command(arguments, {**env, "PLACE": place})
+        child = _fork_server().start_command(arguments, {**env, "PLACE": place})
         self.pid, self.poll, self.send_signal = child.pid, child.poll, child.send_signal
         self.kill = functools.partial(child.send_signal, signal.SIGKILL)
         self.terminate = functools.partial(child.send_signal, signal.SIGTERM)
@@ -53,7 +53,7 @@ class Fork:
 
 if __name__ == "__main__":
     cli.import_roles()
-    arguments = nursery.serve()
+    arguments = fork_server.serve()
     folder, *outputs = json.loads(os.environ.pop("PLACE"))
     os.chdir(folder)
     for number, path in enumerate(outputs, 1):

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 
 from apex_zmq import algorithms
+from apex_zmq.actor.actor import Actor
 from apex_zmq.algorithms.optimizers import take_gradients
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import ReplaySettings
 from apex_zmq.networks.weights import snapshot, to_arrays
-from apex_zmq.parts.actor import Actor
 from apex_zmq.replay.prioritized import PrioritizedTable
 from apex_zmq.replay.queue import QueueTable
 from apex_zmq.resolve import resolve
-from apex_zmq.transport.notices import Parameters, Seat
+from apex_zmq.transport.records import ActorAssignment, Parameters
 
 
 def toy(name, **kwargs):
@@ -36,7 +36,7 @@ def quick_config(algorithm):
     return f"{algorithm}/{'cartpole' if is_discrete(algorithm) else 'pendulum'}"
 
 
-def plan_of(config, overrides=None):
+def resolve_config(config, overrides=None):
     return resolve(load_config(config, overrides))
 
 
@@ -44,9 +44,9 @@ def step_all(envs, actions):
     return envs.step(np.arange(envs.count), np.asarray(actions))
 
 
-def make_actor(plan, envs=1, seat=None, version=-1):
-    seat = seat or Seat(index=0, first_env=0, total_envs=envs)
-    actor = Actor(plan, plan.environments(envs, synchronous=True), seat)
+def make_actor(resolved, envs=1, assignment=None, version=-1):
+    assignment = assignment or ActorAssignment(index=0, first_env=0, total_envs=envs)
+    actor = Actor(resolved, resolved.environments(envs, synchronous=True), assignment)
     actor.version = version
     return actor
 
@@ -61,9 +61,9 @@ def play(actor, steps):
     return chunks + actor.finish()
 
 
-def every_item(plan, chunks):
+def every_item(resolved, chunks):
     """One batch that holds each item once, in the order of the chunks."""
-    algorithm = algorithms.build(*plan)
+    algorithm = algorithms.build(*resolved)
     layout, kind = algorithm.layout, algorithm.batch_class
     if layout.queued:
         table = QueueTable(layout)
@@ -81,11 +81,11 @@ def every_item(plan, chunks):
     return kind(*(torch.from_numpy(arrays[name]) for name in kind._fields))
 
 
-def prepared(plan, steps, envs=1):
+def prepared(resolved, steps, envs=1):
     """An algorithm, and every item of so many steps, with its own network as the target."""
     algorithm, batch = (
-        algorithms.build(*plan),
-        every_item(plan, play(make_actor(plan, envs), steps)),
+        algorithms.build(*resolved),
+        every_item(resolved, play(make_actor(resolved, envs), steps)),
     )
     with torch.no_grad():
         return algorithm, algorithm.prepare(batch, algorithm.network)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from apex_zmq.run_dir import RunDirectory
+from apex_zmq.storage.run_dir import RunDirectory
 from tests.forking import Fork
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -10,13 +10,13 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from apex_zmq.transport.board import Board
 from apex_zmq.transport.codec import decode, encode
 from apex_zmq.transport.keys import Key
 from apex_zmq.transport.messages import Delivery, Reply, Request
-from apex_zmq.transport.notices import ReplayAddress
+from apex_zmq.transport.records import ReplayAddress
 from apex_zmq.transport.sockets import Pusher, Requester
-from tests.pipeline import make_actor, plan_of, play
+from apex_zmq.transport.store_client import StoreClient
+from tests.pipeline import make_actor, play, resolve_config
 from tests.processes import wait_for
 
 
@@ -27,11 +27,11 @@ def ask(address, key, seconds):
         return reply and decode(Reply, reply)
 
 
-def try_keys(board, key):
+def try_keys(store, key):
     """The run's own key comes first and last, to show that the same messages do get through."""
     address, actor = (
-        wait_for(lambda: board.members(ReplayAddress))[0],
-        make_actor(plan_of("apex/cartpole"), 400),
+        wait_for(lambda: store.members(ReplayAddress))[0],
+        make_actor(resolve_config("apex/cartpole"), 400),
     )
     chunk, wrong, half = play(actor, 40)[0], Key(bytes(32)), copy.copy(key)
     half.client = wrong.client
@@ -56,5 +56,5 @@ def try_keys(board, key):
 
 
 if __name__ == "__main__":
-    board, key = Board(os.environ["APEX_REDIS"], "default"), Path(os.environ["APEX_KEY_FILE"])
-    print(json.dumps(try_keys(board, Key.read(key))))
+    store, key = StoreClient(os.environ["APEX_REDIS"], "default"), Path(os.environ["APEX_KEY_FILE"])
+    print(json.dumps(try_keys(store, Key.read(key))))

@@ -36,9 +36,9 @@ class A3c(PolicyGradient[PolicyGradientSettings, Gradient]):
     )
 
     @classmethod
-    def fit(cls, config: Config) -> Config:
+    def apply_defaults(cls, config: Config) -> Config:
         learner = {"batch_size": 1, "publish_seconds": 0}
-        return super().fit(
+        return super().apply_defaults(
             config.with_section_defaults(learner=learner, actors={"poll_seconds": 1})
         )
 

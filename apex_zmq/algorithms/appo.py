@@ -43,7 +43,7 @@ class AppoSettings(PolicyGradientSettings):
     """How often the target network is replaced by a copy of the online one."""
 
 
-class Anchored(NamedTuple):
+class AppoBatch(NamedTuple):
     """Rollouts, with what the target network makes of them."""
 
     rollouts: Rollouts
@@ -52,7 +52,7 @@ class Anchored(NamedTuple):
     estimates: Estimates
 
 
-class Appo(PolicyGradient[AppoSettings, Anchored]):
+class Appo(PolicyGradient[AppoSettings, AppoBatch]):
     settings_class = AppoSettings
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
@@ -70,14 +70,14 @@ class Appo(PolicyGradient[AppoSettings, Anchored]):
                 f"through its own {self.updates.per_batch} updates"
             )
 
-    def prepare(self, batch: Unrolls, target: ActorCritic) -> Anchored:
+    def prepare(self, batch: Unrolls, target: ActorCritic) -> AppoBatch:
         rollouts = self.rollouts(batch)
         policy, value, _ = target(rollouts.observation, rollouts.first, rollouts.state)
         log_prob = self.distribution.log_prob(policy[:, :-1], rollouts.action)
         estimates = self.estimate(rollouts, value, log_prob - rollouts.log_prob, target)
-        return Anchored(rollouts, policy[:, :-1], log_prob, estimates)
+        return AppoBatch(rollouts, policy[:, :-1], log_prob, estimates)
 
-    def loss(self, prepared: Anchored) -> Loss:
+    def loss(self, prepared: AppoBatch) -> Loss:
         rollouts, (target, advantage), clip = (
             prepared.rollouts,
             prepared.estimates,

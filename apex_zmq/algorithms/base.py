@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import field_validator
 from torch import Tensor
 
+from apex_zmq.algorithms.learner_group import ALONE
 from apex_zmq.algorithms.schedules import Schedule, is_always_zero
-from apex_zmq.algorithms.team import ALONE
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Fraction, Positive, Section
 from apex_zmq.config.validate import validate
@@ -58,7 +58,7 @@ class Settings(Section):
         return self.with_defaults(clip_rewards=True)
 
 
-class Seen(NamedTuple):
+class PolicyInput(NamedTuple):
     """What an action is chosen from, on the CPU."""
 
     observation: Tensor  # [E, ...] stacked
@@ -68,7 +68,7 @@ class Seen(NamedTuple):
 
 class Exploration(NamedTuple):
     rng: np.random.Generator
-    rung: np.ndarray  # [E] each environment's place among all the run's, from 0 to 1
+    rank: np.ndarray  # [E] each environment's place among all the run's, from 0 to 1
     env_steps: int  # of the whole run
 
     def falling_to(self, ladder: np.ndarray, steps: int) -> np.ndarray:
@@ -85,7 +85,7 @@ class Greedy(NamedTuple):
 class Decision(NamedTuple):
     action: np.ndarray  # [E, ...] as stored
     value: np.ndarray  # [E] the estimated return
-    notes: Columns  # each [E, ...]; they join the row
+    extras: Columns  # each [E, ...]; they join the row
     state: np.ndarray  # [E, S] recurrent, after this row
 
 
@@ -124,7 +124,7 @@ class Algorithm(ABC, Generic[S, Prepared]):
 
     batch_class: Any  # a named tuple of the sample's arrays that it wants
     state_size = 0
-    team = ALONE  # the trainer sets it
+    group = ALONE  # the trainer sets it
     network: Network
     window: Window
     updates: Updates
@@ -141,16 +141,16 @@ class Algorithm(ABC, Generic[S, Prepared]):
 
     @classmethod
     @abstractmethod
-    def fit(cls, config: Config) -> Config:
+    def apply_defaults(cls, config: Config) -> Config:
         """Fills in the defaults of other sections that depend on the algorithm."""
 
     @property
     @abstractmethod
     def layout(self) -> Layout: ...
 
-    def layout_with(self, notes: dict[str, Column], items: dict[str, Column]) -> Layout:
+    def layout_with(self, extras: dict[str, Column], items: dict[str, Column]) -> Layout:
         """The columns that every row has, and some more."""
-        columns = {"reward": Column("float32"), "flags": Column("uint8"), **notes}
+        columns = {"reward": Column("float32"), "flags": Column("uint8"), **extras}
         columns["action"] = self.spaces.action.stored
         items, observation = {"steps": Column("uint32"), **items}, self.spaces.observation
         frame = observation.stored if images_of(observation) else None
@@ -160,10 +160,10 @@ class Algorithm(ABC, Generic[S, Prepared]):
         return Layout(self.flow, self.window, columns, items, frame, choices)
 
     @abstractmethod
-    def act(self, seen: Seen, exploration: Exploration) -> Decision: ...
+    def act(self, inputs: PolicyInput, exploration: Exploration) -> Decision: ...
 
     @abstractmethod
-    def greedy(self, seen: Seen) -> Greedy:
+    def greedy(self, inputs: PolicyInput) -> Greedy:
         """In torch alone, so that it can be exported, and its value has a gradient."""
 
     @abstractmethod
@@ -181,5 +181,5 @@ class Algorithm(ABC, Generic[S, Prepared]):
         """Leaves the gradients on the network's parameters, and updates its normalizers."""
         loss.total.backward()
         if loss.measured is not None and loss.measured.numel():
-            for measured in self.team.gather(loss.measured):
+            for measured in self.group.gather(loss.measured):
                 self.network.absorb(measured)

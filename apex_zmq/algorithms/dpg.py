@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from apex_zmq.algorithms.base import Decision, Exploration, Greedy, Loss, Seen
+from apex_zmq.algorithms.base import Decision, Exploration, Greedy, Loss, PolicyInput
 from apex_zmq.algorithms.off_policy import OffPolicy, OffPolicySettings
 from apex_zmq.algorithms.returns import NStep
 from apex_zmq.algorithms.transitions import Batch, Transitions
@@ -65,25 +65,25 @@ class Dpg(OffPolicy[DpgSettings, Prepared]):
         )
 
     def noise_scales(self, exploration: Exploration) -> np.ndarray:
-        settings, rung = self.settings, exploration.rung
-        ladder = settings.first_noise ** (1 - rung) * settings.last_noise**rung
+        settings, rank = self.settings, exploration.rank
+        ladder = settings.first_noise ** (1 - rank) * settings.last_noise**rank
         return exploration.falling_to(ladder, settings.noise_decay_steps)
 
-    def act(self, seen: Seen, exploration: Exploration) -> Decision:
+    def act(self, inputs: PolicyInput, exploration: Exploration) -> Decision:
         policy, critics = self.network.policy, self.network.critics
-        observation = self.network.normalize(seen.observation)
+        observation = self.network.normalize(inputs.observation)
         greedy = policy(observation)
         noise = exploration.rng.normal(0, self.noise_scales(exploration)[:, None], greedy.shape)
         action = (greedy + torch.from_numpy(noise).float()).clamp(policy.low, policy.high)
         features = critics.torso(observation).repeat(2, 1)
         taken, best = np.split(critics(features, torch.cat([action, greedy])).numpy(), 2)
-        notes = {"taken": taken, "best": best}
-        return Decision(action.numpy(), best.mean(axis=1), notes, seen.state.numpy())
+        extras = {"taken": taken, "best": best}
+        return Decision(action.numpy(), best.mean(axis=1), extras, inputs.state.numpy())
 
-    def greedy(self, seen: Seen) -> Greedy:
-        observation = self.network.normalize(seen.observation)
+    def greedy(self, inputs: PolicyInput) -> Greedy:
+        observation = self.network.normalize(inputs.observation)
         action, critics = self.network.policy(observation), self.network.critics
-        return Greedy(action, critics(critics.torso(observation), action).mean(1), seen.state)
+        return Greedy(action, critics(critics.torso(observation), action).mean(1), inputs.state)
 
     def target(self, returns: NStep, bootstrap: Tensor) -> Tensor:
         return returns.of(bootstrap.amin(-1, keepdim=True))
@@ -103,7 +103,7 @@ class Dpg(OffPolicy[DpgSettings, Prepared]):
         s_t = self.network.normalize(steps.s_t)
         features = critics.torso(s_t)
         taken = critics(features, steps.a_t)
-        judged = critics(features, self.network.policy(s_t), as_judge=True)[:, 0]
+        judged = critics(features, self.network.policy(s_t), frozen=True)[:, 0]
         value_loss = steps.mean(steps.weight * ((target - taken) ** 2).sum(-1) / 2)
         policy_loss = -steps.mean(steps.weight * judged)
         terms = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": taken.mean()}

@@ -28,8 +28,8 @@ class Iqn(Apex[IqnSettings]):
     settings_class = IqnSettings
 
     @classmethod
-    def fit(cls, config: Config) -> Config:
-        return super().fit(config.with_section_defaults(network={"head_hidden": (64,)}))
+    def apply_defaults(cls, config: Config) -> Config:
+        return super().apply_defaults(config.with_section_defaults(network={"head_hidden": (64,)}))
 
     def make_head(self, features: int) -> nn.Module:
         return QuantileHead(features, self.action_head(features, 1))

@@ -44,7 +44,7 @@ class OffPolicy(Algorithm[S, Prepared]):
         self.rng = generator(config.seed, Stream.LEARNING)
 
     @classmethod
-    def fit(cls, config: Config) -> Config:
+    def apply_defaults(cls, config: Config) -> Config:
         return config.with_section_defaults(replay={"warmup_steps": config.warmup_steps})
 
     @property

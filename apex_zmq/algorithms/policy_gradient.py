@@ -12,8 +12,8 @@ from apex_zmq.algorithms.base import (
     Exploration,
     Greedy,
     Loss,
+    PolicyInput,
     Prepared,
-    Seen,
     Settings,
     Updates,
 )
@@ -117,7 +117,7 @@ class PolicyGradient(Algorithm[S, Prepared]):
             raise ConfigError("algorithm.normalize_advantages: a batch of one step would give 0")
 
     @classmethod
-    def fit(cls, config: Config) -> Config:
+    def apply_defaults(cls, config: Config) -> Config:
         length = cls.read_settings(config).unroll_length
         config = config.with_section_defaults(
             actors={"chunk_length": length, "poll_seconds": 0.02},
@@ -130,19 +130,19 @@ class PolicyGradient(Algorithm[S, Prepared]):
         items = {"version": Column("int64"), "state": Column("float32", (self.state_size,))}
         return self.layout_with({"log_prob": Column("float32")}, items)
 
-    def act(self, seen: Seen, exploration: Exploration) -> Decision:
-        policy, value, state = self._see(seen)
+    def act(self, inputs: PolicyInput, exploration: Exploration) -> Decision:
+        policy, value, state = self._see(inputs)
         action = self.distribution.choose(policy, exploration.rng)
-        notes = {"log_prob": self.distribution.log_prob(policy, action).numpy()}
-        return Decision(action.numpy(), value.numpy(), notes, state.numpy())
+        extras = {"log_prob": self.distribution.log_prob(policy, action).numpy()}
+        return Decision(action.numpy(), value.numpy(), extras, state.numpy())
 
-    def greedy(self, seen: Seen) -> Greedy:
-        policy, value, state = self._see(seen)
+    def greedy(self, inputs: PolicyInput) -> Greedy:
+        policy, value, state = self._see(inputs)
         return Greedy(self.distribution.choose(policy, None), value, state)
 
-    def _see(self, seen: Seen) -> Outputs:
-        first = torch.zeros(seen.state.shape[0], 1, dtype=torch.bool)
-        policy, value, state = self.network(seen.observation[:, None], first, seen.state)
+    def _see(self, inputs: PolicyInput) -> Outputs:
+        first = torch.zeros(inputs.state.shape[0], 1, dtype=torch.bool)
+        policy, value, state = self.network(inputs.observation[:, None], first, inputs.state)
         return Outputs(policy[:, 0], value[:, 0], state)
 
     def describe_items(self, rows: Columns) -> Columns:
@@ -178,8 +178,8 @@ class PolicyGradient(Algorithm[S, Prepared]):
         )
         if not settings.normalize_advantages:
             return Estimates(target, advantage / source.return_std)
-        advantage = advantage - self.team.mean(self._mean(advantage, rollouts.weight))
-        variance = self.team.mean(self._mean(advantage**2, rollouts.weight))
+        advantage = advantage - self.group.mean(self._mean(advantage, rollouts.weight))
+        variance = self.group.mean(self._mean(advantage**2, rollouts.weight))
         return Estimates(target, advantage / (variance.sqrt() + 1e-8))
 
     def total_loss(
@@ -208,4 +208,4 @@ class PolicyGradient(Algorithm[S, Prepared]):
 
     def _mean(self, values: Tensor, weight: Tensor) -> Tensor:
         """[..., B, T] -> [...], over the steps. The team's mean of it is that over all theirs."""
-        return (values * weight).sum((-2, -1)) / self.team.mean(weight.sum()).clamp(min=1)
+        return (values * weight).sum((-2, -1)) / self.group.mean(weight.sum()).clamp(min=1)

@@ -12,7 +12,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from apex_zmq.algorithms.base import Decision, Exploration, Greedy, Loss, Seen
+from apex_zmq.algorithms.base import Decision, Exploration, Greedy, Loss, PolicyInput
 from apex_zmq.algorithms.off_policy import OffPolicy, OffPolicySettings
 from apex_zmq.algorithms.sequences import Inputs, SequenceBatch, Sequences, mixed_priority
 from apex_zmq.algorithms.transitions import Transitions
@@ -23,7 +23,7 @@ from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column, Layout, Window
 from apex_zmq.experience.rows import FINAL, FIRST, Columns, is_step
-from apex_zmq.networks import senses
+from apex_zmq.networks import observation_ops
 from apex_zmq.networks.heads import ActionHead
 from apex_zmq.networks.noise import Rng, RowRng
 from apex_zmq.networks.q_network import QNetwork
@@ -104,7 +104,7 @@ class QLearning(OffPolicy[S, Prepared]):
             self.window = Window(before, s.sequence_length, s.n_step, s.sequence_stride)
 
     @classmethod
-    def fit(cls, config: Config) -> Config:
+    def apply_defaults(cls, config: Config) -> Config:
         if config.network.recurrent:
             settings = cls.read_settings(config)
             if config.replay.capacity < (rows := settings.burn_in + settings.sequence_length):
@@ -115,7 +115,7 @@ class QLearning(OffPolicy[S, Prepared]):
             config = config.with_section_defaults(
                 actors={"chunk_length": 8 * settings.sequence_stride}, learner={"batch_size": 16}
             )
-        return super().fit(config)
+        return super().apply_defaults(config)
 
     @property
     def layout(self) -> Layout:
@@ -146,27 +146,27 @@ class QLearning(OffPolicy[S, Prepared]):
 
     def epsilons(self, exploration: Exploration) -> np.ndarray:
         settings = self.settings
-        ladder = settings.epsilon ** (1 + settings.epsilon_alpha * exploration.rung)
+        ladder = settings.epsilon ** (1 + settings.epsilon_alpha * exploration.rank)
         return exploration.falling_to(ladder, settings.epsilon_decay_steps)
 
-    def act(self, seen: Seen, exploration: Exploration) -> Decision:
-        (features, state), rng = self.network.step(*seen), exploration.rng
+    def act(self, inputs: PolicyInput, exploration: Exploration) -> Decision:
+        (features, state), rng = self.network.step(*inputs), exploration.rng
         estimates = self.estimate(self.network, features, RowRng(rng.bit_generator))
-        allowed = senses.allowed(seen.observation, self.spaces.observation)
+        allowed = observation_ops.allowed(inputs.observation, self.spaces.observation)
         q, envs = _masked(self.q_values(estimates), allowed).numpy(), np.arange(len(state))
         best, explores = q.argmax(axis=1), rng.random(len(q)) < self.epsilons(exploration)
         if allowed is None:
             action = np.where(explores, rng.integers(self.actions, size=len(q)), best)
         else:
             action = np.where(explores, (rng.random(q.shape) + allowed.numpy()).argmax(1), best)
-        notes = {"taken": estimates.numpy()[envs, action], "best": estimates.numpy()[envs, best]}
+        extras = {"taken": estimates.numpy()[envs, action], "best": estimates.numpy()[envs, best]}
         state = self.network.with_action(state, torch.from_numpy(action))
-        return Decision(action, q[envs, best], notes, state.numpy())
+        return Decision(action, q[envs, best], extras, state.numpy())
 
-    def greedy(self, seen: Seen) -> Greedy:
-        features, state = self.network.step(*seen)
+    def greedy(self, inputs: PolicyInput) -> Greedy:
+        features, state = self.network.step(*inputs)
         q = self.q_values(self.estimate(self.network, features, None))
-        q = _masked(q, senses.allowed(seen.observation, self.spaces.observation))
+        q = _masked(q, observation_ops.allowed(inputs.observation, self.spaces.observation))
         action = q.argmax(1)
         return Greedy(action, q.amax(1), self.network.with_action(state, action))
 
@@ -197,7 +197,7 @@ class QLearning(OffPolicy[S, Prepared]):
             batch.action[:, trained],
             self.returns(batch.reward[:, t:], batch.flags[:, t:]),
             counts,
-            self.team.mean(counts.sum().float()),
+            self.group.mean(counts.sum().float()),
             settings.burn_in,
             settings.priority_max_share,
         )

@@ -19,6 +19,8 @@ class R2d2(Apex[R2d2Settings]):
     settings_class = R2d2Settings
 
     @classmethod
-    def fit(cls, config: Config) -> Config:
+    def apply_defaults(cls, config: Config) -> Config:
         replay = {"alpha": 0.9, "beta": 0.6}
-        return super().fit(config.with_section_defaults(network={"recurrent": True}, replay=replay))
+        return super().apply_defaults(
+            config.with_section_defaults(network={"recurrent": True}, replay=replay)
+        )

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from apex_zmq.algorithms.returns import NStep, at_bootstrap
 from apex_zmq.envs.observations import ObservationSpace
-from apex_zmq.networks import senses
+from apex_zmq.networks import observation_ops
 from apex_zmq.networks.q_network import QNetwork
 
 
@@ -65,7 +65,7 @@ class Sequences(NamedTuple):
         return at_bootstrap(features[:, self.burn_in :], self.returns)
 
     def next_allowed(self, space: ObservationSpace) -> Tensor | None:
-        allowed = senses.allowed(self.inputs.observation[:, self.burn_in :], space)
+        allowed = observation_ops.allowed(self.inputs.observation[:, self.burn_in :], space)
         return None if allowed is None else at_bootstrap(allowed, self.returns)
 
     def measure(self, network: QNetwork) -> Tensor | None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from apex_zmq.algorithms.returns import NStep
 from apex_zmq.envs.observations import ObservationSpace
-from apex_zmq.networks import senses
+from apex_zmq.networks import observation_ops
 from apex_zmq.networks.network import Network
 from apex_zmq.networks.q_network import QNetwork
 
@@ -40,7 +40,7 @@ class Transitions(NamedTuple):
 
     def next_allowed(self, space: ObservationSpace) -> Tensor | None:
         """The actions that the bootstrap may take, where there is a mask."""
-        return senses.allowed(self.s_next, space)
+        return observation_ops.allowed(self.s_next, space)
 
     def measure(self, network: Network) -> Tensor | None:
         """Returns the moments of the steps' observations, for a network that normalizes them."""

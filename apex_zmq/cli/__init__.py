@@ -10,12 +10,13 @@ from typing import Any
 
 import click
 
-from apex_zmq import __version__, orphans, pulse
+from apex_zmq import __version__
 from apex_zmq.cli import inspection, preparing, results, roles, training
 from apex_zmq.errors import ConfigError, RunError
-from apex_zmq.launch import inheritance, nursery
-from apex_zmq.memory import keep_freed_memory
-from apex_zmq.reports.logs import log_to_stderr
+from apex_zmq.launch import fork_server, role_inputs
+from apex_zmq.monitoring.logs import log_to_stderr
+from apex_zmq.system import orphans, watchdog
+from apex_zmq.system.memory import keep_freed_memory
 
 _BUILD_ENVIRONMENTS = {
     "init",
@@ -35,7 +36,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (ConfigError, RunError) as error:
             status = 2 if isinstance(error, ConfigError) else 1
-            pulse.fail(status, str(error))
+            watchdog.fail(status, str(error))
             with suppress(OSError):  # the error may be the very disk that this goes to
                 click.echo(f"error: {error}", err=True)
             sys.exit(status)
@@ -55,10 +56,10 @@ def commands(context: click.Context) -> None:
     context.obj = time.monotonic()  # the command's start
     log_to_stderr(context.invoked_subcommand or "")
     keep_freed_memory()
-    pulse.adopt()
+    watchdog.adopt()
     if context.invoked_subcommand in _BUILD_ENVIRONMENTS:
         orphans.end_with_this_process()
-    inheritance.inherit()
+    role_inputs.inherit()
 
 
 for _command in (
@@ -88,7 +89,7 @@ def main() -> None:
     # Before NumPy loads: its pool would start a thread for each core in every role.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = sys.argv[1:]
-    if arguments == [nursery.ARGUMENT]:
+    if arguments == [fork_server.ARGUMENT]:
         import_roles()
-        arguments = nursery.serve()
+        arguments = fork_server.serve()
     commands(arguments, prog_name="apex-zmq")

@@ -27,19 +27,19 @@ def status(url: str, run: str, run_dir: str | None, as_json: bool, watch: bool) 
     from rich.console import Console
 
     from apex_zmq.launch import control
-    from apex_zmq.reports.text import status_view
-    from apex_zmq.transport.board import Board
+    from apex_zmq.monitoring.text import status_view
+    from apex_zmq.transport.store_client import StoreClient
 
-    board = None if run_dir else Board(url, run)
+    store = None if run_dir else StoreClient(url, run)
 
     def look() -> dict[str, Any]:
-        return control.store_status(board) if board else control.directory_status(run_dir or "")
+        return control.store_status(store) if store else control.directory_status(run_dir or "")
 
     if as_json and watch:
         raise ConfigError("--json prints one object, so it cannot go with --watch")
     if watch:
         with suppress(KeyboardInterrupt):
-            _watch(look, _await_run(look, RunError if board else ConfigError))
+            _watch(look, _await_run(look, RunError if store else ConfigError))
     elif as_json:
         click.echo(json.dumps(look()))
     else:
@@ -66,7 +66,7 @@ def _watch(look: Callable[[], dict[str, Any]], fields: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.live import Live
 
-    from apex_zmq.reports.live import live_view
+    from apex_zmq.monitoring.live import live_view
 
     console = Console()
     with (

@@ -45,7 +45,7 @@ def evaluate(
     as_json: bool,
 ) -> None:
     """Play greedy episodes with a run's policy."""
-    from apex_zmq.run_dir import RunDirectory
+    from apex_zmq.storage.run_dir import RunDirectory
 
     if grad_cam and not (render or video):
         raise ConfigError("--grad-cam draws over the frames, so it needs --video FILE or --render")

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from apex_zmq.cli import options
-from apex_zmq.roles.interrupt import Interrupt
+from apex_zmq.system.signals import Interrupt
 
 if TYPE_CHECKING:
-    from apex_zmq.resolve import Plan
+    from apex_zmq.resolve import ResolvedConfig
 
 
 def _listening(flag: str, text: str, **settings: Any) -> Callable[[options.F], options.F]:
@@ -46,14 +46,14 @@ def replay(
     """
     with Interrupt(exit_when_stuck=True) as interrupt:
         from apex_zmq.config.load import load_config
-        from apex_zmq.roles.replay import run_replay
-        from apex_zmq.run_dir import RunDirectory
+        from apex_zmq.replay.program import run_replay
+        from apex_zmq.storage.run_dir import RunDirectory
         from apex_zmq.transport.addresses import Listening
-        from apex_zmq.transport.board import Board
+        from apex_zmq.transport.store_client import StoreClient
 
         own = load_config(config).replay if config else None
         where = Listening(**listening, key=options.read_key(key_file))
-        run_replay(Board(url, run), interrupt, where, own, RunDirectory(run_dir).snapshots)
+        run_replay(StoreClient(url, run), interrupt, where, own, RunDirectory(run_dir).snapshots)
 
 
 @click.command()
@@ -83,11 +83,11 @@ def actor(
     With a CONFIG, its actors and restart sections and env.kwargs stand in for the learner's.
     """
     with Interrupt(exit_when_stuck=True) as interrupt:
-        from apex_zmq.transport.board import Board
+        from apex_zmq.transport.store_client import StoreClient
 
-        board, key, own = Board(url, run), options.read_key(key_file), _own_plan(config)
+        store, key, own = StoreClient(url, run), options.read_key(key_file), _own_config(config)
         if processes:
-            from apex_zmq.launch.actors import run_actors
+            from apex_zmq.launch.start_actors import run_actors
 
             arguments = [f"--allow-import={module}" for module in allow_import]
             arguments += [f"--key-file={key_file}"] if key_file else []
@@ -99,18 +99,18 @@ def actor(
                 arguments,
                 render,
                 variables,
-                board,
+                store,
                 interrupt,
                 own.config.restart if own else None,
             )
         else:
-            from apex_zmq.reports.screens import Window
-            from apex_zmq.roles.actor import run_actor
-            from apex_zmq.roles.finder import ReplayFinder
-            from apex_zmq.roles.onlookers import Onlooking
+            from apex_zmq.actor.program import run_actor
+            from apex_zmq.actor.step_callbacks import StepCallbacks
+            from apex_zmq.cluster.discovery import ReplayFinder
+            from apex_zmq.monitoring.screens import Window
 
-            onlooking = Onlooking(Window("apex-zmq actor") if render else None, verbose)
-            run_actor(ReplayFinder(board, key), interrupt, own, allow_import, onlooking)
+            step_callbacks = StepCallbacks(Window("apex-zmq actor") if render else None, verbose)
+            run_actor(ReplayFinder(store, key), interrupt, own, allow_import, step_callbacks)
 
 
 @click.command()
@@ -126,13 +126,13 @@ def evaluator(
     With a CONFIG, its evaluation section and env.kwargs stand in for the learner's.
     """
     with Interrupt(exit_when_stuck=True) as interrupt:
-        from apex_zmq.transport.board import Board
+        from apex_zmq.transport.store_client import StoreClient
 
         options.read_key(key_file)  # every role takes one, but this role speaks only to the store
-        board, own = Board(url, run), _own_plan(config)
-        from apex_zmq.roles.evaluator import run_evaluator
+        store, own = StoreClient(url, run), _own_config(config)
+        from apex_zmq.evaluator.program import run_evaluator
 
-        run_evaluator(board, interrupt, own, allow_import)
+        run_evaluator(store, interrupt, own, allow_import)
 
 
 @click.command()
@@ -144,7 +144,7 @@ def keygen(file: Path) -> None:
     click.echo(f"wrote the key {Key.create(file.expanduser()).fingerprint} to {file}", err=True)
 
 
-def _own_plan(config: str | None) -> "Plan | None":
+def _own_config(config: str | None) -> "ResolvedConfig | None":
     if config is None:
         return None
     from apex_zmq.config.load import load_config

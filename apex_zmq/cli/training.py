@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from apex_zmq.cli import options
-from apex_zmq.roles.interrupt import Interrupt
+from apex_zmq.system.signals import Interrupt
 
 if TYPE_CHECKING:
-    from apex_zmq.launch.order import Order
+    from apex_zmq.launch.run_request import RunRequest
 
 
 def _ordering(command: options.F) -> options.F:
@@ -24,11 +24,11 @@ def _ordering(command: options.F) -> options.F:
     return command
 
 
-def _order(config: str | None, assignments: tuple[str, ...], **more: Any) -> "Order":
+def _order(config: str | None, assignments: tuple[str, ...], **more: Any) -> "RunRequest":
     from apex_zmq.config.load import parse_assignments
-    from apex_zmq.launch.order import Order
+    from apex_zmq.launch.run_request import RunRequest
 
-    return Order(config, overrides=parse_assignments(assignments), **more)
+    return RunRequest(config, overrides=parse_assignments(assignments), **more)
 
 
 @click.command()
@@ -43,7 +43,7 @@ def train(started: float, /, serial: bool, **ordered: Any) -> None:
     from apex_zmq.launch import train as launch
 
     summary = launch.train(_order(**ordered), serial=serial, started=started, is_command=True)
-    from apex_zmq.reports.text import ending
+    from apex_zmq.monitoring.text import ending
 
     click.echo(ending(summary), err=True)
 
@@ -69,11 +69,11 @@ def learner(
     CONFIG is a YAML file, or a shipped config such as apex/cartpole. --resume needs none.
     """
     with Interrupt() as interrupt:
-        from apex_zmq.launch.learner import start_child_learner, start_learner
-        from apex_zmq.roles.finder import ReplayFinder
-        from apex_zmq.transport.board import Board
+        from apex_zmq.cluster.discovery import ReplayFinder
+        from apex_zmq.launch.start_learner import start_child_learner, start_learner
+        from apex_zmq.transport.store_client import StoreClient
 
-        finder = ReplayFinder(Board(url, run), options.read_key(key_file))
+        finder = ReplayFinder(StoreClient(url, run), options.read_key(key_file))
         if parent_started is None:
             start_learner(_order(**ordered), finder, interrupt, started)
         else:

@@ -42,7 +42,7 @@ _Constructor.add_constructor("tag:yaml.org,2002:str", _Constructor.construct_tex
 _Representer.add_representer(str, _Representer.represent_text)
 
 
-def read_yaml(text: str | bytes, origin: str, key: str = "") -> Any:
+def read_yaml(text: str | bytes, start: str, key: str = "") -> Any:
     """`origin` names the text in errors. `key` is where its value will stand in a config."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
@@ -51,9 +51,9 @@ def read_yaml(text: str | bytes, origin: str, key: str = "") -> Any:
         data = yaml.load(text)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{origin}{line}: {error.problem}") from None
+        raise ConfigError(f"{start}{line}: {error.problem}") from None
     except (YAMLError, ValueError, TypeError) as error:
-        raise ConfigError(f"{origin}: {str(error).splitlines()[0]}") from None
+        raise ConfigError(f"{start}: {str(error).splitlines()[0]}") from None
     is_first_version = not key and isinstance(data, dict) and data.get("version") == 1
     is_argument = any(part in KEYWORD_ARGUMENTS for part in key.split("."))
     return _read_words(data, None if is_first_version else is_argument)

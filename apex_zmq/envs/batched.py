@@ -6,7 +6,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from apex_zmq import pulse
 from apex_zmq.config.schema import EnvSettings
 from apex_zmq.envs import atari, hangs
 from apex_zmq.envs.checks import expect_result, find_glitches, look_up
@@ -15,6 +14,7 @@ from apex_zmq.envs.make import find_spec
 from apex_zmq.envs.spaces import expect_spaces
 from apex_zmq.errors import MalformedError
 from apex_zmq.experience.rows import FIRST, LIFE_LOST, TERMINATED, TRUNCATED, Step
+from apex_zmq.system import watchdog
 
 Batched = VectorEnv[Any, Any, Any]
 
@@ -66,7 +66,7 @@ class BatchedGroup(Group):
             watch.call = None
             return self._drop(fault_of(0, error))
         watch.call = None
-        pulse.beat()
+        watchdog.beat()
         for glitch in find_glitches(self.task.spaces, step).values():
             return self._drop(Fault(0, f"returned {glitch}"))
         return step

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from apex_zmq import pulse
 from apex_zmq.config.schema import EnvSettings
 from apex_zmq.envs import hangs
 from apex_zmq.envs.checks import (
@@ -26,6 +25,7 @@ from apex_zmq.envs.make import make_single
 from apex_zmq.envs.spaces import Spaces, expect_spaces
 from apex_zmq.errors import ConfigError, MalformedError, describe_error
 from apex_zmq.experience.rows import FIRST, LIFE_LOST, TERMINATED, TRUNCATED, Step
+from apex_zmq.system import watchdog
 
 # `sys.exit` in a simulator's client is a fault too.
 FAULTS = (Exception, SystemExit, hangs.HungError)
@@ -120,7 +120,7 @@ class PlainGroup(Group):
             except FAULTS as error:
                 watch.call = None
                 self._drop(fault_of(env, error))
-            pulse.beat()
+            watchdog.beat()
         watch.call = None
         return self._checked(rows) if rows else task.no_rows()
 

@@ -13,12 +13,12 @@ from multiprocessing.connection import Connection, Pipe, wait
 
 import numpy as np
 
-from apex_zmq import pulse
 from apex_zmq.envs import definitions
 from apex_zmq.envs.groups import Fault, Group, Task
 from apex_zmq.errors import describe_exit
 from apex_zmq.experience.rows import Step
-from apex_zmq.timers import Every
+from apex_zmq.system import watchdog
+from apex_zmq.system.timers import Every
 
 _WAIT_SECONDS = 0.05
 _KILL_SECONDS = 2.0  # after a worker should have interrupted a hung call by itself
@@ -105,7 +105,7 @@ class WorkerGroup(Group):
         self._starting.discard(number)
 
     def _receive(self, steps: dict[int, Step]) -> None:
-        pulse.beat()
+        watchdog.beat()
         for descriptor, _ in self._poll.poll(_WAIT_SECONDS):
             worker = self._by_descriptor[descriptor]
             assert worker.pipe is not None
@@ -187,7 +187,7 @@ class _ForkServer:
         with contextlib.suppress(ConnectionError):
             socket.send_fds(self._control, [request], descriptors)
             while not wait([self._control], _WAIT_SECONDS):  # its imports may take long
-                pulse.beat()
+                watchdog.beat()
             if answer := self._control.recv(64):
                 return int(answer)
         fate = describe_exit(self._process.wait())

@@ -5,24 +5,27 @@ from collections.abc import Callable
 from typing import Any
 
 from apex_zmq.errors import RunError
-from apex_zmq.reports.activity import describe_role
-from apex_zmq.reports.bottleneck import bottleneck
-from apex_zmq.reports.curve import POINTS, Curve
-from apex_zmq.reports.ledger import Ledger
-from apex_zmq.run_dir import RunDirectory
-from apex_zmq.transport.board import Board
-from apex_zmq.transport.notices import Beat, Report, Stop
+from apex_zmq.monitoring.activity import describe_role
+from apex_zmq.monitoring.bottleneck import bottleneck
+from apex_zmq.monitoring.curve import POINTS, Curve
+from apex_zmq.monitoring.run_stats import RunStats
+from apex_zmq.storage.run_dir import RunDirectory
+from apex_zmq.transport.records import LearnerHeartbeat, Report, Stop
+from apex_zmq.transport.store_client import StoreClient
 
 _APPEAR_SECONDS = 3.0  # that `stop` waits for a command that has only just been started
 _CREATE_SECONDS = 10.0
 
 
-def store_status(board: Board) -> dict[str, Any]:
-    beat, living = board.read(Beat), [status for status in board.statuses() if not status.left]
-    report = board.read(Report, run_id=beat.run_id if beat else None)
-    _expect_store(board)
+def store_status(store: StoreClient) -> dict[str, Any]:
+    beat, living = (
+        store.read(LearnerHeartbeat),
+        [status for status in store.statuses() if not status.left],
+    )
+    report = store.read(Report, run_id=beat.run_id if beat else None)
+    _expect_store(store)
     if not (report or living):
-        raise _unknown_run(board)
+        raise _unknown_run(store)
     fields = report.fields if report else _blank_report()
     if report and "stop_reason" in fields and not beat:
         has_newcomers = any(status.run_id != report.run_id for status in living)
@@ -58,22 +61,25 @@ def directory_status(path: str) -> dict[str, Any]:
 
 def stop_roles(url: str, run: str) -> bool:
     """Returns whether any role was there to stop. Those that wait for a learner stop too."""
-    board, deadline, found = Board(url, run), time.monotonic() + _APPEAR_SECONDS, False
+    store, deadline, found = StoreClient(url, run), time.monotonic() + _APPEAR_SECONDS, False
     while True:
-        beat, living = board.read(Beat), [status for status in board.statuses() if not status.left]
+        beat, living = (
+            store.read(LearnerHeartbeat),
+            [status for status in store.statuses() if not status.left],
+        )
         ids = [status.id for status in living]
         stop = Stop(run_id=beat.run_id if beat else "", reason="stopped", role_ids=ids)
         learners = [status.id for status in living if status.role == "learner"]
         if beat or living:
             found = True
-            board.post(stop)
-            board.post_all(dict.fromkeys(learners, stop))  # for those that are still starting
-        _expect_store(board)
+            store.post(stop)
+            store.post_all(dict.fromkeys(learners, stop))  # for those that are still starting
+        _expect_store(store)
         if beat or learners or time.monotonic() > deadline:
             break
         time.sleep(0.1)
-    if not (found or board.read(Report)):
-        raise _unknown_run(board)
+    if not (found or store.read(Report)):
+        raise _unknown_run(store)
     return found
 
 
@@ -98,8 +104,8 @@ def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
     return is_true
 
 
-def _unknown_run(board: Board) -> RunError:
-    return RunError(f"{board.store.name} knows no run named {board.run!r}")
+def _unknown_run(store: StoreClient) -> RunError:
+    return RunError(f"{store.backend.name} knows no run named {store.run!r}")
 
 
 def _judged(status: dict[str, Any]) -> dict[str, Any]:
@@ -107,9 +113,9 @@ def _judged(status: dict[str, Any]) -> dict[str, Any]:
 
 
 def _blank_report() -> dict[str, Any]:
-    return {**Ledger(time.monotonic() - 1).report({}), "wall_seconds": 0.0}
+    return {**RunStats(time.monotonic() - 1).report({}), "wall_seconds": 0.0}
 
 
-def _expect_store(board: Board) -> None:
-    if board.trouble:
-        raise RunError(f"cannot use {board.trouble}")
+def _expect_store(store: StoreClient) -> None:
+    if store.trouble:
+        raise RunError(f"cannot use {store.trouble}")

@@ -4,9 +4,9 @@ import torch
 
 from apex_zmq import algorithms
 from apex_zmq.errors import ConfigError
-from apex_zmq.parts.replay import expect_room
-from apex_zmq.resolve import Plan
-from apex_zmq.resources import expect_memory
+from apex_zmq.replay.shard import expect_room
+from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.system.resources import expect_memory
 from apex_zmq.transport.sockets import MOST_MESSAGE_BYTES
 
 _MOST_WEIGHT_BYTES = 512 << 20  # of a value in Redis
@@ -14,11 +14,11 @@ _PROCESS_BYTES = 20e6  # that a fork soon has to itself
 _ENV_BYTES = 200
 
 
-def expect_feasible(plan: Plan, *, all_roles: bool, serial: bool) -> None:
+def expect_feasible(resolved: ResolvedConfig, *, all_roles: bool, serial: bool) -> None:
     """With `all_roles` the replay and the actors run on this machine too."""
-    config, actors = plan.config, plan.config.actors
+    config, actors = resolved.config, resolved.config.actors
     with torch.random.fork_rng(devices=[]):
-        algorithm = algorithms.build(*plan)
+        algorithm = algorithms.build(*resolved)
     layout, window = algorithm.layout, algorithm.window
     items = -(-actors.chunk_length // window.stride)
     rows = actors.envs * window.rows_for(items)
@@ -27,7 +27,7 @@ def expect_feasible(plan: Plan, *, all_roles: bool, serial: bool) -> None:
     expect_memory(4 * batch_bytes, "learner.batch_size: the batches", "lower it")
     if all_roles:
         expect_room(config, layout, 1 if serial else config.replay.count)
-        each = 2 * rows * plan.spaces.observation.stored.bytes + actors.envs * _ENV_BYTES
+        each = 2 * rows * resolved.spaces.observation.stored.bytes + actors.envs * _ENV_BYTES
         processes = 0 if serial else actors.count + config.replay.count
         advice = "lower actors.count, actors.envs or actors.chunk_length"
         expect_memory(actors.count * each + processes * _PROCESS_BYTES, "the actors", advice)
@@ -42,7 +42,7 @@ def expect_feasible(plan: Plan, *, all_roles: bool, serial: bool) -> None:
     chunk_bytes = sum(column.bytes for column in layout.items.values())
     if layout.columns:
         chunk_bytes *= actors.envs * items
-        chunk_bytes += rows * (layout.row_bytes + round(plan.measured.frame_bytes))
+        chunk_bytes += rows * (layout.row_bytes + round(resolved.measured.frame_bytes))
     if chunk_bytes > MOST_MESSAGE_BYTES:
         advice = "lower actors.envs or actors.chunk_length"
         raise ConfigError(

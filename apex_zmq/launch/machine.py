@@ -8,21 +8,21 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from apex_zmq import pulse
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import RunError, describe_exit
-from apex_zmq.launch import inheritance
-from apex_zmq.launch.child import SAVE_SECONDS, Child
-from apex_zmq.launch.family import Family, Files, Process, terminate
-from apex_zmq.launch.nursery import Nursery
+from apex_zmq.launch import role_inputs
+from apex_zmq.launch.fork_server import ForkServer
 from apex_zmq.launch.private_store import private_store
-from apex_zmq.roles.interrupt import PATIENCE_SECONDS, Interrupt
-from apex_zmq.run_dir import RunDirectory
-from apex_zmq.transport.board import Board
-from apex_zmq.transport.notices import Beat, Stop
+from apex_zmq.launch.process_group import Files, Process, ProcessGroup, terminate
+from apex_zmq.launch.supervised_process import SAVE_SECONDS, SupervisedProcess
+from apex_zmq.storage.run_dir import RunDirectory
+from apex_zmq.system import watchdog
+from apex_zmq.system.signals import PATIENCE_SECONDS, Interrupt
+from apex_zmq.transport.records import LearnerHeartbeat, Stop
+from apex_zmq.transport.store_client import StoreClient
 
 if TYPE_CHECKING:
-    from apex_zmq.resolve import Plan
+    from apex_zmq.resolve import ResolvedConfig
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ class Machine:
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            self._family = stack.enter_context(Family())
-            self._nursery = stack.enter_context(Nursery(self._family))
+            self._process_group = stack.enter_context(ProcessGroup())
+            self._fork_server = stack.enter_context(ForkServer(self._process_group))
             self._stack = stack.pop_all()
         return self
 
@@ -45,19 +45,25 @@ class Machine:
         self._stack.close()
 
     def train(
-        self, plan: "Plan", run_dir: RunDirectory, for_learner: list[str], interrupt: Interrupt
+        self,
+        resolved: "ResolvedConfig",
+        run_dir: RunDirectory,
+        for_learner: list[str],
+        interrupt: Interrupt,
     ) -> None:
         """`for_learner` are more of its arguments."""
         self._run_dir, self._interrupt = run_dir, interrupt
         self._log_starts: dict[str, int] = {}  # of each child's latest try
         self._updates_seen = 0
         try:
-            self._inherited = inheritance.bequeath(plan, self._family)
-            self._url, self._redis = self._stack.enter_context(private_store(self._family, run_dir))
-            self._start_roles(plan.config, for_learner)
-            failed = self._watch(plan.config)
-            with pulse.saving():
-                self._end_roles(plan.config)
+            self._inherited = role_inputs.pass_on(resolved, self._process_group)
+            self._url, self._redis = self._stack.enter_context(
+                private_store(self._process_group, run_dir)
+            )
+            self._start_roles(resolved.config, for_learner)
+            failed = self._watch(resolved.config)
+            with watchdog.saving():
+                self._end_roles(resolved.config)
             self._conclude(failed)
         finally:
             self._stack.close()
@@ -74,40 +80,40 @@ class Machine:
         if config.evaluation.episodes:
             self._others.append(self._child("evaluator", ["evaluator", *imports]))
 
-    def _child(self, name: str, arguments: list[str]) -> Child:
+    def _child(self, name: str, arguments: list[str]) -> SupervisedProcess:
         def start(files: Files) -> Process:
             variables, output = {"APEX_REDIS": self._url, "APEX_RUN": _RUN}, self._log_path(name)
             self._log_starts[name] = output.stat().st_size if output.exists() else 0
             if arguments[0] == "replay":  # it needs neither torch nor the user's code
-                return self._family.start_command(arguments, variables, output, files=files)
-            return self._nursery.start_command(
+                return self._process_group.start_command(arguments, variables, output, files=files)
+            return self._fork_server.start_command(
                 arguments, variables, output, files | self._inherited
             )
 
-        return Child(name, start, self._family, may_leave=name == "learner")
+        return SupervisedProcess(name, start, self._process_group, may_leave=name == "learner")
 
-    def _watch(self, config: Config) -> Child | None:
+    def _watch(self, config: Config) -> SupervisedProcess | None:
         """Until the run ends. Returns the child that was given up, if one was."""
-        board, learner = Board(self._url, _RUN), self._learner
+        store, learner = StoreClient(self._url, _RUN), self._learner
         while not self._interrupt.requested and not self._stop_reason() and learner.status is None:
-            learner.tend(config.restart)
-            if failed := self._tend_redis(config) or self._tend_others(config, board):
+            learner.supervise(config.restart)
+            if failed := self._supervise_redis(config) or self._supervise_others(config, store):
                 return failed
             time.sleep(0.05)
         return learner if learner.status else None
 
-    def _tend_redis(self, config: Config) -> Child | None:
+    def _supervise_redis(self, config: Config) -> SupervisedProcess | None:
         """It has no pulse of its own: it never counts as hung, and progresses with the learner."""
         if not (redis := self._redis):
             return None
-        updates = self._learner.pulse.progress
-        redis.pulse.beats += 1
-        redis.pulse.progress += updates > self._updates_seen
+        updates = self._learner.watchdog.progress
+        redis.watchdog.beats += 1
+        redis.watchdog.progress += updates > self._updates_seen
         self._updates_seen = updates
-        redis.tend(config.restart)
+        redis.supervise(config.restart)
         return redis if redis.status else None
 
-    def _tend_others(self, config: Config, board: Board) -> Child | None:
+    def _supervise_others(self, config: Config, store: StoreClient) -> SupervisedProcess | None:
         """None is started again while the learner finishes a run that it has ended."""
         exited = []
         for child in self._others:
@@ -115,14 +121,14 @@ class Machine:
                 child.kill_if_hung(config.restart)
             else:
                 exited.append(child)
-        if exited and not _is_ending(board):
+        if exited and not _is_ending(store):
             for child in exited:
-                child.tend(config.restart)
+                child.supervise(config.restart)
                 if child.status and not self._go_on_without(child, config):
                     return child
         return None
 
-    def _go_on_without(self, child: Child, config: Config) -> bool:
+    def _go_on_without(self, child: SupervisedProcess, config: Config) -> bool:
         """Drops an evaluator that was given up, unless the run could then never end."""
         limits = config.stop.model_dump(exclude_none=True)
         if child.name != "evaluator" or limits.keys() == {"eval_return"}:
@@ -147,7 +153,7 @@ class Machine:
         if config.checkpoint.replay:
             self._wait_to_save(self._replays)
 
-    def _wait_to_save(self, children: list[Child]) -> None:
+    def _wait_to_save(self, children: list[SupervisedProcess]) -> None:
         """After a second Ctrl-C, it waits only for those that are saving or still have a pulse."""
         deadline = time.monotonic() + SAVE_SECONDS
         while time.monotonic() < deadline:
@@ -162,9 +168,9 @@ class Machine:
         reason: str = (self._run_dir.read_summary() or {}).get("stop_reason", "")
         return "" if reason == "error" else reason
 
-    def _conclude(self, failed: Child | None) -> None:
+    def _conclude(self, failed: SupervisedProcess | None) -> None:
         run_dir, learner, fate = self._run_dir, self._learner, failed and failed.fate
-        status = learner.pulse.failure_status or learner.process.poll() or 0
+        status = learner.watchdog.failure_status or learner.process.poll() or 0
         reason, report = self._stop_reason(), run_dir.latest_report()
         # SIGTERM kills only a learner that has not begun.
         died_unsaved = status < 0 and status != -signal.SIGTERM and not reason
@@ -184,14 +190,14 @@ class Machine:
     def _log_path(self, name: str) -> Path:
         return self._run_dir.logs / f"{name}.log"
 
-    def _log_tail(self, child: Child) -> list[str]:
+    def _log_tail(self, child: SupervisedProcess) -> list[str]:
         with contextlib.suppress(OSError), self._log_path(child.name).open("rb") as file:
             file.seek(self._log_starts.get(child.name, 0))
             return file.read().decode(errors="replace").splitlines()[-_LOG_LINES:]
         return []
 
 
-def _is_ending(board: Board) -> bool:
+def _is_ending(store: StoreClient) -> bool:
     """Returns whether the learner has told the other roles to end, and has no successor."""
-    stop, beat = board.read(Stop), board.read(Beat)
+    stop, beat = store.read(Stop), store.read(LearnerHeartbeat)
     return stop is not None and (beat is None or beat.run_id == stop.run_id)

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from apex_zmq.errors import RunError
-from apex_zmq.launch.child import Child
-from apex_zmq.launch.family import Family, Files, Process
-from apex_zmq.run_dir import RunDirectory
+from apex_zmq.launch.process_group import Files, Process, ProcessGroup
+from apex_zmq.launch.supervised_process import SupervisedProcess
+from apex_zmq.storage.run_dir import RunDirectory
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,9 @@ dbfilename apex-zmq-never-written.rdb
 
 
 @contextmanager
-def private_store(family: Family, run_dir: RunDirectory) -> Iterator[tuple[str, Child | None]]:
+def private_store(
+    process_group: ProcessGroup, run_dir: RunDirectory
+) -> Iterator[tuple[str, SupervisedProcess | None]]:
     """Yields its URL, and its server."""
     server = shutil.which("redis-server")
     if server is None:
@@ -42,14 +44,14 @@ def private_store(family: Family, run_dir: RunDirectory) -> Iterator[tuple[str, 
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reservation.bind(("127.0.0.1", 0))
         port, password = reservation.getsockname()[1], secrets.token_hex(24)
-        config = family.memory_file(_CONFIG.format(port=port, password=password).encode())
+        config = process_group.memory_file(_CONFIG.format(port=port, password=password).encode())
         output = run_dir.logs / "redis.log"
 
         def start(_: Files) -> Process:
             os.lseek(config, 0, os.SEEK_SET)
-            return family.start([server, "-"], output, stdin=config)
+            return process_group.start([server, "-"], output, stdin=config)
 
-        redis, deadline = Child("redis", start, family), time.monotonic() + 10
+        redis, deadline = SupervisedProcess("redis", start, process_group), time.monotonic() + 10
         while not _listens(port):
             if redis.process.poll() is not None or time.monotonic() > deadline:
                 raise RunError(f"{server} did not start; see {output}")

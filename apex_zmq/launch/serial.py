@@ -3,64 +3,70 @@
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from apex_zmq.actor.actor import Actor
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.launch.serial_evaluation import SerialEvaluation
-from apex_zmq.parts.actor import Actor
-from apex_zmq.parts.feeder import Priorities
-from apex_zmq.parts.learner import Learner
-from apex_zmq.parts.replay import make_replay
-from apex_zmq.resolve import Plan
-from apex_zmq.roles.interrupt import Interrupt
-from apex_zmq.run_dir import RunDirectory
+from apex_zmq.learner.batches import Priorities
+from apex_zmq.learner.learner import Learner
+from apex_zmq.replay.shard import make_shard
+from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import Stream, generator, keeping_global_generators, seed_global_generators
-from apex_zmq.threads import torch_threads
-from apex_zmq.transport.notices import Seat
+from apex_zmq.storage.run_dir import RunDirectory
+from apex_zmq.system.signals import Interrupt
+from apex_zmq.system.threads import torch_threads
+from apex_zmq.transport.records import ActorAssignment
 
 
 def train_serially(
-    plan: Plan, run_dir: RunDirectory, started: float, initial: Path | None, interrupt: Interrupt
+    resolved: ResolvedConfig,
+    run_dir: RunDirectory,
+    started: float,
+    initial: Path | None,
+    interrupt: Interrupt,
 ) -> None:
-    config = plan.config
+    config = resolved.config
     count, envs = config.actors.count, config.actors.envs
     with ExitStack() as stack:
         stack.enter_context(torch_threads(config.learner.threads or 1))
         stack.enter_context(keeping_global_generators())
-        learner = Learner(plan, run_dir, started, initial)
-        seated = learner.ledger.actors.seated
-        seed_global_generators(config.seed, 2 + seated)
+        learner = Learner(resolved, run_dir, started, initial)
+        assigned = learner.stats.actors.assigned
+        seed_global_generators(config.seed, 2 + assigned)
         stack.enter_context(learner.recording())
-        evaluation = stack.enter_context(closing(SerialEvaluation(plan, learner)))
+        evaluation = stack.enter_context(closing(SerialEvaluation(resolved, learner)))
         actors = [
             Actor(
-                plan,
-                stack.enter_context(closing(plan.environments(envs, synchronous=True))),
-                Seat(index=seated + index, first_env=index * envs, total_envs=count * envs),
+                resolved,
+                stack.enter_context(closing(resolved.environments(envs, synchronous=True))),
+                ActorAssignment(
+                    index=assigned + index, first_env=index * envs, total_envs=count * envs
+                ),
             )
             for index in range(count)
         ]
-        _Serial(plan, learner, actors, evaluation, interrupt).run()
+        _Serial(resolved, learner, actors, evaluation, interrupt).run()
 
 
 class _Serial:
     def __init__(
         self,
-        plan: Plan,
+        resolved: ResolvedConfig,
         learner: Learner,
         actors: list[Actor],
         evaluation: SerialEvaluation,
         interrupt: Interrupt,
     ) -> None:
-        self._config = plan.config
+        self._config = resolved.config
         self._learner = learner
         self._actors = actors
         self._evaluation = evaluation
         self._interrupt = interrupt
-        self._replay = make_replay(
-            plan.config,
+        self._replay = make_shard(
+            resolved.config,
             learner.layout,
             learner.lineage,
             learner.run_dir.snapshots,
-            rng=generator(plan.config.seed, Stream.REPLAY),
+            rng=generator(resolved.config.seed, Stream.REPLAY),
         )
         self._priorities: list[Priorities] = []
 
@@ -80,15 +86,15 @@ class _Serial:
     def _going(self) -> bool:
         if self._interrupt.requested:
             self._learner.stop("interrupted")
-        self._learner.keep_house()
-        self._replay.keep_house()
+        self._learner.run_periodic_tasks()
+        self._replay.run_periodic_tasks()
         return not self._learner.stop_reason
 
     def _act(self, actor: Actor) -> None:
-        ledger, limit = self._learner.ledger, self._config.stop.env_steps
+        stats, limit = self._learner.stats, self._config.stop.env_steps
         actor.load(self._learner.snapshot().parameters(""))
-        actor.run_env_steps = ledger.env_steps
-        others = ledger.env_steps - actor.env_steps
+        actor.run_env_steps = stats.env_steps
+        others = stats.env_steps - actor.env_steps
         while not actor.chunk_is_full and self._going():
             actor.step()
             if limit is not None and others + actor.env_steps >= limit:
@@ -98,16 +104,16 @@ class _Serial:
     def _insert(self, actor: Actor, chunk: Chunk | None) -> None:
         if chunk:
             self._replay.insert(chunk, actor.progress())
-        self._learner.ledger.hear_actor(actor.progress())
-        self._learner.ledger.hear_replay(self._replay.counts)
+        self._learner.stats.record_actor(actor.progress())
+        self._learner.stats.record_replay(self._replay.counts)
 
     def _learn(self) -> None:
         """Empties a queue, or spends the credit that the chunk earned: without a ratio, a batch."""
         learner = self._learner
         endless = not learner.layout.queued and self._config.replay.samples_per_step is None
         while self._going():
-            loaded = learner.feeder.draw(self._replay, self._priorities)
+            loaded = learner.pipeline.draw(self._replay, self._priorities)
             self._priorities = learner.train(loaded) if loaded else []
-            learner.ledger.hear_replay(self._replay.counts)
+            learner.stats.record_replay(self._replay.counts)
             if not loaded or endless:
                 return

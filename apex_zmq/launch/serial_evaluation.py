@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from apex_zmq.errors import RunError
-from apex_zmq.parts.evaluator import Evaluator
-from apex_zmq.parts.learner import Learner
-from apex_zmq.resolve import Plan
-from apex_zmq.transport.notices import Parameters
+from apex_zmq.evaluator.evaluator import Evaluator
+from apex_zmq.learner.learner import Learner
+from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.transport.records import Parameters
 
 log = logging.getLogger(__name__)
 
@@ -20,23 +20,23 @@ class SerialEvaluation:
     One that would take more steps than training has taken waits, and goes on at a later turn.
     """
 
-    def __init__(self, plan: Plan, learner: Learner) -> None:
-        self._config = plan.config
+    def __init__(self, resolved: ResolvedConfig, learner: Learner) -> None:
+        self._config = resolved.config
         self._learner = learner
-        is_on = plan.config.evaluation.episodes > 0
-        self._evaluator = Evaluator(plan, synchronous=True) if is_on else None
-        self._first_step = learner.ledger.env_steps
+        is_on = resolved.config.evaluation.episodes > 0
+        self._evaluator = Evaluator(resolved, synchronous=True) if is_on else None
+        self._first_step = learner.stats.env_steps
         self._due_steps = 0
         self._under_way: tuple[Iterator[None], Parameters] | None = None
 
     def take_turn(self, go_on: Callable[[], bool]) -> None:
-        evaluator, ledger, settings = self._evaluator, self._learner.ledger, self._config.evaluation
+        evaluator, stats, settings = self._evaluator, self._learner.stats, self._config.evaluation
         if not (evaluator and go_on()):
             return
-        trained = ledger.env_steps - self._first_step
-        is_due = ledger.updates and ledger.env_steps >= self._due_steps
+        trained = stats.env_steps - self._first_step
+        is_due = stats.updates and stats.env_steps >= self._due_steps
         if not self._under_way and is_due and evaluator.steps <= settings.cpu_share * trained:
-            self._due_steps = ledger.env_steps + settings.every_steps
+            self._due_steps = stats.env_steps + settings.every_steps
             parameters = self._learner.snapshot().parameters("")
             self._under_way = (evaluator.play(parameters.weights), parameters)
         if self._under_way and evaluator.steps < trained:

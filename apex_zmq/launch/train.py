@@ -5,51 +5,51 @@ from contextlib import ExitStack
 from typing import Any
 
 from apex_zmq.errors import RunError
-from apex_zmq.launch.learner import starting
 from apex_zmq.launch.machine import Machine
-from apex_zmq.launch.order import Order
-from apex_zmq.reports.logs import log_file
-from apex_zmq.roles.interrupt import Interrupt
+from apex_zmq.launch.run_request import RunRequest
+from apex_zmq.launch.start_learner import starting
+from apex_zmq.monitoring.logs import log_file
+from apex_zmq.system.signals import Interrupt
 
 log = logging.getLogger(__name__)
 
 
 def train(
-    order: Order, *, serial: bool, started: float, is_command: bool = False
+    request: RunRequest, *, serial: bool, started: float, is_command: bool = False
 ) -> dict[str, Any]:
     """Unless this `is_command`, a SIGTERM or SIGHUP reaches the caller once the run is saved."""
-    order.settings()  # most mistakes show before any process or slow import
+    request.settings()  # most mistakes show before any process or slow import
     interrupt = Interrupt()
     with ExitStack() as stack:
         if not is_command:
             stack.callback(interrupt.resend_termination)
-        with starting(order):
+        with starting(request):
             machine = None if serial else stack.enter_context(Machine())
-            plan = order.plan(all_roles=True, serial=serial)
-            from apex_zmq.reports.progress_bar import progress_bar
+            resolved = request.resolved(all_roles=True, serial=serial)
+            from apex_zmq.monitoring.progress_bar import progress_bar
 
             stack.enter_context(interrupt)
-            run_dir = stack.enter_context(order.directory(plan))
-        log.info("training %s in %s", plan.config.env.id, run_dir.path)
+            run_dir = stack.enter_context(request.directory(resolved))
+        log.info("training %s in %s", resolved.config.env.id, run_dir.path)
         started -= run_dir.earlier_seconds()
         updates = (run_dir.latest_report() or {}).get("updates")
-        with progress_bar(run_dir, plan.config.stop, serial=serial):
+        with progress_bar(run_dir, resolved.config.stop, serial=serial):
             if machine:
                 arguments = [f"--parent-started={started}"]
-                arguments += [f"--init-from={order.initial}"] if order.initial else []
-                machine.train(plan, run_dir, arguments, interrupt)
+                arguments += [f"--init-from={request.initial}"] if request.initial else []
+                machine.train(resolved, run_dir, arguments, interrupt)
             else:
                 from apex_zmq.launch.serial import train_serially
 
                 with log_file(run_dir.logs / "serial.log"):
-                    train_serially(plan, run_dir, started, order.initial, interrupt)
+                    train_serially(resolved, run_dir, started, request.initial, interrupt)
     summary = run_dir.read_summary()
     if summary is None and interrupt.requested:
         raise KeyboardInterrupt  # it came before the learner had started
     if summary is None:
         raise RunError(f"the run has ended, but {run_dir.summary} is missing; is the disk full?")
-    if order.resume and summary["updates"] == updates and not serial:  # it has said so itself
+    if request.resume and summary["updates"] == updates and not serial:  # it has said so itself
         reason = summary["stop_reason"]
-        if hasattr(plan.config.stop, reason):
+        if hasattr(resolved.config.stop, reason):
             log.warning("stop.%s is reached already; raise it with --set", reason)
     return summary

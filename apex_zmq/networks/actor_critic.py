@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.actions import BoxActions
 from apex_zmq.envs.spaces import Spaces
-from apex_zmq.networks import senses
+from apex_zmq.networks import observation_ops
 from apex_zmq.networks.distributions import Categoricals, Distribution, Gaussians
 from apex_zmq.networks.heads import Head
 from apex_zmq.networks.network import Network
@@ -62,7 +62,7 @@ class ActorCritic(Network):
             x, state = self.core(x, first, state)
         policy, value = self.policy(x), self.value(x)[..., 0]
         if isinstance(self.distribution, Categoricals):
-            if (allowed := senses.allowed(observation, self.space)) is not None:
+            if (allowed := observation_ops.allowed(observation, self.space)) is not None:
                 policy = policy.masked_fill(~allowed, _FORBIDDEN)
             policy = self.distribution.normalize(policy)
         else:

@@ -60,15 +60,15 @@ class Critics(nn.Module):
             self.weights.append(torch.empty(count, inputs, outputs).uniform_(-bound, bound))
             self.biases.append(torch.empty(count, 1, outputs).uniform_(-bound, bound))
 
-    def forward(self, features: Tensor, action: Tensor, *, as_judge: bool = False) -> Tensor:
+    def forward(self, features: Tensor, action: Tensor, *, frozen: bool = False) -> Tensor:
         """The torso's [B, features] and [B, D] -> [B, count].
 
         `as_judge` asks the first critic alone, and lets a gradient reach only the action.
         """
-        x = torch.cat([features.detach() if as_judge else features, action], dim=1)
-        x = x.expand(1 if as_judge else len(self.weights[0]), -1, -1)
+        x = torch.cat([features.detach() if frozen else features, action], dim=1)
+        x = x.expand(1 if frozen else len(self.weights[0]), -1, -1)
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            if as_judge:
+            if frozen:
                 weight, bias = weight.detach()[:1], bias.detach()[:1]
             x = torch.baddbmm(bias, x.relu_() if depth else x, weight)
         return x[..., 0].T

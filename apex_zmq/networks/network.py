@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.envs.observations import ObservationSpace
-from apex_zmq.networks import senses
+from apex_zmq.networks import observation_ops
 from apex_zmq.networks.normalizer import Normalizer
 
 _MOST_DEVIATIONS = 5.0  # of a normalized observation
@@ -27,7 +27,7 @@ class Network(nn.Module):
         """Scales [B, ...] stacked observations, or returns them as they are without the option."""
         if self.observations is None:
             return observation
-        x = self.observations(senses.as_floats(observation, self.space))
+        x = self.observations(observation_ops.as_floats(observation, self.space))
         return x.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
 
     def measure_observations(self, rows: Tensor, weight: Tensor | None = None) -> Tensor | None:
@@ -38,7 +38,7 @@ class Network(nn.Module):
         if self.observations is None:
             return None
         weight = torch.ones(len(rows), device=rows.device) if weight is None else weight.float()
-        return self.observations.measure(senses.as_floats(rows, self.space), weight)
+        return self.observations.measure(observation_ops.as_floats(rows, self.space), weight)
 
     def absorb(self, measured: Tensor) -> None:
         """Adds what was measured of one batch to the running statistics."""

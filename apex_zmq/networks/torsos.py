@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from apex_zmq.config.schema import NetworkSettings
 from apex_zmq.envs.observations import Composite, ObservationSpace
-from apex_zmq.networks import convolutions, senses
+from apex_zmq.networks import convolutions, observation_ops
 from apex_zmq.networks.images import ImageLayers
 from apex_zmq.networks.own_torso import OwnTorso
 
@@ -45,9 +45,9 @@ class Torso(nn.Module):
         space = self._space
         if self.own:
             with torch.autocast(observation.device.type, torch.bfloat16, self.in_bfloat16, False):
-                x = self.own(senses.split(observation, space))
+                x = self.own(observation_ops.split(observation, space))
         elif isinstance(space, Composite):
-            parts = zip(senses.split(observation, space), self.branches, strict=True)
+            parts = zip(observation_ops.split(observation, space), self.branches, strict=True)
             x = torch.cat([layers(x, self.in_bfloat16) for x, layers in parts], dim=1)
         else:
             x = self.convolutions(observation, self.in_bfloat16)

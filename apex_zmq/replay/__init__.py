@@ -1,1 +1,1 @@
-"""The prioritized table and its flow control. NumPy only; frames stay compressed."""
+"""The replay: it holds experience in a table, and serves batches from it."""

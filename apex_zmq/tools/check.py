@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from apex_zmq import algorithms
-from apex_zmq.algorithms.trainer import Trainer, pick_device
+from apex_zmq.actor.actor import Actor
 from apex_zmq.config.schema import UNWRAPPED_RETURN
 from apex_zmq.envs import atari
 from apex_zmq.envs.actions import BoxActions
@@ -14,36 +14,37 @@ from apex_zmq.envs.make import find_spec
 from apex_zmq.envs.observations import Composite, parts_of
 from apex_zmq.errors import RunError
 from apex_zmq.experience.chunks import Chunk
-from apex_zmq.parts.actor import Actor
-from apex_zmq.parts.dealer import make_dealer
-from apex_zmq.parts.feeder import Feeder
-from apex_zmq.parts.replay import make_replay
+from apex_zmq.learner.batches import BatchPipeline
+from apex_zmq.learner.devices import pick_device
+from apex_zmq.learner.shard_sampler import make_sampler
+from apex_zmq.learner.trainer import Trainer
+from apex_zmq.monitoring.actors import mean
+from apex_zmq.monitoring.text import number
 from apex_zmq.replay.prioritized import bytes_per_step
-from apex_zmq.reports.actors import mean
-from apex_zmq.reports.text import number
-from apex_zmq.resolve import Plan
-from apex_zmq.resources import memory_bytes
-from apex_zmq.threads import torch_threads
+from apex_zmq.replay.shard import make_shard
+from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.system.resources import memory_bytes
+from apex_zmq.system.threads import torch_threads
 from apex_zmq.tools import pitfalls
 from apex_zmq.transport.messages import Progress
-from apex_zmq.transport.notices import Seat
+from apex_zmq.transport.records import ActorAssignment
 
 _SECONDS = 2.0  # of stepping
 
 Line = tuple[str, str]
 
 
-def check(plan: Plan) -> Iterator[Line]:
+def check(resolved: ResolvedConfig) -> Iterator[Line]:
     """Each finding as soon as it is made. It writes nothing."""
-    config = plan.config
-    yield from _shapes(plan)
-    trainer = Trainer(algorithms.build(*plan), pick_device(config.learner.device))
+    config = resolved.config
+    yield from _shapes(resolved)
+    trainer = Trainer(algorithms.build(*resolved), pick_device(config.learner.device))
     weights = sum(parameter.numel() for parameter in trainer.network.parameters())
     yield "network", f"{config.algorithm.name} on {config.network.torso}, {weights:,} weights"
-    yield from (("warning", warning) for warning in pitfalls.find(plan))
+    yield from (("warning", warning) for warning in pitfalls.find(resolved))
     count = config.actors.envs
-    with torch_threads(1), closing(plan.environments(count)) as envs:
-        actor = Actor(plan, envs, Seat(index=0, first_env=0, total_envs=count))
+    with torch_threads(1), closing(resolved.environments(count)) as envs:
+        actor = Actor(resolved, envs, ActorAssignment(index=0, first_env=0, total_envs=count))
         actor.version = 0
         chunks, began = [], time.monotonic()
         while time.monotonic() - began < _SECONDS or actor.env_steps < 2:
@@ -65,13 +66,13 @@ def check(plan: Plan) -> Iterator[Line]:
                 f"info {name}",
                 "given in no episode that ended" if value is None else number(value),
             )
-        yield _update(plan, trainer, actor, whole)
-    yield _memory(plan, trainer, whole)
+        yield _update(resolved, trainer, actor, whole)
+    yield _memory(resolved, trainer, whole)
 
 
-def _shapes(plan: Plan) -> Iterator[Line]:
-    space, action = plan.spaces.observation, plan.spaces.action
-    env, layouts = plan.config.env, plan.config.env.layout
+def _shapes(resolved: ResolvedConfig) -> Iterator[Line]:
+    space, action = resolved.spaces.observation, resolved.spaces.action
+    env, layouts = resolved.config.env, resolved.config.env.layout
     for part in parts_of(space):
         leaf = part.leaf
         stored = f"{leaf.stored.dtype} {list(leaf.stored.shape)}"
@@ -86,7 +87,7 @@ def _shapes(plan: Plan) -> Iterator[Line]:
         yield "atari", f"sticky actions {stickiness} (env.sticky_actions), {frames} frames a step"
     choices = list(action.shape if isinstance(action, BoxActions) else action.counts)
     masked = isinstance(space, Composite) and space.mask is not None
-    mask = f", masked by the {plan.config.env.action_mask}" if masked else ""
+    mask = f", masked by the {resolved.config.env.action_mask}" if masked else ""
     yield "action", f"{action.kind} {choices}{mask}"
 
 
@@ -98,25 +99,25 @@ def _returns(progress: Progress) -> str:
     )
 
 
-def _update(plan: Plan, trainer: Trainer, actor: Actor, chunks: list[Chunk]) -> Line:
+def _update(resolved: ResolvedConfig, trainer: Trainer, actor: Actor, chunks: list[Chunk]) -> Line:
     """The chunks are used again and again, until they fill a batch."""
-    free = plan.config.replay.model_copy(
+    free = resolved.config.replay.model_copy(
         update={"warmup_steps": 1, "samples_per_step": None, "capacity": 10_000}
     )
-    unsaved = plan.config.checkpoint.model_copy(update={"replay": False})
-    config = plan.config.model_copy(update={"replay": free, "checkpoint": unsaved})
-    replay, feeder = make_replay(config, trainer.algorithm.layout), Feeder(trainer)
-    dealer = make_dealer(config, feeder.layout)
+    unsaved = resolved.config.checkpoint.model_copy(update={"replay": False})
+    config = resolved.config.model_copy(update={"replay": free, "checkpoint": unsaved})
+    replay, pipeline = make_shard(config, trainer.algorithm.layout), BatchPipeline(trainer)
+    sampler = make_sampler(config, pipeline.layout)
     for chunk in chunks * config.learner.batch_size:
         replay.insert(chunk, actor.progress())
-        if sample := dealer.draw(replay, feeder.request("", [])):
+        if sample := sampler.draw(replay, pipeline.request("", [])):
             break
     else:
         raise RunError("no step could be trained on: the priorities are not finite")
     seconds = []
     for _ in range(2):  # the first one also warms torch up
         began = time.monotonic()
-        next(feeder.train(feeder.load(sample)))
+        next(pipeline.train(pipeline.load(sample)))
         loss = trainer.take_statistics()["loss"]
         seconds.append(time.monotonic() - began)
     if not abs(loss) < float("inf"):
@@ -128,10 +129,10 @@ def _update(plan: Plan, trainer: Trainer, actor: Actor, chunks: list[Chunk]) -> 
     )
 
 
-def _memory(plan: Plan, trainer: Trainer, chunks: list[Chunk]) -> Line:
+def _memory(resolved: ResolvedConfig, trainer: Trainer, chunks: list[Chunk]) -> Line:
     if trainer.algorithm.layout.queued:
         return "replay memory", "a queue of about one batch"
-    each, capacity = bytes_per_step(chunks), plan.config.replay.capacity
+    each, capacity = bytes_per_step(chunks), resolved.config.replay.capacity
     here = memory_bytes()
     warning = f"; this machine has only {here / 1e6:,.0f} MB" if each * capacity > here else ""
     total = f"{each * capacity / 1e6:,.0f} MB for {capacity:,} steps"

@@ -14,15 +14,15 @@ from apex_zmq.envs import atari, pictures
 from apex_zmq.envs.make import find_spec
 from apex_zmq.envs.probe import Measurements, probe
 from apex_zmq.errors import ConfigError
+from apex_zmq.evaluator.evaluator import Evaluator
 from apex_zmq.experience.rows import Step
-from apex_zmq.files import replacing
-from apex_zmq.parts.evaluator import Evaluator
+from apex_zmq.monitoring.screens import Video, Window, enlarged
 from apex_zmq.policy import load_to_act
-from apex_zmq.reports.screens import Video, Window, enlarged
-from apex_zmq.resolve import Plan
-from apex_zmq.run_dir import RunDirectory
+from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import seed_global_generators
-from apex_zmq.threads import torch_threads
+from apex_zmq.storage.run_dir import RunDirectory
+from apex_zmq.system.files import replacing
+from apex_zmq.system.threads import torch_threads
 from apex_zmq.tools.saliency import Saliency, overlay
 
 
@@ -48,16 +48,18 @@ def evaluate(
         "evaluation": config.evaluation.model_copy(update=counts),
     }
     config = saved.config.model_copy(update=settings)
-    plan = Plan(config, saved.spaces, Measurements() if is_shown else probe(config).measured)
+    resolved = ResolvedConfig(
+        config, saved.spaces, Measurements() if is_shown else probe(config).measured
+    )
     seed_global_generators(config.seed)
     with (
         torch_threads(1),
-        closing(Evaluator(plan, render=is_shown)) as evaluator,
+        closing(Evaluator(resolved, render=is_shown)) as evaluator,
         ExitStack() as stack,
     ):
         if is_shown:
             evaluator.envs.reset(0)  # which builds it
-            evaluator.onlooker = _onlooker(evaluator, plan, showing, stack)
+            evaluator.callback = _callback(evaluator, resolved, showing, stack)
         scores = evaluator.evaluate(saved.arrays["network"])
     assert scores is not None
     return {
@@ -71,17 +73,19 @@ def evaluate(
     }
 
 
-def _onlooker(
-    evaluator: Evaluator, plan: Plan, showing: Showing, stack: ExitStack
+def _callback(
+    evaluator: Evaluator, resolved: ResolvedConfig, showing: Showing, stack: ExitStack
 ) -> Callable[[Step], None]:
     envs, agent, window, video = evaluator.envs, evaluator.agent, None, None
     pictures.expect_pictures(envs)
     fps = (envs.first and envs.first.metadata.get("render_fps")) or 30
     saliency = Saliency(agent) if showing.grad_cam else None
     # Only there is the drawing known to cover the same area as the observation.
-    lines_up = atari.is_atari(find_spec(plan.config.env.id)) and not plan.config.env.wrappers
+    lines_up = (
+        atari.is_atari(find_spec(resolved.config.env.id)) and not resolved.config.env.wrappers
+    )
     if showing.render:
-        window = stack.enter_context(closing(Window(plan.config.env.id)))
+        window = stack.enter_context(closing(Window(resolved.config.env.id)))
     if showing.video:
         try:
             file = stack.enter_context(replacing(showing.video))
@@ -90,10 +94,10 @@ def _onlooker(
         video = stack.enter_context(closing(Video(showing.video, file, fps)))
 
     def picture(step: Step) -> np.ndarray:
-        if not (saliency and agent.seen):
+        if not (saliency and agent.inputs):
             return pictures.rendered(envs, step)
         plain = enlarged((pictures.rendered if lines_up else pictures.observed)(envs, step), 200)
-        return overlay(plain, saliency.of(agent.seen, plain.shape[:2]))
+        return overlay(plain, saliency.of(agent.inputs, plain.shape[:2]))
 
     def look(step: Step) -> None:
         shown = picture(step)

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq import algorithms
-from apex_zmq.algorithms.base import Seen
-from apex_zmq.checkpoint import Checkpoint
+from apex_zmq.algorithms.base import PolicyInput
 from apex_zmq.envs.actions import ActionSpace, BoxActions
 from apex_zmq.envs.observations import Composite, Leaf, parts_of
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError, RunError
-from apex_zmq.files import write_atomically
 from apex_zmq.networks.stacking import join
 from apex_zmq.networks.weights import load_weights
+from apex_zmq.storage.checkpoint import Checkpoint
+from apex_zmq.system.files import write_atomically
 
 
 class _Whole(nn.Module):
@@ -63,7 +63,7 @@ class _Whole(nn.Module):
             earlier = torch.where(begun, earlier.unflatten(1, self._earlier), history)
             history = torch.cat([earlier, history], dim=1)
             kept = [torch.ones_like(reward)[:, None], history[:, 1:].flatten(1)]
-        action, value, memory = self._algorithm.greedy(Seen(join(history), reward, memory))
+        action, value, memory = self._algorithm.greedy(PolicyInput(join(history), reward, memory))
         kept += [memory] if self._sizes[2] else []
         return _decode(action, self._actions), value, *([torch.cat(kept, dim=1)] if kept else [])
 

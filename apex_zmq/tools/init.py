@@ -17,7 +17,7 @@ from apex_zmq.envs.make import find_spec
 from apex_zmq.envs.observations import images_of
 from apex_zmq.envs.probe import probe
 from apex_zmq.errors import ConfigError
-from apex_zmq.resolve import Plan, resolve
+from apex_zmq.resolve import ResolvedConfig, resolve
 
 _CONFIRM_STEPS = 50_000
 _CHOICES = {
@@ -71,17 +71,17 @@ def _confirm_episodes(spec: EnvSpec) -> int:
 
 
 def _text(given: Config) -> str:
-    plan: Plan = resolve(given)
-    values, asked = plan.config.model_dump(mode="json"), given.model_dump(exclude_unset=True)
+    resolved: ResolvedConfig = resolve(given)
+    values, asked = resolved.config.model_dump(mode="json"), given.model_dump(exclude_unset=True)
     lines = [f"seed: {values['seed']}"]
     for heading in (heading for heading, keys in values.items() if isinstance(keys, dict)):
-        kind = type(getattr(plan.config, heading))
+        kind = type(getattr(resolved.config, heading))
         if heading == "algorithm":
             kind = algorithms.find(given.algorithm.name).settings_class
         keys = dict.fromkeys([*_SHOWN.get(heading, ()), *asked.get(heading, ())])
         lines += ["", f"{heading}:"] if keys else []
         for key in keys:
-            if key in values[heading] and f"{heading}.{key}" not in plan.unused_keys:
+            if key in values[heading] and f"{heading}.{key}" not in resolved.unused_keys:
                 lines += [f"  ## {line}" for line in textwrap.wrap(descriptions(kind)[key], 90)]
                 mark = "" if key in asked.get(heading, ()) else "# "
                 lines.append(

@@ -15,25 +15,28 @@ from apex_zmq.envs.observations import Composite, parts_of
 from apex_zmq.envs.spaces import random_actions
 from apex_zmq.errors import describe_error
 from apex_zmq.networks.torsos import Torso
-from apex_zmq.resolve import Plan
+from apex_zmq.resolve import ResolvedConfig
 
 _STEPS = 10
 
 
-def find(plan: Plan) -> Iterator[str]:
-    yield from _blind_spots(plan)
-    if plan.config.actors.envs * plan.config.actors.count > 1 or plan.config.evaluation.episodes:
-        yield from _single_instance(plan)
-    if plan.config.env.wrappers:
-        yield from _wrapper_with_state(plan)
+def find(resolved: ResolvedConfig) -> Iterator[str]:
+    yield from _blind_spots(resolved)
+    if (
+        resolved.config.actors.envs * resolved.config.actors.count > 1
+        or resolved.config.evaluation.episodes
+    ):
+        yield from _single_instance(resolved)
+    if resolved.config.env.wrappers:
+        yield from _wrapper_with_state(resolved)
 
 
-def _blind_spots(plan: Plan) -> Iterator[str]:
+def _blind_spots(resolved: ResolvedConfig) -> Iterator[str]:
     """Finds the rows and columns of an image that no feature of the torso depends on."""
-    space, settings = plan.spaces.observation.as_floats().unscaled(), plan.config.network
+    space, settings = resolved.spaces.observation.as_floats().unscaled(), resolved.config.network
     if all(part.leaf.kind != "image" for part in parts_of(space)) or settings.torso == "mlp":
         return
-    stack, (*sides, channels) = plan.config.env.frame_stack, space.stored.shape
+    stack, (*sides, channels) = resolved.config.env.frame_stack, space.stored.shape
     inputs = torch.rand(16, *sides, stack * channels).requires_grad_()
     torso = Torso(
         settings.model_copy(update={"hidden": (), "subtract_background": False}), space, stack
@@ -62,34 +65,37 @@ def _ranges(places: np.ndarray) -> str:
     return ", ".join(texts[:4]) + (" and more" if len(texts) > 4 else "")
 
 
-def _single_instance(plan: Plan) -> Iterator[str]:
-    with closing(make_single(plan.config.env, disable_env_checker=True)) as first:
+def _single_instance(resolved: ResolvedConfig) -> Iterator[str]:
+    with closing(make_single(resolved.config.env, disable_env_checker=True)) as first:
         try:
             first.reset(seed=0)
-            with closing(make_single(plan.config.env, disable_env_checker=True)) as second:
+            with closing(make_single(resolved.config.env, disable_env_checker=True)) as second:
                 second.reset(seed=1)
         except FAULTS as error:
             yield (
-                f"a second {plan.config.env.id} cannot run beside the first "
+                f"a second {resolved.config.env.id} cannot run beside the first "
                 f"({describe_error(error)}); set actors.envs to 1 and evaluation.episodes to 0, "
                 "and run one actor on each host"
             )
 
 
-def _wrapper_with_state(plan: Plan) -> Iterator[str]:
+def _wrapper_with_state(resolved: ResolvedConfig) -> Iterator[str]:
     """Plays the same episode twice, and names the first wrapper whose results then differ."""
-    env = make_single(plan.config.env, disable_env_checker=True)
+    env = make_single(resolved.config.env, disable_env_checker=True)
     layers: list[Any] = [env]
     while isinstance(layers[0], gym.Wrapper):
         layers.insert(0, layers[0].env)
     results = [_record_steps(layer) for layer in layers]
-    task, plays = Task(plan.config.env, plan.spaces, plan.config.restart.hung_seconds), []
+    task, plays = (
+        Task(resolved.config.env, resolved.spaces, resolved.config.restart.hung_seconds),
+        [],
+    )
     with closing(PlainGroup(task, 1, lambda _: env)) as group:
         for _ in range(2):
             step, rng = task.no_rows(), np.random.default_rng(0)
             group.start({0: 0})
             for _ in range(_STEPS):
-                step = group.step(step.envs, random_actions(plan.spaces, step.observation, rng))
+                step = group.step(step.envs, random_actions(resolved.spaces, step.observation, rng))
             if group.faults:
                 return
             plays.append([[*each] for each in results])

@@ -13,9 +13,9 @@ from matplotlib.ticker import EngFormatter
 
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
-from apex_zmq.provenance import read_provenance
-from apex_zmq.reports.evaluations import read_evaluations
-from apex_zmq.run_dir import RunDirectory
+from apex_zmq.monitoring.evaluations import read_evaluations
+from apex_zmq.storage.provenance import read_provenance
+from apex_zmq.storage.run_dir import RunDirectory
 
 _POINTS = 2_000  # of one run
 _MOST_LABELS = 12

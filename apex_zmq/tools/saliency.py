@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.agent import Agent
-from apex_zmq.algorithms.base import Seen
+from apex_zmq.algorithms.base import PolicyInput
 from apex_zmq.errors import ConfigError
 from apex_zmq.networks.images import ImageLayers
 
@@ -34,7 +34,7 @@ class Saliency:
                 pairs = zip(owner.sides, owner.padding, strict=True)
                 self._stretch = [1 + padding / side for side, padding in pairs]
 
-    def of(self, seen: Seen, size: tuple[int, ...]) -> np.ndarray:
+    def of(self, inputs: PolicyInput, size: tuple[int, ...]) -> np.ndarray:
         """[height, width] from 0 to 1, for the first environment."""
         kept: list[Tensor] = []
 
@@ -43,7 +43,7 @@ class Saliency:
             return output.clone()  # the next layer may work in place
 
         with self._layer.register_forward_hook(keep):
-            value = self._algorithm.greedy(Seen(*(x[:1].clone() for x in seen))).value
+            value = self._algorithm.greedy(PolicyInput(*(x[:1].clone() for x in inputs))).value
         (gradient,) = torch.autograd.grad(value.sum(), kept[-1], materialize_grads=True)
         heat = (gradient * kept[-1].detach()).sum(1, keepdim=True).abs()
         padded = [round(side * by) for side, by in zip(size, self._stretch, strict=True)]

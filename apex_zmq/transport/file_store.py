@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
-from apex_zmq.files import write_atomically
-from apex_zmq.locks import Lock
+from apex_zmq.system.files import write_atomically
+from apex_zmq.system.locks import Lock
 from apex_zmq.transport.store import StoreError
 
 _EXPIRY = struct.Struct("<d")  # starts each file

@@ -67,13 +67,13 @@ class ReplaySockets:
         self._context = zmq.Context()  # its own, since a context has one authenticator
         self._doorkeeper = _Doorkeeper(self._context, key) if key else None
         self._pull, self._rep = _open(self._context, zmq.PULL), _open(self._context, zmq.REP)
-        self._poller = zmq.Poller()
+        self._parameter_client = zmq.Poller()
         for socket in (self._pull, self._rep):
             # Only a backstop: it drops the connection unseen, with the good messages behind it.
             socket.maxmsgsize = 2 * MOST_MESSAGE_BYTES
             if key:
                 socket.curve_server, socket.curve_secretkey = 1, key.replay.secret
-            self._poller.register(socket, zmq.POLLIN)
+            self._parameter_client.register(socket, zmq.POLLIN)
         try:
             self.actor_port = _bind(self._pull, host, actor_port, "--actor-port")
             self.learner_port = _bind(self._rep, host, learner_port, "--learner-port")
@@ -83,7 +83,7 @@ class ReplaySockets:
 
     def receive(self, seconds: float) -> tuple[Parts, Parts]:
         """The next delivery and the next request; empty for none. A request needs a `reply`."""
-        ready: dict[Any, int] = dict(self._poller.poll(round(seconds * 1000)))
+        ready: dict[Any, int] = dict(self._parameter_client.poll(round(seconds * 1000)))
         return (
             _receive(self._pull) if self._pull in ready else [],
             _receive(self._rep) if self._rep in ready else [],

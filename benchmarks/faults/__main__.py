@@ -11,9 +11,9 @@ import time
 import click
 import psutil
 
-from apex_zmq.launch.family import Family
-from apex_zmq.launch.nursery import Nursery
-from apex_zmq.run_dir import RunDirectory
+from apex_zmq.launch.fork_server import ForkServer
+from apex_zmq.launch.process_group import ProcessGroup
+from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.transport.keys import Key
 from benchmarks.faults.cluster import HOST_OF, cluster
 from benchmarks.faults.network import HOSTS
@@ -96,24 +96,30 @@ def links(config, sets):
 @click.option("--count", default=200, show_default=True)
 def checkpoints(count):
     """SIGKILL a learner while it writes a checkpoint of 17 MB, load what is there, and resume."""
-    from apex_zmq.checkpoint import Checkpoint
+    from apex_zmq.storage.checkpoint import Checkpoint
 
     rng, torn, updates = random.Random(0), 0, 0
     sets = ["network.hidden=[1024, 1024]", "checkpoint.every_seconds=0.1", "stop.eval_return=null"]
     sets += ["replay.warmup_steps=1", "evaluation.max_steps=1"]
-    with tempfile.TemporaryDirectory() as path, Family() as family, Nursery(family) as nursery:
-        run_dir, log = RunDirectory(path), family.scratch / "log"
+    with (
+        tempfile.TemporaryDirectory() as path,
+        ProcessGroup() as process_group,
+        ForkServer(process_group) as fork_server,
+    ):
+        run_dir, log = RunDirectory(path), process_group.scratch / "log"
         train = ["train", "--serial", f"--run-dir={path}"]
         first = [*train, "apex/cartpole", *(f"--set={each}" for each in sets)]
 
         def drafts():
             return set(run_dir.checkpoints.glob(".*.tmp"))
 
-        process = nursery.start_command([*first, "--set=stop.updates=1"], {}, log)
+        process = fork_server.start_command([*first, "--set=stop.updates=1"], {}, log)
         wait_for(lambda: process.poll() is not None)
         for _ in range(count):
             left = drafts()
-            process = nursery.start_command([*train, "--resume", "--set=stop.updates=1e9"], {}, log)
+            process = fork_server.start_command(
+                [*train, "--resume", "--set=stop.updates=1e9"], {}, log
+            )
             while not drafts() - left:
                 assert process.poll() is None, log.read_text()
             time.sleep(0.03 * rng.random())

@@ -13,7 +13,7 @@ from benchmarks import replay
 from benchmarks.peers import limit
 from benchmarks.peers.marks import SOLVED
 from benchmarks.peers.systems import run_ours, run_peer
-from tests.pipeline import plan_of, step_all
+from tests.pipeline import resolve_config, step_all
 from tests.processes import ROOT
 
 NATURE = "network={convolutions: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], hidden: [512]}"
@@ -81,7 +81,7 @@ def figures(task, folder, seconds, seed):
 
 
 def replays(folder):
-    envs, rng = plan_of("apex/pong").environments(1), np.random.default_rng(0)
+    envs, rng = resolve_config("apex/pong").environments(1), np.random.default_rng(0)
     envs.reset(seed=0)
     frames = [step_all(envs, rng.integers(6, size=1)).observation[0] for _ in range(2_000)]
     with tempfile.NamedTemporaryFile(suffix=".npy") as file:

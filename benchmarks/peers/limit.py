@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from apex_zmq import algorithms
-from apex_zmq.algorithms.trainer import Trainer
-from apex_zmq.memory import keep_freed_memory
-from apex_zmq.resources import usable_cores
-from tests.pipeline import every_item, make_actor, plan_of, play, step_all
+from apex_zmq.learner.trainer import Trainer
+from apex_zmq.system.memory import keep_freed_memory
+from apex_zmq.system.resources import usable_cores
+from tests.pipeline import every_item, make_actor, play, resolve_config, step_all
 
 
 def seconds_each(function, steps):
@@ -26,12 +26,12 @@ def parts(overrides):
     keep_freed_memory()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    plan = plan_of("impala/pong", overrides)
-    count, size = plan.config.actors.envs, plan.config.learner.batch_size
-    envs, rng = plan.environments(count), np.random.default_rng(0)
+    resolved = resolve_config("impala/pong", overrides)
+    count, size = resolved.config.actors.envs, resolved.config.learner.batch_size
+    envs, rng = resolved.environments(count), np.random.default_rng(0)
     envs.reset(seed=0)
-    trainer = Trainer(algorithms.build(*plan), torch.device("cpu"))
-    batch = every_item(plan, play(make_actor(plan, size), trainer.algorithm.window.trained))
+    trainer = Trainer(algorithms.build(*resolved), torch.device("cpu"))
+    batch = every_item(resolved, play(make_actor(resolved, size), trainer.algorithm.window.trained))
     rollouts = trainer.prepare(batch)
     frames = rollouts.observation[0, :count, None].contiguous()
     first, state = torch.zeros(count, 1, dtype=torch.bool), torch.zeros(count, 0)

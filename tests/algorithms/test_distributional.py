@@ -10,7 +10,7 @@ from apex_zmq import algorithms
 from apex_zmq.algorithms.iqn import quantile_loss
 from apex_zmq.algorithms.rainbow import project
 from apex_zmq.algorithms.returns import NStep
-from tests.pipeline import make_actor, plan_of, toy
+from tests.pipeline import make_actor, resolve_config, toy
 
 values = st.integers(-9, 9) | st.floats(-9, 9)  # whole numbers often fall on an atom
 
@@ -28,7 +28,7 @@ def test_the_projection_is_the_papers(pairs, high):
 
 def test_rainbows_target_is_the_distribution_moved_by_the_return():
     settings = {"name": "rainbow", "atoms": 5, "min_value": 0, "max_value": 4}
-    rainbow = algorithms.build(*plan_of(toy("Script"), {"algorithm": settings}))
+    rainbow = algorithms.build(*resolve_config(toy("Script"), {"algorithm": settings}))
     bootstrap = torch.tensor([[0, 0.5, 0, 0, 0.5]] * 2).log()
     target = rainbow.target(NStep(torch.ones(2), torch.tensor([0.5, 0]), None), bootstrap)
     assert target.tolist() == [[0, 0.25, 0.25, 0.5, 0], [0, 1, 0, 0, 0]]
@@ -52,7 +52,7 @@ def test_the_quantile_loss_is_the_papers(quantiles, targets):
 
 def test_each_count_of_quantiles_reaches_its_place():
     settings = {"name": "iqn", "quantiles": 3, "target_quantiles": 5, "acting_quantiles": 7}
-    actor, counts = make_actor(plan_of(toy("Script"), {"algorithm": settings})), []
+    actor, counts = make_actor(resolve_config(toy("Script"), {"algorithm": settings})), []
     iqn = actor._agent.algorithm
     iqn.network.head.register_forward_hook(lambda _, __, found: counts.append(found.shape[-1]))
     actor.step()

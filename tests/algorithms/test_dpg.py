@@ -4,25 +4,27 @@ import torch
 from gymnasium.spaces import Box
 
 from apex_zmq import algorithms
-from apex_zmq.algorithms.base import Exploration, Seen
+from apex_zmq.algorithms.base import Exploration, PolicyInput
 from apex_zmq.algorithms.optimizers import take_gradients
 from apex_zmq.algorithms.returns import NStep
 from apex_zmq.envs.actions import describe_actions
-from tests.pipeline import plan_of, prepared, toy
+from tests.pipeline import prepared, resolve_config, toy
 
 
-def plan_with(**settings):
-    return plan_of(toy("Script", continuous=True), {"algorithm": {"name": "dpg", **settings}})
+def config_with(**settings):
+    return resolve_config(
+        toy("Script", continuous=True), {"algorithm": {"name": "dpg", **settings}}
+    )
 
 
 @torch.no_grad()
 def act(dpg, envs, exploration=None):
-    seen = Seen(torch.ones(envs, 2), torch.zeros(envs), torch.zeros(envs, 0))
+    seen = PolicyInput(torch.ones(envs, 2), torch.zeros(envs), torch.zeros(envs, 0))
     return dpg.act(seen, exploration).action if exploration else dpg.greedy(seen).action.numpy()
 
 
 def test_each_environment_has_its_own_noise():
-    dpg = algorithms.build(*plan_with(first_noise=0.2, last_noise=0.05, noise_decay_steps=0))
+    dpg = algorithms.build(*config_with(first_noise=0.2, last_noise=0.05, noise_decay_steps=0))
     exploration = Exploration(np.random.default_rng(0), np.repeat([0, 0.5, 1], 2000), 0)
     spread = act(dpg, 6000, exploration).reshape(3, -1).std(axis=1)
     assert spread == pytest.approx([0.2, 0.1, 0.05], rel=0.05)
@@ -32,7 +34,7 @@ def test_each_environment_has_its_own_noise():
 @pytest.mark.parametrize(("push", "reached"), [(-50, [2, 5, -60, -50]), (50, [4, 55, -10, 50])])
 def test_the_policy_spans_any_bounds_and_the_stored_action_is_the_one_taken(push, reached):
     box = Box(np.float32([2, 5, -np.inf, -np.inf]), np.float32([4, np.inf, -10, np.inf]))
-    config, spaces = plan_with()
+    config, spaces = config_with()
     actions = describe_actions("", box)
     dpg = algorithms.build(config, spaces.model_copy(update={"action": actions}))
     dpg.network.policy.head.output.bias.data[:] = push
@@ -45,12 +47,12 @@ def test_the_policy_spans_any_bounds_and_the_stored_action_is_the_one_taken(push
 
 def test_the_lower_critic_is_the_bootstrap():
     returns = NStep(torch.ones(2), torch.full((2,), 0.5), None)
-    target = algorithms.build(*plan_with()).target(returns, torch.tensor([[2.0, 8], [6, 4]]))
+    target = algorithms.build(*config_with()).target(returns, torch.tensor([[2.0, 8], [6, 4]]))
     assert target.tolist() == [[2], [3]]
 
 
 def test_the_policy_and_the_critics_each_follow_their_own_loss():
-    dpg, (steps, target) = prepared(plan_with(), 20)
+    dpg, (steps, target) = prepared(config_with(), 20)
     policy, critics = dpg.network.policy, dpg.network.critics
     ((critics(steps.s_t, steps.a_t) - target) ** 2 / 2).mean(0).sum().backward()
     expected = take_gradients([*critics.parameters()])

@@ -5,8 +5,8 @@ import torch
 
 import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
-from apex_zmq.networks import senses
-from tests.pipeline import is_discrete, plan_of, prepared
+from apex_zmq.networks import observation_ops
+from tests.pipeline import is_discrete, prepared, resolve_config
 
 
 def panel(algorithm, **kwargs):
@@ -31,12 +31,16 @@ def test_it_learns_from_an_image_and_a_vector_and_takes_no_masked_action(tmp_pat
 @pytest.mark.parametrize("algorithm", ["apex", "r2d2"])
 @pytest.mark.parametrize("double", [True, False])
 def test_a_masked_actions_value_never_enters_a_target(algorithm, double):
-    plan = plan_of(panel(algorithm, steps=99), {"algorithm.double": double, "env.frame_stack": 2})
-    learner, batch = prepared(plan, 60)
-    allowed = batch.steps.next_allowed(plan.spaces.observation)
+    resolved = resolve_config(
+        panel(algorithm, steps=99), {"algorithm.double": double, "env.frame_stack": 2}
+    )
+    learner, batch = prepared(resolved, 60)
+    allowed = batch.steps.next_allowed(resolved.spaces.observation)
     if algorithm == "r2d2":  # each return ends five rows on
         at_bootstrap = batch.steps.inputs.observation[:1, 15:]
-        assert torch.equal(allowed[:1], senses.allowed(at_bootstrap, plan.spaces.observation))
+        assert torch.equal(
+            allowed[:1], observation_ops.allowed(at_bootstrap, resolved.spaces.observation)
+        )
     assert (allowed.sum(-1) == 4).all()
     tempting = batch._replace(target_next=batch.target_next + 100 * ~allowed[..., None])
     assert learner.loss(tempting).total == learner.loss(batch).total

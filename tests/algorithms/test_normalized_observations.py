@@ -7,15 +7,15 @@ import torch
 import apex_zmq
 from apex_zmq import algorithms
 from apex_zmq.algorithms import ALGORITHMS
-from apex_zmq.algorithms.trainer import Trainer
+from apex_zmq.learner.trainer import Trainer
 from apex_zmq.policy import load_to_act
 from tests.pipeline import (
     every_item,
     is_discrete,
     make_actor,
     parameters_of,
-    plan_of,
     play,
+    resolve_config,
     toy,
     toy_for,
 )
@@ -61,9 +61,9 @@ def test_the_statistics_are_those_of_the_trained_steps(name):
     settings = {"name": name, "normalize_observations": True}
     if name == "r2d2":
         settings |= {"burn_in": 3, "sequence_length": 4, "sequence_stride": 4}
-    plan = plan_of(toy_for(name, "Script"), {"algorithm": settings})
-    trainer = Trainer(algorithms.build(*plan), CPU)
-    trainer.update(trainer.prepare(every_item(plan, play(make_actor(plan), 40))))
+    resolved = resolve_config(toy_for(name, "Script"), {"algorithm": settings})
+    trainer = Trainer(algorithms.build(*resolved), CPU)
+    trainer.update(trainer.prepare(every_item(resolved, play(make_actor(resolved), 40))))
     found = trainer.state()["network"]
     assert found["observations.count"] == 30
     assert found["observations.mean"] == pytest.approx([4.5, 1])
@@ -76,23 +76,25 @@ def test_the_actors_and_the_learner_scale_nested_and_masked_observations_alike(n
     settings = {"name": name, "normalize_observations": True}
     env = {"id": "tests.toys:Panel", "kwargs": kwargs, "frame_stack": 2}
     overrides = {"network.convolutions": [[4, 3, 1]], "learner.mixed_precision": False}
-    plan = plan_of({"env": env, "algorithm": settings}, overrides)
-    learner, actor = algorithms.build(*plan), make_actor(plan, 2)
+    resolved = resolve_config({"env": env, "algorithm": settings}, overrides)
+    learner, actor = algorithms.build(*resolved), make_actor(resolved, 2)
     learner.network.observations.mean.uniform_(-2, 2)  # so that a mask's zeros do not stay 0
     learner.network.observations.variance.uniform_(1, 9)
     actor.load(parameters_of(learner))
     chunks = play(actor, 60)  # the environment refuses a masked action
     initial = np.concatenate([c.items["priority"][c.items["steps"] > 0] for c in chunks])
     with torch.no_grad():
-        loss = learner.loss(learner.prepare(every_item(plan, chunks), learner.network))
+        loss = learner.loss(learner.prepare(every_item(resolved, chunks), learner.network))
     np.testing.assert_allclose(loss.priorities, initial, atol=1e-4)
 
 
 def test_no_background_is_taken_from_images_that_are_not_normalized_yet():
     network = {"convolutions": [[4, 3, 1]], "subtract_background": True}
-    plan = plan_of(toy("Noise"), {"algorithm.normalize_observations": True, "network": network})
-    trainer = Trainer(algorithms.build(*plan), CPU)
-    trainer.update(trainer.prepare(every_item(plan, play(make_actor(plan), 40))))
+    resolved = resolve_config(
+        toy("Noise"), {"algorithm.normalize_observations": True, "network": network}
+    )
+    trainer = Trainer(algorithms.build(*resolved), CPU)
+    trainer.update(trainer.prepare(every_item(resolved, play(make_actor(resolved), 40))))
     found = trainer.state()["network"]
     assert found["observations.mean"].mean() == pytest.approx(127.5, abs=5)
     assert not found["torso.convolutions.shift"].any()

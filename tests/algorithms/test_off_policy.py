@@ -7,13 +7,21 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms import iqn
 from apex_zmq.algorithms.returns import NStep, at_bootstrap
-from apex_zmq.algorithms.trainer import Trainer
 from apex_zmq.algorithms.transitions import Transitions
-from tests.pipeline import every_item, make_actor, parameters_of, plan_of, play, prepared, toy_for
+from apex_zmq.learner.trainer import Trainer
+from tests.pipeline import (
+    every_item,
+    make_actor,
+    parameters_of,
+    play,
+    prepared,
+    resolve_config,
+    toy_for,
+)
 
 
 @pytest.fixture(params=["apex", "rainbow", "iqn", "dpg", "r2d2", "recurrent iqn"])
-def plan_with(request, monkeypatch):
+def config_with(request, monkeypatch):
     """Without noise in the network, and with sequences that do not overlap."""
     *recurrent, name = request.param.split()
     own = {"rainbow": {"noisy": False}, "iqn": {"acting_quantiles": 8}}.get(name, {})
@@ -23,14 +31,14 @@ def plan_with(request, monkeypatch):
         settings["network.recurrent"] = True
     draw = iqn._draw
     monkeypatch.setattr(iqn, "_draw", lambda features, count, _: draw(features, count, None))
-    return lambda toy, overrides=None, **kwargs: plan_of(
+    return lambda toy, overrides=None, **kwargs: resolve_config(
         toy_for(name, toy, **kwargs), {**settings, **(overrides or {})}
     )
 
 
-def transitions(plan, steps, envs=1):
+def transitions(resolved, steps, envs=1):
     """Those that enter the loss, also where they come as sequences."""
-    return flattened(prepared(plan, steps, envs)[1].steps)
+    return flattened(prepared(resolved, steps, envs)[1].steps)
 
 
 def flattened(steps):
@@ -47,18 +55,21 @@ def flattened(steps):
 
 @pytest.mark.parametrize("chunk_length", [1, 2, 32])
 @pytest.mark.parametrize(("terminate", "discounts"), [(False, [0.125, 0.25, 0.5]), (True, [0] * 3)])
-def test_returns_at_an_episodes_end(plan_with, terminate, discounts, chunk_length):
+def test_returns_at_an_episodes_end(config_with, terminate, discounts, chunk_length):
     overrides = {"algorithm.gamma": 0.5, "algorithm.n_step": 3, "actors.chunk_length": chunk_length}
-    seen = transitions(plan_with("Script", overrides, rewards=[1, 2, 4], terminate=terminate), 7)
+    seen = transitions(config_with("Script", overrides, rewards=[1, 2, 4], terminate=terminate), 7)
     assert seen.returns.reward.tolist() == [3, 4, 4] * 2
     assert seen.returns.discount.tolist() == discounts * 2
     assert seen.s_next.tolist() == [[0, 3]] * 3 + [[1, 3]] * 3  # the true final observations
 
 
 @pytest.mark.parametrize("terminate", [False, True])
-def test_a_time_limit_bootstraps_from_the_final_observation(plan_with, terminate):
-    plan = plan_with("Script", rewards=[2], terminate=terminate)
-    algorithm, batch = algorithms.build(*plan), every_item(plan, play(make_actor(plan), 3))
+def test_a_time_limit_bootstraps_from_the_final_observation(config_with, terminate):
+    resolved = config_with("Script", rewards=[2], terminate=terminate)
+    algorithm, batch = (
+        algorithms.build(*resolved),
+        every_item(resolved, play(make_actor(resolved), 3)),
+    )
     final = algorithm.window.before + 1
 
     def priority(moved_rows):
@@ -69,36 +80,36 @@ def test_a_time_limit_bootstraps_from_the_final_observation(plan_with, terminate
             return algorithm.loss(ready).priorities[0].item()
 
     assert (priority([final]) == pytest.approx(priority([]), rel=1e-6)) == terminate
-    if not plan.config.network.recurrent:  # a sequence goes on to train on the next episode
+    if not resolved.config.network.recurrent:  # a sequence goes on to train on the next episode
         assert priority([final + 1]) == priority([])
 
 
-def test_environments_of_one_actor_never_mix(plan_with):
-    seen = transitions(plan_with("Payer", {"algorithm.gamma": 1}), 100, envs=2)
+def test_environments_of_one_actor_never_mix(config_with):
+    seen = transitions(config_with("Payer", {"algorithm.gamma": 1}), 100, envs=2)
     pay = seen.s_t[:, 0]
     assert set(pay.tolist()) == {1, 100}
     assert torch.equal(seen.returns.reward, pay * seen.returns.steps)
     assert torch.equal(seen.s_next[:, 0], pay)
 
 
-def test_ten_episodes_of_three_steps_are_thirty_transitions(plan_with):
-    plan = plan_with("Script", {"algorithm.n_step": 1})
-    seen = transitions(plan, 40)
+def test_ten_episodes_of_three_steps_are_thirty_transitions(config_with):
+    resolved = config_with("Script", {"algorithm.n_step": 1})
+    seen = transitions(resolved, 40)
     assert seen.s_t.tolist() == [[episode, t] for episode in range(10) for t in range(3)]
     assert torch.equal(seen.s_next, seen.s_t + torch.tensor([0, 1]))
-    assert sum(chunk.steps for chunk in play(make_actor(plan), 40)) == 30
+    assert sum(chunk.steps for chunk in play(make_actor(resolved), 40)) == 30
 
 
-def test_a_lost_life_cuts_the_bootstrap_and_rewards_are_clipped(plan_with):
+def test_a_lost_life_cuts_the_bootstrap_and_rewards_are_clipped(config_with):
     overrides = {"env.life_loss_terminal": True, "algorithm.clip_rewards": True}
-    seen = transitions(plan_with("Lives", overrides), 6)
+    seen = transitions(config_with("Lives", overrides), 6)
     assert seen.returns.reward.tolist() == [1, 0] * 3
     assert seen.returns.discount.tolist() == [0] * 6
 
 
-def test_the_learners_stacks_are_the_actors(plan_with):
-    plan = plan_with("Noise", {"env.frame_stack": 3, "actors.chunk_length": 7})
-    actor, stacks = make_actor(plan), []
+def test_the_learners_stacks_are_the_actors(config_with):
+    resolved = config_with("Noise", {"env.frame_stack": 3, "actors.chunk_length": 7})
+    actor, stacks = make_actor(resolved), []
     own = actor._agent.algorithm
 
     def act(seen, exploration):
@@ -108,13 +119,13 @@ def test_the_learners_stacks_are_the_actors(plan_with):
 
     own.act = act
     with torch.no_grad():
-        seen = flattened(own.prepare(every_item(plan, play(actor, 60)), own.network).steps)
+        seen = flattened(own.prepare(every_item(resolved, play(actor, 60)), own.network).steps)
     assert len(seen.s_t) == actor.env_steps
     assert torch.equal(seen.s_t, torch.cat(stacks)[: actor.env_steps])
 
 
-def test_each_importance_weight_scales_its_own_loss(plan_with):
-    algorithm, ready = prepared(plan_with("Script", rewards=[5, 50, 9], terminate=True), 8)
+def test_each_importance_weight_scales_its_own_loss(config_with):
+    algorithm, ready = prepared(config_with("Script", rewards=[5, 50, 9], terminate=True), 8)
 
     def loss(*weights):
         weight = torch.zeros_like(ready.steps.weight)
@@ -125,21 +136,21 @@ def test_each_importance_weight_scales_its_own_loss(plan_with):
     torch.testing.assert_close(loss(1, 0.25), loss(1, 0) + 0.25 * loss(0, 1))
 
 
-def test_the_actors_priorities_are_the_learners(plan_with):
-    plan = plan_with("Noise", {"env.frame_stack": 3, "actors.chunk_length": 7})
-    algorithm, actor = algorithms.build(*plan), make_actor(plan, 3)
+def test_the_actors_priorities_are_the_learners(config_with):
+    resolved = config_with("Noise", {"env.frame_stack": 3, "actors.chunk_length": 7})
+    algorithm, actor = algorithms.build(*resolved), make_actor(resolved, 3)
     actor.load(parameters_of(algorithm))
     chunks = play(actor, 50)
     initial = [c.items["priority"][c.items["steps"] > 0] for c in chunks]
     with torch.no_grad():
-        loss = algorithm.loss(algorithm.prepare(every_item(plan, chunks), algorithm.network))
+        loss = algorithm.loss(algorithm.prepare(every_item(resolved, chunks), algorithm.network))
     np.testing.assert_allclose(np.concatenate(initial), loss.priorities, atol=1e-4)
 
 
-def test_the_target_network_is_copied_on_schedule(plan_with):
-    plan = plan_with("Script", {"algorithm.target_every_updates": 3})
-    trainer = Trainer(algorithms.build(*plan), torch.device("cpu"))
-    batch, same = every_item(plan, play(make_actor(plan), 9)), []
+def test_the_target_network_is_copied_on_schedule(config_with):
+    resolved = config_with("Script", {"algorithm.target_every_updates": 3})
+    trainer = Trainer(algorithms.build(*resolved), torch.device("cpu"))
+    batch, same = every_item(resolved, play(make_actor(resolved), 9)), []
     for _ in range(6):
         trainer.update(trainer.prepare(batch))
         network, target = (trainer.state()[group] for group in ("network", "target"))

@@ -7,7 +7,7 @@ import apex_zmq
 from apex_zmq import algorithms
 from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.policy import load_to_act
-from tests.pipeline import every_item, make_actor, parameters_of, plan_of, play, toy, toy_for
+from tests.pipeline import every_item, make_actor, parameters_of, play, resolve_config, toy, toy_for
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -46,10 +46,10 @@ def test_a3c_learns_what_needs_batch_norms_statistics(tmp_path):
 def test_the_statistics_of_many_a3c_actors_do_not_overshoot():
     """Forty gradients from the same weights arrive one after another, and each actor saw ones."""
     overrides = {"algorithm.name": "a3c", "network.torso": "tests.torsos:InputNormed"}
-    plan = plan_of(toy("Script", numbered=False), overrides)
-    learner, actor = algorithms.build(*plan), make_actor(plan)
+    resolved = resolve_config(toy("Script", numbered=False), overrides)
+    learner, actor = algorithms.build(*resolved), make_actor(resolved)
     actor.load(parameters_of(learner))
-    sent = every_item(plan, play(actor, 20))
+    sent = every_item(resolved, play(actor, 20))
     for _ in range(40):
         learner.backward(learner.loss(sent), sent)
     norm = learner.network.torso.own.module[0]

@@ -7,15 +7,15 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.optimizers import take_gradients
 from apex_zmq.algorithms.policy_gradient import Unrolls
-from apex_zmq.algorithms.trainer import Trainer
 from apex_zmq.experience.rows import FINAL
+from apex_zmq.learner.trainer import Trainer
 from tests.pipeline import (
     every_item,
     expect_the_same_update,
     make_actor,
     parameters_of,
-    plan_of,
     play,
+    resolve_config,
     toy,
 )
 
@@ -27,16 +27,16 @@ def name(request):
 
 def build(name, config, settings=None, **sections):
     settings = {"name": name, "normalize_advantages": False, "unroll_length": 5, **(settings or {})}
-    plan = plan_of(config, {"algorithm": settings, **sections})
-    return plan, algorithms.build(*plan)
+    resolved = resolve_config(config, {"algorithm": settings, **sections})
+    return resolved, algorithms.build(*resolved)
 
 
-def unrolls(plan, algorithm, steps, envs=1):
+def unrolls(resolved, algorithm, steps, envs=1):
     """What reaches the loss: on the learner, or for A3C on the actor."""
-    actor, seen = make_actor(plan, envs), []
+    actor, seen = make_actor(resolved, envs), []
     actor.load(parameters_of(algorithm))
     if algorithm.flow == "queue":
-        return every_item(plan, play(actor, steps))
+        return every_item(resolved, play(actor, steps))
     own = actor._agent.algorithm
     own.rollout_loss = lambda batch: seen.append(batch) or type(own).rollout_loss(own, batch)
     play(actor, steps)
@@ -67,35 +67,39 @@ def set_value(algorithm, weights, bias):
 @pytest.mark.parametrize(("terminate", "advantage"), [(False, -0.2), (True, -2)])
 def test_the_advantage_at_an_episodes_end(name, terminate, advantage):
     config = toy("Script", rewards=[0], terminate=terminate)
-    plan, algorithm = build(name, config, {"gamma": 0.9}, network={"hidden": []})
+    resolved, algorithm = build(name, config, {"gamma": 0.9}, network={"hidden": []})
     set_value(algorithm, [48.0, 0], 2)  # 2 throughout the first episode, and 50 in the second
-    found = estimates_in_loss(algorithm, unrolls(plan, algorithm, 5)).advantage
+    found = estimates_in_loss(algorithm, unrolls(resolved, algorithm, 5)).advantage
     assert found[0, :2].tolist() == pytest.approx([advantage, 0], abs=1e-5)
 
 
 def test_a_time_limit_bootstraps_from_the_final_observation(name):
     settings = {"gamma": 0.5, "trace_lambda": 1}
-    plan, algorithm = build(name, toy("Script", rewards=[1, 2]), settings, network={"hidden": []})
+    resolved, algorithm = build(
+        name, toy("Script", rewards=[1, 2]), settings, network={"hidden": []}
+    )
     set_value(algorithm, [100.0, 4], 0)  # 8 at the final observation
-    target = estimates_in_loss(algorithm, unrolls(plan, algorithm, 5)).target
+    target = estimates_in_loss(algorithm, unrolls(resolved, algorithm, 5)).target
     assert target[0, :2].tolist() == pytest.approx([4, 6])
 
 
 def test_ten_episodes_of_three_steps_are_thirty_trained_steps(name):
-    plan, algorithm = build(name, toy("Script"), {"unroll_length": 7})
-    rollouts = algorithm.rollouts(unrolls(plan, algorithm, 40))
+    resolved, algorithm = build(name, toy("Script"), {"unroll_length": 7})
+    rollouts = algorithm.rollouts(unrolls(resolved, algorithm, 40))
     trained = rollouts.weight > 0
     now, after = rollouts.observation[:, :-1][trained], rollouts.observation[:, 1:][trained]
     assert now.tolist() == [[episode, t] for episode in range(10) for t in range(3)]
     assert torch.equal(after, now + torch.tensor([0, 1]))
-    assert sum(chunk.steps for chunk in play(make_actor(plan), 40)) == 30
+    assert sum(chunk.steps for chunk in play(make_actor(resolved), 40)) == 30
 
 
 def test_the_last_step_of_an_unroll_is_trained_on_once(name):
     config = toy("Script", rewards=[0, 0, 0, 0, 1] * 9)
-    plan, algorithm = build(name, config, {"gamma": 0.5, "trace_lambda": 1}, network={"hidden": []})
+    resolved, algorithm = build(
+        name, config, {"gamma": 0.5, "trace_lambda": 1}, network={"hidden": []}
+    )
     set_value(algorithm, [0.0, 0], 0)
-    batch = unrolls(plan, algorithm, 20)
+    batch = unrolls(resolved, algorithm, 20)
     assert batch.observation[:, :-1, 1].flatten().tolist() == list(range(20))
     expected = [[1 / 16, 1 / 8, 1 / 4, 1 / 2, 1]] * 4
     np.testing.assert_allclose(estimates_in_loss(algorithm, batch).advantage, expected, atol=1e-5)
@@ -105,11 +109,11 @@ def test_the_last_step_of_an_unroll_is_trained_on_once(name):
 @pytest.mark.parametrize("config", [toy("Noise"), toy("Aim", space="Box")], ids=["image", "box"])
 def test_the_learners_outputs_are_the_actors(name, recurrent, config):
     sections = {"network": {"recurrent": recurrent}, "env.frame_stack": 3}
-    plan, algorithm = build(name, config, {"normalize_observations": True}, **sections)
+    resolved, algorithm = build(name, config, {"normalize_observations": True}, **sections)
     algorithm.network.observations.mean += 100 if "Noise" in config["env"]["id"] else 1000
     algorithm.network.observations.variance *= 1000
     algorithm.network.policy.output.weight.data *= 100
-    rollouts = algorithm.rollouts(unrolls(plan, algorithm, 60, envs=3))
+    rollouts = algorithm.rollouts(unrolls(resolved, algorithm, 60, envs=3))
     assert rollouts.first[:, 1:].any()  # some span a reset
     assert not rollouts.first[:, 0].all()  # and some start within an episode
     policy = algorithm.network(rollouts.observation, rollouts.first, rollouts.state).policy
@@ -121,8 +125,8 @@ def test_the_learners_outputs_are_the_actors(name, recurrent, config):
 def test_final_observations_add_nothing_to_loss_gradient_or_statistics(name, recurrent):
     settings = dict.fromkeys(["normalize_advantages", "normalize_observations"], True)
     config = toy("Script", terminate=True)
-    plan, algorithm = build(name, config, settings, network={"recurrent": recurrent})
-    batch = unrolls(plan, algorithm, 40, envs=2)
+    resolved, algorithm = build(name, config, settings, network={"recurrent": recurrent})
+    batch = unrolls(resolved, algorithm, 40, envs=2)
     final = (batch.flags & FINAL) != 0
     scrambled = batch._replace(
         observation=batch.observation - 7 * final[..., None],
@@ -134,8 +138,8 @@ def test_final_observations_add_nothing_to_loss_gradient_or_statistics(name, rec
 
 def test_schedules_follow_the_runs_steps(name):
     schedules = {"learning_rate": [[100, 1e-2], [200, 0]], "entropy_cost": [[0, 3], [100, 1]]}
-    plan, algorithm = build(name, toy("Noise"), schedules)
-    batch, losses = unrolls(plan, algorithm, 5), []
+    resolved, algorithm = build(name, toy("Noise"), schedules)
+    batch, losses = unrolls(resolved, algorithm, 5), []
     for algorithm.env_steps in (0, 50, 999):
         losses.append(loss_of(algorithm, batch))
     entropy = losses[0].statistics["entropy"].item()
@@ -144,7 +148,7 @@ def test_schedules_follow_the_runs_steps(name):
 
     trainer, batch = (
         Trainer(algorithm, torch.device("cpu")),
-        every_item(plan, play(make_actor(plan), 5)),
+        every_item(resolved, play(make_actor(resolved), 5)),
     )
     for algorithm.env_steps, rate in [(150, 5e-3), (999, 0)]:
         before = algorithm.network.value.output.bias.item()
@@ -155,15 +159,15 @@ def test_schedules_follow_the_runs_steps(name):
 def test_an_a3c_learner_applies_the_actors_own_gradient():
     settings = {"normalize_returns": True, "normalize_observations": True}
     sections = {"network": {"convolutions": [[4, 3, 1]]}, "learner": {"mixed_precision": False}}
-    plan, a3c = build("a3c", toy("Noise"), settings, **sections)
-    expected = a3c.rollout_loss(unrolls(plan, a3c, 5, envs=3))
+    resolved, a3c = build("a3c", toy("Noise"), settings, **sections)
+    expected = a3c.rollout_loss(unrolls(resolved, a3c, 5, envs=3))
     expected.total.backward()
     gradients = take_gradients([*a3c.network.parameters()])
-    actor = make_actor(plan, 3)
+    actor = make_actor(resolved, 3)
     actor.load(parameters_of(a3c))
     (chunk,) = play(actor, 5)
     assert (chunk.columns, chunk.frames) == ({}, b"")
-    sent = every_item(plan, [chunk])
+    sent = every_item(resolved, [chunk])
     a3c.backward(loss := a3c.loss(sent), sent)
     torch.testing.assert_close(take_gradients([*a3c.network.parameters()]), gradients)
     torch.testing.assert_close((loss.total, loss.statistics), (expected.total, expected.statistics))
@@ -171,8 +175,8 @@ def test_an_a3c_learner_applies_the_actors_own_gradient():
 
 
 def test_an_a3c_rollout_has_one_set_of_weights():
-    plan, a3c = build("a3c", toy("Script"))
-    actor, versions = make_actor(plan), []
+    resolved, a3c = build("a3c", toy("Script"))
+    actor, versions = make_actor(resolved), []
     for version in range(10):
         actor.load(parameters_of(a3c, version))
         actor.step()
@@ -185,9 +189,9 @@ def test_an_a3c_rollout_has_one_set_of_weights():
     ("ratio", "advantage", "objective"), [(1.1, 1, 1.1), (2, 1, 1.2), (2, -1, -2), (0.5, -1, -0.8)]
 )
 def test_appo_clips_its_objective(ratio, advantage, objective):
-    plan, appo = build("appo", toy("Noise"))
+    resolved, appo = build("appo", toy("Noise"))
     with torch.no_grad():
-        seen = appo.prepare(unrolls(plan, appo, 10), appo.network)
+        seen = appo.prepare(unrolls(resolved, appo, 10), appo.network)
     estimates = seen.estimates._replace(advantage=torch.full_like(seen.log_prob, advantage))
     loss = appo.loss(seen._replace(log_prob=seen.log_prob - np.log(ratio), estimates=estimates))
     assert -loss.statistics["policy_loss"].item() == pytest.approx(objective, abs=1e-5)
@@ -197,10 +201,10 @@ def test_appos_penalty_is_the_divergence_from_the_target():
     losses = []
     for cost in (0, 3):
         torch.manual_seed(0)
-        plan, appo = build("appo", toy("Noise"), {"kl_cost": cost})
+        resolved, appo = build("appo", toy("Noise"), {"kl_cost": cost})
         appo.network.policy.output.weight.data[:] = appo.network.policy.output.bias.data[:] = 0
         with torch.no_grad():
-            seen = appo.prepare(unrolls(plan, appo, 10), appo.network)
+            seen = appo.prepare(unrolls(resolved, appo, 10), appo.network)
         appo.network.policy.output.bias.data[0] = np.log(4)  # from 1:1 to 4:1
         losses.append(appo.loss(seen).total.item())
     assert losses[1] - losses[0] == pytest.approx(3 * np.log(1.25), abs=1e-3)

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from apex_zmq import algorithms
-from apex_zmq.algorithms.base import Exploration, Seen
+from apex_zmq.algorithms.base import Exploration, PolicyInput
 from apex_zmq.algorithms.optimizers import take_gradients
 from apex_zmq.algorithms.returns import rescale
 from apex_zmq.networks.noise import NoisyLinear, RowRng
-from tests.pipeline import plan_of, prepared, toy
+from tests.pipeline import prepared, resolve_config, toy
 
 NAMES = ["apex", "rainbow", "iqn", "r2d2"]
 
@@ -19,7 +19,7 @@ NAMES = ["apex", "rainbow", "iqn", "r2d2"]
 @pytest.mark.parametrize("rescaled", [False, True])
 def test_the_priority_is_the_distance_from_the_target(rescaled):
     settings = {"algorithm": {"gamma": 0.5, "rescale_values": rescaled}}
-    apex, ready = prepared(plan_of(toy("Script", rewards=[2]), settings), 1)
+    apex, ready = prepared(resolve_config(toy("Script", rewards=[2]), settings), 1)
     scale = rescale if rescaled else lambda value: value
     loss = apex.loss(ready._replace(target_next=scale(torch.full((1, 2, 1), 30.0))))
     taken = apex.network.head(apex.network.torso(ready.steps.s_t))[0, ready.steps.a_t[0], 0]
@@ -30,7 +30,9 @@ def test_the_priority_is_the_distance_from_the_target(rescaled):
 
 @pytest.mark.parametrize("double", [True, False])
 def test_double_q_lets_the_online_network_choose(double):
-    apex, ready = prepared(plan_of(toy("Script", rewards=[0]), {"algorithm.double": double}), 1)
+    apex, ready = prepared(
+        resolve_config(toy("Script", rewards=[0]), {"algorithm.double": double}), 1
+    )
     target_next = torch.full((1, 2, 1), 200.0)
     target_next[0, apex.network.head(apex.network.torso(ready.steps.s_next)).argmax()] = 100
     loss = apex.loss(ready._replace(target_next=target_next))
@@ -43,8 +45,8 @@ def test_every_mix_of_switches_trains_every_weight(name):
     for double, dueling, noisy, recurrent in itertools.product([False, True], repeat=4):
         settings = {"name": name, "double": double, "dueling": dueling, "noisy": noisy}
         network = {"recurrent": recurrent, "hidden": [16], "head_hidden": [16]}
-        plan = plan_of(toy("Noise"), {"algorithm": settings, "network": network})
-        algorithm, ready = prepared(plan, 30)
+        resolved = resolve_config(toy("Noise"), {"algorithm": settings, "network": network})
+        algorithm, ready = prepared(resolved, 30)
         algorithm.loss(ready).total.backward()
         names, parameters = zip(*algorithm.network.named_parameters(), strict=True)
         assert all(gradient.any() for gradient in take_gradients(parameters))
@@ -55,9 +57,9 @@ def test_every_mix_of_switches_trains_every_weight(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_actors_draw_their_own_noise_and_evaluation_none(name):
     algorithm = algorithms.build(
-        *plan_of(toy("Script"), {"algorithm": {"name": name, "noisy": True}})
+        *resolve_config(toy("Script"), {"algorithm": {"name": name, "noisy": True}})
     )
-    seen = Seen(torch.ones(1, 2), torch.zeros(1), torch.zeros(1, algorithm.state_size))
+    seen = PolicyInput(torch.ones(1, 2), torch.zeros(1), torch.zeros(1, algorithm.state_size))
 
     @torch.no_grad()
     def value(seed=None):
@@ -78,8 +80,8 @@ def test_actors_draw_their_own_noise_and_evaluation_none(name):
 @torch.no_grad()
 def test_environments_in_the_same_state_get_different_noise(name):
     settings = {"name": name, "noisy": True, "epsilon_decay_steps": 0}
-    algorithm = algorithms.build(*plan_of(toy("Script"), {"algorithm": settings}))
-    seen = Seen(torch.ones(16, 2), torch.zeros(16), torch.zeros(16, algorithm.state_size))
+    algorithm = algorithms.build(*resolve_config(toy("Script"), {"algorithm": settings}))
+    seen = PolicyInput(torch.ones(16, 2), torch.zeros(16), torch.zeros(16, algorithm.state_size))
     decision = algorithm.act(seen, Exploration(np.random.default_rng(0), np.zeros(16), 0))
     assert len(set(decision.value.round(6))) == 16
 
@@ -96,13 +98,15 @@ def test_a_rows_own_noise_is_what_it_would_draw_alone():
     [({}, [0.4, 0.4**4.5, 0.4**8]), ({"noisy": True}, [0] * 3), ({"name": "rainbow"}, [0] * 3)],
 )
 def test_exploration_falls_to_the_papers_ladder(settings, ladder):
-    plan = plan_of(toy("Script"), {"algorithm": {"epsilon_decay_steps": 100, **settings}})
-    algorithm, ladder = algorithms.build(*plan), np.array(ladder)
+    resolved = resolve_config(
+        toy("Script"), {"algorithm": {"epsilon_decay_steps": 100, **settings}}
+    )
+    algorithm, ladder = algorithms.build(*resolved), np.array(ladder)
     for steps, expected in [(0, [1] * 3), (50, (1 + ladder) / 2), (100, ladder), (999, ladder)]:
         exploration = Exploration(None, np.array([0, 0.5, 1]), steps)
         assert algorithm.epsilons(exploration) == pytest.approx(expected)
 
 
 def test_on_atari_rescaling_takes_the_place_of_clipping():
-    assert plan_of("apex/pong").config.algorithm.clip_rewards
-    assert not plan_of("r2d2/pong").config.algorithm.clip_rewards
+    assert resolve_config("apex/pong").config.algorithm.clip_rewards
+    assert not resolve_config("r2d2/pong").config.algorithm.clip_rewards

@@ -7,25 +7,25 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.sequences import mixed_priority
 from apex_zmq.experience.rows import FINAL, FIRST, Step
-from apex_zmq.parts.dealer import make_dealer
-from apex_zmq.parts.replay import make_replay
+from apex_zmq.learner.shard_sampler import make_sampler
 from apex_zmq.policy import Agent
+from apex_zmq.replay.shard import make_shard
 from apex_zmq.transport.messages import Request
 from tests.pipeline import (
     every_item,
     expect_the_same_update,
     make_actor,
     parameters_of,
-    plan_of,
     play,
+    resolve_config,
     toy,
 )
 
 
 @pytest.fixture(params=["r2d2", "iqn", "rainbow"])
-def plan_with(request):
+def config_with(request):
     settings = {"name": request.param, "burn_in": 3, "sequence_length": 6, "n_step": 2}
-    return lambda config, overrides=None: plan_of(
+    return lambda config, overrides=None: resolve_config(
         config, {"algorithm": settings, "network.recurrent": True, **(overrides or {})}
     )
 
@@ -38,15 +38,15 @@ def loss_of(algorithm, batch):
 
 
 @pytest.mark.parametrize("burn_in", [0, 3])
-def test_the_learners_outputs_are_the_actors(plan_with, burn_in):
+def test_the_learners_outputs_are_the_actors(config_with, burn_in):
     overrides = {"env.frame_stack": 2, "algorithm.burn_in": burn_in, "actors.chunk_length": 5}
-    plan = plan_with(toy("Noise"), overrides)
-    actor, seen = make_actor(plan), []
+    resolved = config_with(toy("Noise"), overrides)
+    actor, seen = make_actor(resolved), []
     algorithm = actor._agent.algorithm
     hook = algorithm.network.head.register_forward_pre_hook(lambda _, args: seen.append(args[0]))
     chunks = play(actor, 90)
     hook.remove()
-    sequences = algorithm.sequences(every_item(plan, chunks))
+    sequences = algorithm.sequences(every_item(resolved, chunks))
     assert sequences.inputs.first[:, 1:].any()  # some span a reset
     assert not sequences.inputs.first[:, 0].all()  # and some start within an episode
     features, following = sequences.features(algorithm.network, with_next=True)
@@ -57,9 +57,12 @@ def test_the_learners_outputs_are_the_actors(plan_with, burn_in):
     torch.testing.assert_close(sequences.next_features(algorithm.network), following)
 
 
-def test_burn_in_rows_add_nothing_to_the_gradient(plan_with):
-    plan = plan_with(toy("Script", rewards=[1] * 99))
-    algorithm, batch = algorithms.build(*plan), every_item(plan, play(make_actor(plan), 30))
+def test_burn_in_rows_add_nothing_to_the_gradient(config_with):
+    resolved = config_with(toy("Script", rewards=[1] * 99))
+    algorithm, batch = (
+        algorithms.build(*resolved),
+        every_item(resolved, play(make_actor(resolved), 30)),
+    )
     batch.observation.requires_grad_()
     batch.state.requires_grad_()
     sequences = algorithm.sequences(batch)
@@ -71,9 +74,12 @@ def test_burn_in_rows_add_nothing_to_the_gradient(plan_with):
     assert batch.state.grad is None
 
 
-def test_burn_in_and_final_rows_add_nothing_to_loss_gradient_or_priority(plan_with):
-    plan = plan_with(toy("Script", rewards=[1, 2], terminate=True))  # a stride is an episode
-    algorithm, batch = algorithms.build(*plan), every_item(plan, play(make_actor(plan, 2), 30))
+def test_burn_in_and_final_rows_add_nothing_to_loss_gradient_or_priority(config_with):
+    resolved = config_with(toy("Script", rewards=[1, 2], terminate=True))  # a stride is an episode
+    algorithm, batch = (
+        algorithms.build(*resolved),
+        every_item(resolved, play(make_actor(resolved, 2), 30)),
+    )
     assert (batch.flags[:, 3] & FIRST).all()
     final, burn_in = (batch.flags & FINAL) != 0, torch.arange(11) < 3
     scrambled = batch._replace(
@@ -84,22 +90,25 @@ def test_burn_in_and_final_rows_add_nothing_to_loss_gradient_or_priority(plan_wi
     expect_the_same_update(algorithm, loss_of(algorithm, batch), loss_of(algorithm, scrambled))
 
 
-def test_overlapping_sequences_count_a_step_once_in_and_each_time_out(plan_with):
+def test_overlapping_sequences_count_a_step_once_in_and_each_time_out(config_with):
     overrides = {"replay": {"warmup_steps": 60, "capacity": 60}, "learner.batch_size": 2}
-    plan = plan_with(toy("Script", rewards=[0] * 999), overrides)
-    actor, replay = make_actor(plan), make_replay(plan.config, algorithms.build(*plan).layout)
+    resolved = config_with(toy("Script", rewards=[0] * 999), overrides)
+    actor, replay = (
+        make_actor(resolved),
+        make_shard(resolved.config, algorithms.build(*resolved).layout),
+    )
     for chunk in play(actor, 200)[:3]:
         replay.insert(chunk, actor.progress())
     assert (replay.counts.steps_inserted, replay.counts.size) == (72, 60)
-    trained, dealer = [], make_dealer(plan.config, replay.layout)
-    while sample := dealer.draw(replay, Request(run_id="", updates=[])):
+    trained, sampler = [], make_sampler(resolved.config, replay.layout)
+    while sample := sampler.draw(replay, Request(run_id="", updates=[])):
         trained += sample.items["steps"].tolist()
     assert trained == [6] * 18  # 8 for each of 12 steps past the warm-up, and one batch more
 
 
-def test_the_network_sees_the_previous_action_and_reward(plan_with):
-    plan = plan_with(toy("Script"))
-    agent = Agent(plan)
+def test_the_network_sees_the_previous_action_and_reward(config_with):
+    resolved = config_with(toy("Script"))
+    agent = Agent(resolved)
 
     def value(reward, flags=0):
         step = Step(np.ones((1, 2), np.float32), np.array([reward]), np.uint8([flags]))
@@ -118,12 +127,12 @@ def test_the_priority_mixes_the_largest_and_the_mean_error():
     assert mixed_priority(errors, is_step, 0.9).item() == pytest.approx(0.9 * 5 + 0.1 * 3)
 
 
-def test_states_stay_with_their_sequences_as_the_table_turns_over(plan_with):
+def test_states_stay_with_their_sequences_as_the_table_turns_over(config_with):
     overrides = {"replay": {"capacity": 40, "warmup_steps": 1}, "actors.chunk_length": 1}
-    plan = plan_with(toy("Script", rewards=[0] * 999), overrides)
-    algorithm, actor = algorithms.build(*plan), make_actor(plan)
+    resolved = config_with(toy("Script", rewards=[0] * 999), overrides)
+    algorithm, actor = algorithms.build(*resolved), make_actor(resolved)
     actor.load(parameters_of(algorithm))
-    replay, sent = make_replay(plan.config, algorithm.layout), {}
+    replay, sent = make_shard(resolved.config, algorithm.layout), {}
     for chunk in play(actor, 200)[:-1]:
         sent[chunk.columns["observation"][0, 3, 1]] = chunk.items["state"][0, 0]
         replay.insert(chunk, actor.progress())

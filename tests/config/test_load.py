@@ -2,7 +2,7 @@ import pytest
 
 from apex_zmq import ConfigError
 from apex_zmq.config.load import dump_config, load_config, parse_assignments, shipped_names
-from tests.pipeline import plan_of, quick_config, toy
+from tests.pipeline import quick_config, resolve_config, toy
 
 TEXT = """\
 # Größe
@@ -24,7 +24,7 @@ stop:
 def test_files_read_alike_however_they_were_saved(tmp_path, encoding, newline):
     path = tmp_path / "my config.yaml"
     path.write_text(TEXT, encoding=encoding, newline=newline)
-    config = plan_of(path).config
+    config = resolve_config(path).config
     assert config.algorithm.learning_rate == 0.0001
     assert (config.replay.capacity, config.stop.env_steps) == (100_000, 1_000_000)
     assert isinstance(config.stop.env_steps, int)
@@ -98,7 +98,7 @@ def test_overrides_may_be_nested_and_leave_their_siblings():
 )
 def test_wrong_settings_are_named(assignment, message):
     with pytest.raises(ConfigError, match=message):
-        plan_of("apex/cartpole", parse_assignments([assignment]))
+        resolve_config("apex/cartpole", parse_assignments([assignment]))
 
 
 @pytest.mark.parametrize(
@@ -126,12 +126,12 @@ def test_wrong_settings_are_named(assignment, message):
 )
 def test_what_an_algorithm_cannot_use_is_refused(algorithm, assignment, message):
     with pytest.raises(ConfigError, match=message):
-        plan_of(quick_config(algorithm), parse_assignments([assignment]))
+        resolve_config(quick_config(algorithm), parse_assignments([assignment]))
 
 
 def test_a_run_that_would_end_before_its_first_chunk_is_refused():
     with pytest.raises(ConfigError, match="an actor's first chunk"):
-        plan_of(toy("Script"), {"algorithm.name": "r2d2", "stop.env_steps": 1000})
+        resolve_config(toy("Script"), {"algorithm.name": "r2d2", "stop.env_steps": 1000})
 
 
 def test_a_run_that_would_end_in_its_warm_up_is_refused():
@@ -162,9 +162,9 @@ def test_a_missing_file_lists_the_shipped_configs():
 
 @pytest.mark.parametrize("name", shipped_names())
 def test_a_resolved_config_reads_back_unchanged(tmp_path, name):
-    plan = plan_of(name)
-    (tmp_path / "a.yaml").write_bytes(plan.config_text())
-    assert plan_of(tmp_path / "a.yaml").config.model_dump() == plan.config.model_dump()
+    resolved = resolve_config(name)
+    (tmp_path / "a.yaml").write_bytes(resolved.config_text())
+    assert resolve_config(tmp_path / "a.yaml").config.model_dump() == resolved.config.model_dump()
 
 
 def test_text_that_looks_like_a_number_stays_text(tmp_path):

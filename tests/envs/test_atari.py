@@ -8,16 +8,16 @@ from apex_zmq import ConfigError
 from apex_zmq.config.load import load_config, shipped_names
 from apex_zmq.envs.make import make_single
 from apex_zmq.experience.rows import FIRST, LIFE_LOST, TERMINATED, TRUNCATED
-from tests.pipeline import plan_of, step_all
+from tests.pipeline import resolve_config, step_all
 
 
 def game(env_id="ALE/Pong-v5", **settings):
-    return plan_of({"env": {"id": env_id, **settings}, "network.hidden": [1]})
+    return resolve_config({"env": {"id": env_id, **settings}, "network.hidden": [1]})
 
 
-def play_game(plan, most_steps=5000):
+def play_game(resolved, most_steps=5000):
     rng = np.random.default_rng(0)
-    with closing(plan.environments(1)) as envs:
+    with closing(resolved.environments(1)) as envs:
         steps = [envs.reset(seed=0)]
         while len(steps) < most_steps and not (len(steps) > 1 and steps[-1].flags & FIRST):
             steps.append(step_all(envs, rng.integers(envs.spaces.action.counts[0], size=1)))
@@ -63,8 +63,11 @@ def test_sticky_actions_change_the_game():
 
 
 def test_a_single_game_has_the_frames_of_training():
-    plan, actions = game(), np.random.default_rng(0).integers(6, size=99)
-    with closing(make_single(plan.config.env)) as env, closing(plan.environments(1)) as envs:
+    resolved, actions = game(), np.random.default_rng(0).integers(6, size=99)
+    with (
+        closing(make_single(resolved.config.env)) as env,
+        closing(resolved.environments(1)) as envs,
+    ):
         frames = [env.reset(seed=0)[0], *(env.step(action)[0] for action in actions)]
         seed = int(gym.utils.seeding.np_random(0)[0].integers(2**31))
         steps = [envs.reset(seed), *(step_all(envs, [action]) for action in actions)]
@@ -81,10 +84,10 @@ def test_an_id_means_what_it_registers_unless_the_config_says_otherwise(register
     assert game().config.env.sticky_actions
     assert not game(sticky_actions=False).config.env.sticky_actions
     assert not game("PongNoFrameskip-v4").config.env.sticky_actions
-    assert not plan_of({"version": 1, "env.id": "ALE/Pong-v5"}).config.env.sticky_actions
-    plan = game(register(full_action_space=True, repeat_action_probability=0.1))
-    assert plan.spaces.action.counts == (18,)
-    assert plan.config.env.kwargs["repeat_action_probability"] == 0.1
+    assert not resolve_config({"version": 1, "env.id": "ALE/Pong-v5"}).config.env.sticky_actions
+    resolved = game(register(full_action_space=True, repeat_action_probability=0.1))
+    assert resolved.spaces.action.counts == (18,)
+    assert resolved.config.env.kwargs["repeat_action_probability"] == 0.1
     assert game("Own-v0", kwargs={"full_action_space": False}).spaces.action.counts == (6,)
     assert game(register(obs_type="ram")).spaces.observation.shape == (128,)
 
@@ -104,6 +107,6 @@ def test_shipped_configs_state_whether_actions_are_sticky():
 
 def test_a_single_game_takes_continuous_actions():
     source = {"env": {"id": "ALE/Pong-v5", "kwargs": {"continuous": True}}}
-    with closing(make_single(plan_of(source, {"algorithm.name": "appo"}).config.env)) as env:
+    with closing(make_single(resolve_config(source, {"algorithm.name": "appo"}).config.env)) as env:
         env.reset(seed=0)
         assert env.step(np.float32([0.9, 1.5, 0.2]))[0] in env.observation_space

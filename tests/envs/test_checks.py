@@ -3,7 +3,7 @@
 import pytest
 
 import apex_zmq
-from tests.pipeline import make_actor, plan_of, play, simulator
+from tests.pipeline import make_actor, play, resolve_config, simulator
 
 MISTAKES = {
     "four values": r"4 values, .* from step\(\); expected the 5 values \(observation, reward,",
@@ -26,12 +26,12 @@ GLITCHES = {
 @pytest.mark.parametrize(("how", "message"), (MISTAKES | GLITCHES).items())
 def test_a_wrong_result_is_refused_in_one_line(name, how, message):
     with pytest.raises(apex_zmq.ConfigError, match=f"^env: .*:{name} returned {message}[^\n]*$"):
-        plan_of(simulator(name, how=how))
+        resolve_config(simulator(name, how=how))
 
 
 @pytest.mark.parametrize(("how", "message"), MISTAKES.items())
 def test_a_mistake_that_shows_later_is_no_glitch(how, message):
-    actor = make_actor(plan_of(simulator("Wrong", how=how, after=20)), 2)
+    actor = make_actor(resolve_config(simulator("Wrong", how=how, after=20)), 2)
     with pytest.raises(apex_zmq.RunError, match=f"Wrong returned {message}"):
         play(actor, 50)
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import apex_zmq
+from apex_zmq.actor.actor import Actor
 from apex_zmq.experience.rows import FINAL, FIRST, TERMINATED, TRUNCATED
-from apex_zmq.parts.actor import Actor
-from apex_zmq.transport.notices import Seat
-from tests.pipeline import every_item, plan_of, simulator
+from apex_zmq.transport.records import ActorAssignment
+from tests.pipeline import every_item, resolve_config, simulator
 from tests.processes import read_summary, wait_for_updates
 
 FAULTS = {
@@ -42,10 +42,10 @@ def test_only_that_episode_is_cut_and_no_transition_is_false(
         "restart.hung_seconds": 1,
         "algorithm.name": algorithm,
     }
-    plan = plan_of(simulator("Counter", fault=fault, every=2**14, at=at), overrides)
+    resolved = resolve_config(simulator("Counter", fault=fault, every=2**14, at=at), overrides)
     chunks = []
-    with closing(plan.environments(4, synchronous=True)) as envs:
-        actor = Actor(plan, envs, Seat(index=0, first_env=0, total_envs=4))
+    with closing(resolved.environments(4, synchronous=True)) as envs:
+        actor = Actor(resolved, envs, ActorAssignment(index=0, first_env=0, total_envs=4))
         for _ in range(99):
             actor.step()
             chunks += [actor.cut()] if actor.chunk_is_full else []
@@ -57,7 +57,7 @@ def test_only_that_episode_is_cut_and_no_transition_is_false(
     assert re.search(FAULTS[fault], progress.latest_fault)
     assert sum(chunk.steps for chunk in chunks) == progress.env_steps
 
-    batch = every_item(plan, chunks)
+    batch = every_item(resolved, chunks)
     now, after, flags = batch.observation[:, :-1], batch.observation[:, 1:], batch.flags.numpy()
     is_step = (flags[:, :-1] & FINAL) == 0
     changes = {tuple(change) for change in (after - now)[is_step].tolist()}
@@ -110,7 +110,7 @@ def test_a_simulator_that_runs_once_on_a_host_trains(tmp_path, caplog, serial, e
 
 
 def test_a_batched_simulator_that_fails_is_built_again():
-    with closing(plan_of("apex/cartpole").environments(3)) as envs:
+    with closing(resolve_config("apex/cartpole").environments(3)) as envs:
         envs.reset(0)
         envs._group._batched.state[0, 1] = np.nan
         step = envs.step(np.arange(3), np.zeros(3, int))

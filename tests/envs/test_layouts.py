@@ -5,7 +5,7 @@ import pytest
 
 import apex_zmq
 from apex_zmq.tools import pitfalls
-from tests.pipeline import plan_of, simulator
+from tests.pipeline import resolve_config, simulator
 
 BYTES = {"low": 0, "high": 255, "dtype": "uint8"}
 
@@ -26,46 +26,51 @@ BYTES = {"low": 0, "high": 255, "dtype": "uint8"}
     ],
 )
 def test_the_guess_and_the_key(tmp_path, box, overrides, layout, stored, torso):
-    plan = plan_of(simulator("Guess", **{**box, "shape": [*box["shape"]]}), overrides)
+    resolved = resolve_config(simulator("Guess", **{**box, "shape": [*box["shape"]]}), overrides)
     found = (
-        plan.config.env.layout,
-        plan.spaces.observation.stored.shape,
-        plan.config.network.torso,
+        resolved.config.env.layout,
+        resolved.spaces.observation.stored.shape,
+        resolved.config.network.torso,
     )
     assert found == (layout, stored, torso)
-    (tmp_path / "config.yaml").write_bytes(plan.config_text())
-    assert plan_of(tmp_path / "config.yaml").spaces == plan.spaces
+    (tmp_path / "config.yaml").write_bytes(resolved.config_text())
+    assert resolve_config(tmp_path / "config.yaml").spaces == resolved.spaces
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)])
 def test_a_stack_of_frames_joins_their_channels_oldest_first(axes):
     frames = np.random.default_rng(0).integers(256, size=(2, 9, 9, 3), dtype=np.uint8)
     given = frames.transpose(axes)
-    space = plan_of(simulator("Guess", shape=[*given.shape], **BYTES)).spaces.observation
+    space = resolve_config(simulator("Guess", shape=[*given.shape], **BYTES)).spaces.observation
     np.testing.assert_array_equal(space.encode_one(given)[0], np.concatenate(frames, axis=-1))
 
 
 def test_each_part_has_a_layout_of_its_own():
-    assert plan_of(simulator("TwoViews")).config.env.layout == {"a.board": "HWC", "b": "vector"}
-    plan = plan_of(simulator("TwoViews"), {"env.layout.a.board": "CHW"})
-    assert plan.spaces.observation.parts[0].leaf.stored.shape == (4, 9, 4)
+    assert resolve_config(simulator("TwoViews")).config.env.layout == {
+        "a.board": "HWC",
+        "b": "vector",
+    }
+    resolved = resolve_config(simulator("TwoViews"), {"env.layout.a.board": "CHW"})
+    assert resolved.spaces.observation.parts[0].leaf.stored.shape == (4, 9, 4)
     for layout, message in [
         ({"c": "HW"}, "env.layout.c: no such part has several axes; it has a.board, b"),
         ({"b": "HWC"}, r"HWC does not fit an observation of the shape \(5, 3\)"),
         ("WH", "should be one of vector, HW"),
     ]:
         with pytest.raises(apex_zmq.ConfigError, match=message):
-            plan_of(simulator("TwoViews"), {"env.layout": layout})
+            resolve_config(simulator("TwoViews"), {"env.layout": layout})
 
 
 @pytest.mark.parametrize("shape", [(64, 64, 3), (96, 96, 3), (37, 50), (84, 84)])
 def test_no_default_network_is_blind(shape):
-    assert [*pitfalls.find(plan_of(simulator("Guess", shape=[*shape], **BYTES)))] == []
+    assert [*pitfalls.find(resolve_config(simulator("Guess", shape=[*shape], **BYTES)))] == []
 
 
 def test_check_warns_of_a_network_that_is():
-    plan = plan_of(simulator("Guess", shape=[50, 40], **BYTES), {"network.padding": False})
-    (warning,) = pitfalls.find(plan)
+    resolved = resolve_config(
+        simulator("Guess", shape=[50, 40], **BYTES), {"network.padding": False}
+    )
+    (warning,) = pitfalls.find(resolved)
     assert "never sees rows 44-49 or columns 36-39 of the image; set network.padding" in warning
 
 

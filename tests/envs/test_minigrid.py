@@ -7,11 +7,11 @@ import pytest
 from apex_zmq import ConfigError, train
 from apex_zmq.envs.make import make_single
 from apex_zmq.experience.rows import FINAL, TRUNCATED
-from tests.pipeline import every_item, make_actor, plan_of, play
+from tests.pipeline import every_item, make_actor, play, resolve_config
 
 
 def test_the_vector_holds_the_view_the_direction_and_the_mission():
-    settings = plan_of({"env": {"id": "MiniGrid-Fetch-5x5-N2-v0"}}).config.env
+    settings = resolve_config({"env": {"id": "MiniGrid-Fetch-5x5-N2-v0"}}).config.env
     ours, theirs, missions = make_single(settings), gym.make(settings.id), {}
     for seed in range(30):
         vector, plain = ours.reset(seed=seed)[0], theirs.reset(seed=seed)[0]
@@ -23,15 +23,15 @@ def test_the_vector_holds_the_view_the_direction_and_the_mission():
 
 
 def test_its_step_limit_is_a_truncation():
-    plan = plan_of("impala/minigrid", {"env.kwargs.max_steps": 3})
-    flags = every_item(plan, play(make_actor(plan), 12)).flags[0, :12]
+    resolved = resolve_config("impala/minigrid", {"env.kwargs.max_steps": 3})
+    flags = every_item(resolved, play(make_actor(resolved), 12)).flags[0, :12]
     assert (flags & FINAL).tolist() == [0, 0, 0, TRUNCATED] * 3
 
 
 def test_without_the_extra_the_message_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "minigrid", None)
     with pytest.raises(ConfigError, match=r"pip install 'apex-zmq\[minigrid\]'"):
-        plan_of("impala/minigrid")
+        resolve_config("impala/minigrid")
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_view_that_a_wrapper_has_redrawn_is_trained_on_as_it_is(tmp_path, wrap
     overrides = {"env.wrappers": [f"minigrid.wrappers:{wrapper}"], "evaluation.episodes": 0}
     overrides |= {"stop.updates": 1, "actors": {"envs": 2, "count": 1}, "learner.batch_size": 2}
     assert train("impala/minigrid", tmp_path, overrides, serial=True)["updates"] == 1
-    parts = plan_of(tmp_path / "config.yaml").spaces.observation.parts
+    parts = resolve_config(tmp_path / "config.yaml").spaces.observation.parts
     assert [(p.leaf.kind, p.leaf.stored.shape) for p in parts if p.name == "image"] == [
         (kind, shape)
     ]

@@ -8,10 +8,10 @@ from gymnasium.spaces import Dict, Discrete, Text
 import apex_zmq
 from apex_zmq.config.schema import EnvSettings
 from apex_zmq.envs.spaces import describe_spaces
-from apex_zmq.networks import senses
-from apex_zmq.reports.evaluations import read_evaluations
-from apex_zmq.run_dir import RunDirectory
-from tests.pipeline import make_actor, plan_of, play
+from apex_zmq.monitoring.evaluations import read_evaluations
+from apex_zmq.networks import observation_ops
+from apex_zmq.storage.run_dir import RunDirectory
+from tests.pipeline import make_actor, play, resolve_config
 from tests.toys import Panel
 
 
@@ -20,38 +20,47 @@ def own(name, **kwargs):
 
 
 def test_the_order_of_keys_changes_nothing():
-    plans = [plan_of(own("Panel", shuffled=shuffled)) for shuffled in (False, True)]
+    plans = [resolve_config(own("Panel", shuffled=shuffled)) for shuffled in (False, True)]
     assert plans[0].spaces == plans[1].spaces
     space, ordered = plans[0].spaces.observation, Panel().reset(seed=0)[0]
     shuffled = Panel(shuffled=True).reset(seed=0)[0]
     assert list(ordered) != list(shuffled)
     np.testing.assert_array_equal(space.encode_one(ordered), space.encode_one(shuffled))
-    first, second = ([chunk.frames for chunk in play(seeded_actor(plan), 20)] for plan in plans)
+    first, second = (
+        [chunk.frames for chunk in play(seeded_actor(resolved), 20)] for resolved in plans
+    )
     assert first == second
 
 
-def seeded_actor(plan):
+def seeded_actor(resolved):
     torch.manual_seed(0)
-    return make_actor(plan, 3)
+    return make_actor(resolved, 3)
 
 
 def test_each_part_comes_out_of_a_stack_as_it_went_in():
-    env, space = Panel(), plan_of(own("Panel")).spaces.observation
+    env, space = Panel(), resolve_config(own("Panel")).spaces.observation
     seen = [env.reset(seed=0)[0], env.step(env.best - 1)[0]]
     stacked = torch.from_numpy(np.concatenate([space.encode_one(each) for each in seen], axis=-1))
-    for form, rows in ((space, stacked), (space.as_floats(), senses.as_floats(stacked, space))):
-        parts = dict(zip((p.name for p in space.parts), senses.split(rows, form), strict=True))
+    for form, rows in (
+        (space, stacked),
+        (space.as_floats(), observation_ops.as_floats(stacked, space)),
+    ):
+        parts = dict(
+            zip((p.name for p in space.parts), observation_ops.split(rows, form), strict=True)
+        )
         assert parts["state.1.dial"].tolist() == [[1, 0, 1, 0, 0, 0, 1, 0, 1, 0]]
         np.testing.assert_allclose(
             parts["state.0"][0], np.ravel([s["state"][0] for s in seen]), 1e-6
         )
         frames = np.concatenate([each["camera"] for each in seen]).transpose(1, 2, 0)
         np.testing.assert_array_equal(parts["camera"][0], frames)
-        np.testing.assert_array_equal(senses.allowed(rows, form)[0], seen[1]["action_mask"])
+        np.testing.assert_array_equal(
+            observation_ops.allowed(rows, form)[0], seen[1]["action_mask"]
+        )
 
 
 def test_a_nan_beside_an_image_is_noticed():
-    space, observation = plan_of(own("Panel")).spaces.observation, Panel().reset(seed=0)[0]
+    space, observation = resolve_config(own("Panel")).spaces.observation, Panel().reset(seed=0)[0]
     assert space.is_finite(space.encode_one(observation))
     observation["state"][0][1] = np.nan
     assert not space.is_finite(space.encode_one(observation))
@@ -70,7 +79,7 @@ def test_a_mask_is_found_wherever_it_is(tmp_path, source):
         {"stop.updates": 1, "replay.warmup_steps": 9},
         serial=True,
     )
-    assert plan_of(tmp_path / "config.yaml").config.env.action_mask == source
+    assert resolve_config(tmp_path / "config.yaml").config.env.action_mask == source
     policy, env = apex_zmq.load_policy(tmp_path), apex_zmq.make_env(tmp_path)
     for seed in range(30):
         env.step(policy.act(env.reset(seed=seed)[0]))  # it raises for a masked action
@@ -90,7 +99,7 @@ def test_wrappers_apply_in_order_with_their_arguments(tmp_path):
     env = apex_zmq.make_env(tmp_path)
     env.reset()
     assert env.step(0)[1] == 1.5
-    assert plan_of(tmp_path / "config.yaml").config.modules == ["tests.toys"]
+    assert resolve_config(tmp_path / "config.yaml").config.modules == ["tests.toys"]
 
 
 @pytest.mark.parametrize(
@@ -120,15 +129,17 @@ def test_wrappers_apply_in_order_with_their_arguments(tmp_path):
 )
 def test_a_mistake_in_the_users_code_is_named(overrides, message):
     with pytest.raises(apex_zmq.ConfigError, match=message):
-        plan_of("apex/cartpole", overrides)
+        resolve_config("apex/cartpole", overrides)
 
 
 def test_an_infos_last_value_in_each_episode_is_averaged():
-    plan = plan_of(own("Panel", source="none"), {"env.info_metrics": ["hit.last", "absent"]})
-    actor, last = make_actor(plan, 4), []
-    actor.onlookers = [lambda step: last.extend(step.reward[step.flags > 1])]
+    resolved = resolve_config(
+        own("Panel", source="none"), {"env.info_metrics": ["hit.last", "absent"]}
+    )
+    actor, last = make_actor(resolved, 4), []
+    actor.callbacks = [lambda step: last.extend(step.reward[step.flags > 1])]
     play(actor, 80)
     assert actor.progress().info == {"hit.last": np.mean(last)}
     assert 0 < np.mean(last) < 1
     with pytest.raises(apex_zmq.ConfigError, match=r"hit as \{'last': .*expected one number"):
-        plan_of(own("Panel"), {"env.info_metrics": ["hit"]})
+        resolve_config(own("Panel"), {"env.info_metrics": ["hit"]})

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import apex_zmq
-from apex_zmq.parts.actor import Actor
-from apex_zmq.transport.notices import Seat
-from tests.pipeline import plan_of, simulator, step_all, toy
+from apex_zmq.actor.actor import Actor
+from apex_zmq.transport.records import ActorAssignment
+from tests.pipeline import resolve_config, simulator, step_all, toy
 
 
 def test_slow_environments_step_in_processes_of_their_own():
     with closing(
-        plan_of({"env.id": "tests.toys:Sleeper"}).environments(4, synchronous=True)
+        resolve_config({"env.id": "tests.toys:Sleeper"}).environments(4, synchronous=True)
     ) as envs:
         envs.reset(seed=0)
         pids, *draws = map(set, step_all(envs, np.zeros(4, int)).observation.T.tolist())
@@ -27,17 +27,22 @@ def test_in_workers_they_give_the_same_rows():
     rows = []
     for actors in ({"parallel": False}, {"parallel": True}, {"envs_per_process": 2}):
         with closing(
-            plan_of(toy("Noise"), {"actors": actors}).environments(3, synchronous=True)
+            resolve_config(toy("Noise"), {"actors": actors}).environments(3, synchronous=True)
         ) as envs:
             rows.append([envs.reset(seed=1), *(step_all(envs, np.ones(3, int)) for _ in range(30))])
     np.testing.assert_equal(rows[1:], [rows[0]] * 2)
 
 
 def test_a_slow_reset_holds_up_nobody():
-    plan = plan_of(simulator("Counter", slow_reset=True, every=2**14), {"actors.parallel": True})
-    with closing(plan.environments(3)) as envs:
-        actor, rows = Actor(plan, envs, Seat(index=0, first_env=0, total_envs=3)), Counter()
-        actor.onlookers = [lambda step: rows.update(step.envs.tolist())]
+    resolved = resolve_config(
+        simulator("Counter", slow_reset=True, every=2**14), {"actors.parallel": True}
+    )
+    with closing(resolved.environments(3)) as envs:
+        actor, rows = (
+            Actor(resolved, envs, ActorAssignment(index=0, first_env=0, total_envs=3)),
+            Counter(),
+        )
+        actor.callbacks = [lambda step: rows.update(step.envs.tolist())]
         while rows[0] < 23 or min(rows[1], rows[2]) < 200:
             actor.step()
     assert rows[0] <= 24  # three episodes, and then its reset

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from apex_zmq import algorithms
-from tests.pipeline import make_actor, plan_of, play, toy
+from tests.pipeline import make_actor, play, resolve_config, toy
 
 
 def test_a_chunk_that_does_not_fit_the_layout_is_named():
-    plan = plan_of(toy("Noise"))
-    layout, (chunk,) = algorithms.build(*plan).layout, play(make_actor(plan), 10)
+    resolved = resolve_config(toy("Noise"))
+    layout, (chunk,) = algorithms.build(*resolved).layout, play(make_actor(resolved), 10)
     chunk.check(layout)
     wide = {**chunk.columns, "reward": chunk.columns["reward"].astype(np.float64)}
     for change, message in [

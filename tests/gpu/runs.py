@@ -5,15 +5,15 @@ import torch
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms import ALGORITHMS
-from apex_zmq.algorithms.trainer import Trainer
-from apex_zmq.parts.feeder import Feeder
-from apex_zmq.parts.replay import make_replay
-from tests.pipeline import is_discrete, make_actor, plan_of, play, toy_for
+from apex_zmq.learner.batches import BatchPipeline
+from apex_zmq.learner.trainer import Trainer
+from apex_zmq.replay.shard import make_shard
+from tests.pipeline import is_discrete, make_actor, play, resolve_config, toy_for
 
 FORMS = [(name, on) for name, kind in ALGORITHMS.items() for on in sorted({False, kind.can_recur})]
 
 
-def small_plan(name, recurrent, inputs, overrides=None):
+def small_config(name, recurrent, inputs, overrides=None):
     """`inputs` is `vector`, `image`, `nested` (with masks and every normalizer) or `own` torso."""
     flow = ALGORITHMS[name].flow
     config = toy_for(name, "Script" if inputs == "vector" else "Noise")
@@ -39,24 +39,26 @@ def small_plan(name, recurrent, inputs, overrides=None):
     else:
         settings["unroll_length"] = 2
     config |= {} if flow == "lockstep" else {"learner": {"batch_size": 8}}
-    return plan_of({**config, "algorithm": settings, "network": network}, overrides)
+    return resolve_config({**config, "algorithm": settings, "network": network}, overrides)
 
 
 class SmallRun:
     """A learner's trainer and feeder on a device, with a filled replay. Every one starts alike."""
 
-    def __init__(self, plan, device):
+    def __init__(self, resolved, device):
         torch.manual_seed(0)
-        self.trainer = Trainer(algorithms.build(*plan), device)
-        self.feeder = Feeder(self.trainer)
-        self._replay = make_replay(plan.config, self.feeder.layout, rng=np.random.default_rng(0))
-        actor = make_actor(plan, 8, version=0)
+        self.trainer = Trainer(algorithms.build(*resolved), device)
+        self.pipeline = BatchPipeline(self.trainer)
+        self._replay = make_shard(
+            resolved.config, self.pipeline.layout, rng=np.random.default_rng(0)
+        )
+        actor = make_actor(resolved, 8, version=0)
         for chunk in play(actor, 16):
             self._replay.insert(chunk, actor.progress())
 
     def load(self):
-        return self.feeder.draw(self._replay, [])
+        return self.pipeline.draw(self._replay, [])
 
     def train(self):
         """Makes the updates of one batch, and returns the priorities that are ready."""
-        return [each for update in self.feeder.train(self.load()) for each in update.priorities]
+        return [each for update in self.pipeline.train(self.load()) for each in update.priorities]

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import apex_zmq
-from apex_zmq.algorithms.trainer import pick_device
+from apex_zmq.learner.devices import pick_device
 from apex_zmq.networks.weights import all_finite
-from tests.gpu.runs import FORMS, SmallRun, small_plan
+from tests.gpu.runs import FORMS, SmallRun, small_config
 from tests.pipeline import toy
 
 DEVICE = os.environ.get("TEST_DEVICE", "auto")
@@ -23,8 +23,8 @@ DEVICE = os.environ.get("TEST_DEVICE", "auto")
 )
 @pytest.mark.parametrize(("name", "recurrent"), FORMS)
 def test_a_gpu_trains_as_the_cpu_does(name, recurrent, inputs, mixed, tolerance):
-    plan = small_plan(name, recurrent, inputs, {"learner.mixed_precision": mixed})
-    runs = SmallRun(plan, torch.device("cpu")), SmallRun(plan, pick_device(DEVICE))
+    resolved = small_config(name, recurrent, inputs, {"learner.mixed_precision": mixed})
+    runs = SmallRun(resolved, torch.device("cpu")), SmallRun(resolved, pick_device(DEVICE))
     priorities = [], []
     for _ in range(3):
         for run, kept in zip(runs, priorities, strict=True):

@@ -8,12 +8,12 @@ import torch
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms.apex import Apex
-from apex_zmq.algorithms.trainer import pick_device
 from apex_zmq.errors import ConfigError
+from apex_zmq.learner.devices import pick_device
 from apex_zmq.networks.torsos import use_bfloat16
 from tests.gpu.meta_device import META, DeviceFault, FakeCuda, refusing_faults
-from tests.gpu.runs import FORMS, SmallRun, small_plan
-from tests.pipeline import plan_of, toy
+from tests.gpu.runs import FORMS, SmallRun, small_config
+from tests.pipeline import resolve_config, toy
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def cuda(monkeypatch):
 @pytest.mark.parametrize("inputs", ["vector", "image", "nested", "own"])
 @pytest.mark.parametrize(("name", "recurrent"), FORMS)
 def test_an_update_stays_on_the_device_and_never_waits_for_it(cuda, name, recurrent, inputs):
-    run = SmallRun(small_plan(name, recurrent, inputs), META)
+    run = SmallRun(small_config(name, recurrent, inputs), META)
     with refusing_faults():
         while run.trainer.updates < 2:  # the second also copies any target network
             run.train()
@@ -44,39 +44,39 @@ def test_an_update_stays_on_the_device_and_never_waits_for_it(cuda, name, recurr
     ],
 )
 def test_a_planted_fault_is_found(cuda, monkeypatch, fault, message):
-    run, q_values = SmallRun(small_plan("apex", False, "vector"), META), Apex.q_values
+    run, q_values = SmallRun(small_config("apex", False, "vector"), META), Apex.q_values
     monkeypatch.setattr(Apex, "q_values", lambda *given: fault(q_values(*given)))
     with pytest.raises(DeviceFault, match=message), refusing_faults():
         run.train()
 
 
 def test_no_thread_touches_another_gpu(cuda):
-    run = SmallRun(small_plan("apex", False, "image"), META)
-    with ThreadPoolExecutor() as loader, refusing_faults():
-        [*run.feeder.train(loader.submit(run.load).result())]
+    run = SmallRun(small_config("apex", False, "image"), META)
+    with ThreadPoolExecutor() as prefetcher, refusing_faults():
+        [*run.pipeline.train(prefetcher.submit(run.load).result())]
     assert cuda.touched == {META}
 
 
 def test_priorities_are_handed_on_only_once_the_gpu_has_finished_them(cuda):
-    run, keys, handed = SmallRun(small_plan("apex", False, "vector"), META), [], []
+    run, keys, handed = SmallRun(small_config("apex", False, "vector"), META), [], []
     with refusing_faults():
         for _ in range(3):
             keys.append((loaded := run.load()).items["key"].tolist())
-            handed += [each for update in run.feeder.train(loaded) for each in update.priorities]
+            handed += [each for update in run.pipeline.train(loaded) for each in update.priorities]
             assert len(handed) == cuda.event.synchronize.call_count
     assert [each.message().keys.tolist() for each in handed] == keys[:2]
 
 
 @pytest.mark.parametrize("name", ["apex", "impala"])
 def test_the_wait_for_a_saturated_gpu_is_reported(cuda, name):
-    run = SmallRun(small_plan(name, False, "vector"), META)
+    run = SmallRun(small_config(name, False, "vector"), META)
     with refusing_faults():
         run.train()
-        run.feeder.take_device_report()
+        run.pipeline.take_device_report()
         cuda.event.synchronize.side_effect = lambda: time.sleep(0.5)
         run.train()
-        assert 0.1 < run.feeder.take_device_report()["gpu_wait_share"] <= 1
-    assert run.feeder.take_device_report() == {"device": "meta", "gpu_wait_share": 0}
+        assert 0.1 < run.pipeline.take_device_report()["gpu_wait_share"] <= 1
+    assert run.pipeline.take_device_report() == {"device": "meta", "gpu_wait_share": 0}
 
 
 @pytest.mark.parametrize(
@@ -90,8 +90,11 @@ def test_the_wait_for_a_saturated_gpu_is_reported(cuda, name):
     ],
 )
 def test_a_users_torso_runs_in_bfloat16_only_on_images_of_bytes(cuda, config, is_rounded):
-    plan = plan_of(config, {"network.torso": "tests.torsos:Everything"})
-    torso, stored = algorithms.build(*plan).network.torso.eval(), plan.spaces.observation.stored
+    resolved = resolve_config(config, {"network.torso": "tests.torsos:Everything"})
+    torso, stored = (
+        algorithms.build(*resolved).network.torso.eval(),
+        resolved.spaces.observation.stored,
+    )
     observation = torch.ones(2, *stored.shape, dtype=getattr(torch, stored.dtype))
     on_actors = torso(observation)
     use_bfloat16(torso, torch.device("cuda:1"))

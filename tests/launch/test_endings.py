@@ -9,8 +9,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from apex_zmq.checkpoint import Checkpoint
-from apex_zmq.roles.interrupt import PATIENCE_SECONDS, Interrupt
+from apex_zmq.storage.checkpoint import Checkpoint
+from apex_zmq.system.signals import PATIENCE_SECONDS, Interrupt
 from tests.processes import (
     BRISK,
     ENDLESS,

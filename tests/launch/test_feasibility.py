@@ -3,7 +3,7 @@
 import pytest
 
 import apex_zmq
-from apex_zmq import resources
+from apex_zmq.system import resources
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import apex_zmq
-from apex_zmq.checkpoint import Checkpoint
+from apex_zmq.storage.checkpoint import Checkpoint
 from tests.pipeline import quick_config
 from tests.processes import (
     BRISK,

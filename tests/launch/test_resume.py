@@ -10,12 +10,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
-from apex_zmq.checkpoint import Checkpoint
-from apex_zmq.launch.family import Family
-from apex_zmq.launch.nursery import Nursery
-from apex_zmq.parts.learner import Learner
-from apex_zmq.run_dir import RunDirectory
-from tests.pipeline import plan_of, quick_config
+from apex_zmq.launch.fork_server import ForkServer
+from apex_zmq.launch.process_group import ProcessGroup
+from apex_zmq.learner.learner import Learner
+from apex_zmq.storage.checkpoint import Checkpoint
+from apex_zmq.storage.run_dir import RunDirectory
+from tests.pipeline import quick_config, resolve_config
 from tests.processes import BRISK, ENDLESS, latest, read_metrics, wait_for, wait_to_train
 
 
@@ -33,10 +33,12 @@ def saved(run_dir, which="last"):
 def test_everything_is_restored_and_the_curves_go_on(tmp_path, algorithm):
     schedule = {"algorithm.learning_rate": [[0, 1e-3], [1e5, 0]], "learner.metrics_seconds": 0.01}
     first, lines = train(tmp_path, quick_config(algorithm), 6, schedule), read_metrics(tmp_path)
-    learner = Learner(plan_of(tmp_path / "config.yaml"), RunDirectory(tmp_path), time.monotonic())
+    learner = Learner(
+        resolve_config(tmp_path / "config.yaml"), RunDirectory(tmp_path), time.monotonic()
+    )
     np.testing.assert_equal(learner.trainer.state(), saved(tmp_path).arrays)
     kept = ["env_steps", "updates", "samples_trained", "episodes", "episode_return", "eval_return"]
-    assert [learner.ledger.report({})[key] for key in kept] == [first[key] for key in kept]
+    assert [learner.stats.report({})[key] for key in kept] == [first[key] for key in kept]
 
     with (tmp_path / "metrics.jsonl").open("a") as metrics:
         metrics.write('{"torn')
@@ -136,9 +138,9 @@ def test_kills_during_checkpoint_writes(tmp_path):
     train(tmp_path, "impala/cartpole", 1, sets)
     arguments = ["train", "--serial", f"--run-dir={tmp_path}", "--resume", "--set=stop.updates=1e4"]
     folder, updates = tmp_path / "checkpoints", []
-    with Family() as family, Nursery(family) as nursery:
+    with ProcessGroup() as process_group, ForkServer(process_group) as fork_server:
         for _ in range(6):
-            left, process = set(folder.glob(".*")), nursery.start_command(arguments, {})
+            left, process = set(folder.glob(".*")), fork_server.start_command(arguments, {})
             while not set(folder.glob(".*")) - left:
                 assert process.poll() is None
             process.send_signal(signal.SIGKILL)

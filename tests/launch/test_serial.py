@@ -3,8 +3,8 @@ import pytest
 
 import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
-from apex_zmq.checkpoint import Checkpoint
 from apex_zmq.config.load import shipped_names
+from apex_zmq.storage.checkpoint import Checkpoint
 from tests.pipeline import quick_config, simulator
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import apex_zmq
-from apex_zmq.algorithms.base import Seen
+from apex_zmq.algorithms.base import PolicyInput
 from apex_zmq.config.schema import NetworkSettings
 from apex_zmq.envs.observations import Leaf
 from apex_zmq.experience.layout import Column
@@ -14,7 +14,7 @@ from apex_zmq.networks import convolutions, images
 from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, padding_for
 from apex_zmq.policy import Agent
 from apex_zmq.tools.saliency import Saliency
-from tests.pipeline import plan_of
+from tests.pipeline import resolve_config
 
 LAYER = st.tuples(st.integers(0, 3), st.integers(1, 4)).map(lambda x: (1, sum(x), x[1]))
 
@@ -111,10 +111,10 @@ def test_only_a_padded_network_learns_from_the_last_pixel(tmp_path, padding):
 def test_saliency_is_cut_to_the_image():
     """The map's columns are 6 pixels wide, and the third has only 2 of them in the image."""
     network = {"convolutions": [[8, 6, 6]], "hidden": [16], "padding": True}
-    agent = Agent(plan_of({"env": {"id": "tests.cues:Corner"}, "network": network}))
+    agent = Agent(resolve_config({"env": {"id": "tests.cues:Corner"}, "network": network}))
     weight = agent.algorithm.network.torso.dense[0].weight.data.view(-1, 2, 3, 8)
     weight[:, :, [0, 2]] = 0
     image = torch.randint(256, (1, 11, 14, 1), dtype=torch.uint8)
-    heat = Saliency(agent).of(Seen(image, torch.zeros(1), torch.zeros(1, 0)), (110, 140))
+    heat = Saliency(agent).of(PolicyInput(image, torch.zeros(1), torch.zeros(1, 0)), (110, 140))
     assert heat.shape == (110, 140)
     assert heat.sum(0).argmax() == pytest.approx(90, abs=1)

@@ -7,18 +7,18 @@ from hypothesis import strategies as st
 from apex_zmq.experience.rows import FIRST, is_step
 from apex_zmq.networks.stacking import extend_history, join, stack_at
 from apex_zmq.seeds import Stream, env_seed
-from tests.pipeline import every_item, make_actor, plan_of, play, toy
+from tests.pipeline import every_item, make_actor, play, resolve_config, toy
 
 
 @given(st.integers(1, 5), st.integers(1, 12), st.integers(0, 99))
 def test_the_learners_stacks_are_the_actors_and_hold_one_episode(stack, chunk_length, seed):
     overrides = {"env.frame_stack": stack, "actors.chunk_length": chunk_length, "seed": seed}
-    plan = plan_of(toy("Noise"), overrides)
-    batch = every_item(plan, play(make_actor(plan), 40))
+    resolved = resolve_config(toy("Noise"), overrides)
+    batch = every_item(resolved, play(make_actor(resolved), 40))
     rows = torch.full((len(batch.flags),), stack - 1)
     learners = stack_at(batch.observation, batch.flags, rows, stack)
 
-    twin, history, actors = Environments(plan.config.env, 1), None, []
+    twin, history, actors = Environments(resolved.config.env, 1), None, []
     step = twin.reset(env_seed(seed, Stream.ENVIRONMENTS, 0, 1))
     for _ in range(40):
         if step.flags[0] & FIRST:

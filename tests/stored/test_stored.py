@@ -27,7 +27,7 @@ import pytest
 
 import apex_zmq
 from apex_zmq.policy import Policy, load_to_act
-from tests.pipeline import plan_of
+from tests.pipeline import resolve_config
 from tests.processes import read_summary
 
 HERE = Path(__file__).parent
@@ -67,7 +67,7 @@ def test_it_opens_whole(shell, name):
     observation = np.full(shape, 0.1) if shape else env.reset(seed=0)[0]
     policy.act(observation)
     assert policy.value(observation) == pytest.approx(VALUES[name], rel=1e-4)
-    assert plan_of(run_dir / "config.yaml").config.stop.updates == 8
+    assert resolve_config(run_dir / "config.yaml").config.stop.updates == 8
     assert shell("status", "--run-dir", run_dir, "--json").json()["updates"] == 8
 
 
@@ -95,5 +95,5 @@ def test_it_resumes(tmp_path, name):
     if name in RECORDED:  # the config that the resumed run wrote still means the same
         expect_the_recorded_episode(name, Policy(saved), run_dir)
         resumed = load_to_act(run_dir, "last")
-        assert plan_of(run_dir / "config.yaml").spaces == resumed.spaces == saved.spaces
+        assert resolve_config(run_dir / "config.yaml").spaces == resumed.spaces == saved.spaces
         assert resumed.config.network == saved.config.network

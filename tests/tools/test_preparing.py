@@ -10,7 +10,7 @@ from apex_zmq.cli import commands
 from apex_zmq.tools import pitfalls
 from apex_zmq.tools.check import check
 from apex_zmq.tools.init import write_config
-from tests.pipeline import plan_of, simulator
+from tests.pipeline import resolve_config, simulator
 
 
 @pytest.mark.parametrize(
@@ -26,18 +26,18 @@ def test_init_picks_an_algorithm_and_its_comments_are_the_defaults(
     tmp_path, env_id, kwargs, algorithm
 ):
     write_config(env_id, {"env.kwargs": kwargs}, path := tmp_path / "config.yaml")
-    plan, text = plan_of(path), path.read_text()
-    assert (plan.config.algorithm.name, plan.config.env.kwargs) == (algorithm, kwargs)
+    resolved, text = resolve_config(path), path.read_text()
+    assert (resolved.config.algorithm.name, resolved.config.env.kwargs) == (algorithm, kwargs)
     with pytest.raises(apex_zmq.ConfigError, match="File exists"):
         write_config("CartPole-v1", {}, path)
     path.write_text(re.sub(r"(?m)^  # ", "  ", text))
-    assert plan_of(path).config.dotted() == plan.config.dotted()
+    assert resolve_config(path).config.dotted() == resolved.config.dotted()
 
 
 @pytest.mark.parametrize("config", ["r2d2/cartpole", "a3c/cartpole", "appo/pendulum", "apex/pong"])
 def test_check_makes_an_update(monkeypatch, config):
     monkeypatch.setattr("apex_zmq.tools.check._SECONDS", 0.3)
-    findings = dict(check(plan_of(config)))
+    findings = dict(check(resolve_config(config)))
     assert re.fullmatch(r"[\d.]+ ms for [\d,]+ steps on \S+, loss -?\d\S*", findings["update"])
     if config == "apex/pong":
         assert findings["observation"] == "image [84, 84], as uint8 [84, 84, 1]"
@@ -66,13 +66,13 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, arguments, modul
 def test_init_asks_for_confirming_episodes_where_there_is_a_target(tmp_path):
     for env_id, episodes in (("FrozenLake-v1", 480), ("CartPole-v1", 100), ("Pendulum-v1", 0)):
         write_config(env_id, {}, tmp_path / env_id)
-        assert plan_of(tmp_path / env_id).config.evaluation.confirm_episodes == episodes
+        assert resolve_config(tmp_path / env_id).config.evaluation.confirm_episodes == episodes
 
 
 def test_check_says_which_return_decides_and_shows_the_layout(monkeypatch):
     monkeypatch.setattr("apex_zmq.tools.check._SECONDS", 0.1)
     overrides = {"env.wrappers": ["tests.toys:Doubled"]}
-    findings = dict(check(plan_of(simulator("Guess", shape=[3, 2], prize=0.0), overrides)))
+    findings = dict(check(resolve_config(simulator("Guess", shape=[3, 2], prize=0.0), overrides)))
     assert findings["layout"] == "vector (env.layout)"
     assert findings["return"].startswith("0 with the wrappers, which decides best")
     assert "warning" not in findings
@@ -85,12 +85,14 @@ def test_check_names_a_wrapper_whose_state_will_be_lost(wrapper):
         wrapper,
         "tests.toys:Doubled",
     ]
-    (warning,) = pitfalls.find(plan_of("apex/cartpole", {"env.wrappers": wrappers}))
+    (warning,) = pitfalls.find(resolve_config("apex/cartpole", {"env.wrappers": wrappers}))
     assert warning.startswith(f"{wrapper} keeps state between episodes")
 
 
 def test_check_finds_a_simulator_that_can_run_only_once(tmp_path):
     config = simulator("Licensed", file=str(tmp_path / "licence"))
-    (warning,) = pitfalls.find(plan_of(config))
+    (warning,) = pitfalls.find(resolve_config(config))
     assert "set actors.envs to 1 and evaluation.episodes to 0" in warning
-    assert [*pitfalls.find(plan_of(config, {"actors.envs": 1, "evaluation.episodes": 0}))] == []
+    assert [
+        *pitfalls.find(resolve_config(config, {"actors.envs": 1, "evaluation.episodes": 0}))
+    ] == []

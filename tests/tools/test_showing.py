@@ -10,13 +10,13 @@ import torch
 
 import apex_zmq
 from apex_zmq.agent import Agent
-from apex_zmq.algorithms.base import Seen
+from apex_zmq.algorithms.base import PolicyInput
 from apex_zmq.envs.make import make_single
-from apex_zmq.run_dir import RunDirectory
+from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.tools import plot
 from apex_zmq.tools.evaluate import Showing, evaluate
 from apex_zmq.tools.saliency import Saliency
-from tests.pipeline import plan_of, toy
+from tests.pipeline import resolve_config, toy
 from tests.processes import BRISK, ENDLESS, ROOT, wait_for
 
 
@@ -76,7 +76,9 @@ def test_a_film_of_pong_is_in_colour_and_grad_cam_is_drawn_over_it(tmp_path):
 
 
 def test_the_coloured_game_is_the_one_that_is_played():
-    env = make_single(plan_of("apex/pong", {"env.sticky_actions": True}).config.env, render=True)
+    env = make_single(
+        resolve_config("apex/pong", {"env.sticky_actions": True}).config.env, render=True
+    )
     env.reset(seed=3)
     for action in np.random.default_rng(0).integers(6, size=300):
         seen = env.step(action)[0]
@@ -87,10 +89,10 @@ def test_the_coloured_game_is_the_one_that_is_played():
 
 
 def test_saliency_lies_where_the_value_comes_from():
-    agent = Agent(plan_of(toy("Match", form="HW"), {"network.convolutions": [[4, 3, 3]]}), 1)
+    agent = Agent(resolve_config(toy("Match", form="HW"), {"network.convolutions": [[4, 3, 3]]}), 1)
     weight = agent.algorithm.network.torso.dense[0].weight.data.view(-1, 12, 13, 4)
     weight[:, :8] = weight[:, :, 4:] = 0  # only the bottom left corner counts
-    seen = Seen(
+    seen = PolicyInput(
         torch.full((1, 36, 39, 1), 200, dtype=torch.uint8), torch.zeros(1), torch.zeros(1, 0)
     )
     heat = Saliency(agent).of(seen, (36, 39))

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from apex_zmq.transport.codec import PROTOCOL, MessageError, decode, encode, pack
 from apex_zmq.transport.messages import PriorityUpdate, Request
-from apex_zmq.transport.notices import Parameters
+from apex_zmq.transport.records import Parameters
 
 UPDATE = PriorityUpdate(keys=np.arange(3), priorities=np.ones(3, np.float32))
 REQUEST = encode(Request(run_id="a", updates=[UPDATE]))

@@ -4,9 +4,9 @@ import pytest
 from redis import Redis
 
 from apex_zmq import ConfigError
-from apex_zmq.transport.board import Board
-from apex_zmq.transport.notices import Beat
+from apex_zmq.transport.records import LearnerHeartbeat
 from apex_zmq.transport.redis_store import ACL_RULES
+from apex_zmq.transport.store_client import StoreClient
 from tests.processes import ROOT, free_port, wait_for
 
 
@@ -28,22 +28,22 @@ def use_every_command(store):
 
 def test_the_documented_rules_are_enough(redis):
     assert ACL_RULES in (ROOT / "docs/operations.md").read_text()
-    use_every_command(Board(url_of_user(redis, ACL_RULES) + "/3", "run").store)
+    use_every_command(StoreClient(url_of_user(redis, ACL_RULES) + "/3", "run").backend)
 
 
 def test_each_missing_command_is_named(redis):
     for rule in {*ACL_RULES.split()} - {"~apex:*", "+srem"}:
         url = url_of_user(redis, f"{ACL_RULES} -{rule[1:]}") + "/3"
         with pytest.raises(ConfigError, match=rf"(?i)does not allow .*{rule[1:]}.*ACL rules"):
-            use_every_command(Board(url, "run").store)
+            use_every_command(StoreClient(url, "run").backend)
 
 
 def test_a_command_that_is_taken_away_during_a_run_is_waited_for(redis):
-    board = Board(url_of_user(redis, ACL_RULES), "run")
-    board.read(Beat)
+    store = StoreClient(url_of_user(redis, ACL_RULES), "run")
+    store.read(LearnerHeartbeat)
     url_of_user(redis, "-get")
-    assert board.read(Beat) is None
-    assert "no permissions" in board.trouble
+    assert store.read(LearnerHeartbeat) is None
+    assert "no permissions" in store.trouble
 
 
 def test_a_learner_without_scripts_is_refused_before_it_writes_a_run(shell, redis, tmp_path):

@@ -4,8 +4,8 @@ import pytest
 
 from apex_zmq import ConfigError
 from apex_zmq.transport.addresses import Listening
-from apex_zmq.transport.board import Board
 from apex_zmq.transport.sockets import Pusher, ReplaySockets, Requester, body_of
+from apex_zmq.transport.store_client import StoreClient
 from tests.processes import free_port, wait_for
 
 
@@ -33,6 +33,6 @@ def test_listening_beyond_loopback_must_be_asked_for():
 
 
 def test_the_advertised_address_is_the_one_that_reaches_redis(redis):
-    store = Board(redis.url, "run").store
+    store = StoreClient(redis.url, "run").backend
     assert Listening(bind="0.0.0.0", insecure=True).advertised_host(store) == "127.0.0.1"
     assert Listening(advertise="hub").advertised_host(store) == "hub"

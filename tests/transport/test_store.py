@@ -3,11 +3,11 @@
 import pytest
 
 from apex_zmq import ConfigError
-from apex_zmq.transport.board import Board
-from apex_zmq.transport.notices import Beat
+from apex_zmq.transport.records import LearnerHeartbeat
+from apex_zmq.transport.store_client import StoreClient
 from tests.processes import wait_for
 
-BEAT = Beat(run_id="a", version=3, env_steps=5)
+BEAT = LearnerHeartbeat(run_id="a", version=3, env_steps=5)
 
 
 @pytest.fixture(params=["redis", "embedded"])
@@ -19,7 +19,7 @@ def url(request, tmp_path):
 
 @pytest.fixture
 def store(url):
-    return Board(url, "run").store
+    return StoreClient(url, "run").backend
 
 
 def test_values_are_put_replaced_and_deleted(store):
@@ -58,7 +58,7 @@ def test_members_come_in_order_and_once(store):
 
 def test_run_names_are_only_text(url):
     names = ["a", "a:k", "*", "../a", "a/b", "a%2Fb", "[a]", "", "ü ü"]
-    stores = {name: Board(url, name).store for name in names}
+    stores = {name: StoreClient(url, name).backend for name in names}
     for name, store in stores.items():
         store.put("k", name.encode(), 60)
         store.enlist("g", "m", name.encode(), 60)
@@ -67,22 +67,25 @@ def test_run_names_are_only_text(url):
 
 
 def test_a_board_reads_only_sound_notices_of_the_run_asked_for(url):
-    board = Board(url, "run")
-    assert board.post(BEAT)
-    assert (board.read(Beat, run_id="a"), board.read(Beat, run_id="b")) == (BEAT, None)
-    board.store.put("beat:", b"junk", 60)
-    assert board.read(Beat) is None
+    store = StoreClient(url, "run")
+    assert store.post(BEAT)
+    assert (store.read(LearnerHeartbeat, run_id="a"), store.read(LearnerHeartbeat, run_id="b")) == (
+        BEAT,
+        None,
+    )
+    store.backend.put("beat:", b"junk", 60)
+    assert store.read(LearnerHeartbeat) is None
 
 
 def test_a_board_waits_out_an_absent_redis_and_shows_no_password(idle_redis):
-    secret = Board(idle_redis.url.replace("//", "//:hunter2@"), "run")
-    board = Board(idle_redis.url, "run")
-    assert (secret.post(BEAT), board.read(Beat)) == (False, None)
+    secret = StoreClient(idle_redis.url.replace("//", "//:hunter2@"), "run")
+    store = StoreClient(idle_redis.url, "run")
+    assert (secret.post(BEAT), store.read(LearnerHeartbeat)) == (False, None)
     assert str(idle_redis.port) in secret.trouble
     assert "hunter2" not in secret.trouble
     idle_redis.start()
-    wait_for(lambda: board.post(BEAT), 10)
-    assert board.read(Beat) == BEAT
+    wait_for(lambda: store.post(BEAT), 10)
+    assert store.read(LearnerHeartbeat) == BEAT
 
 
 @pytest.mark.parametrize(
@@ -91,4 +94,4 @@ def test_a_board_waits_out_an_absent_redis_and_shows_no_password(idle_redis):
 )
 def test_a_wrong_url_is_named(url):
     with pytest.raises(ConfigError, match="--redis: expected a URL"):
-        Board(url, "run")
+        StoreClient(url, "run")

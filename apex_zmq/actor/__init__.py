@@ -1,0 +1,1 @@
+"""The actor: it steps environments, and sends their experience to the replay."""

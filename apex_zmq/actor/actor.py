@@ -1,0 +1,132 @@
+"""Steps environments with a policy, and turns what happens into chunks."""
+
+import os
+import socket
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from apex_zmq.agent import Agent
+from apex_zmq.algorithms.base import Exploration
+from apex_zmq.envs.episodes import EpisodeTracker, RecentEpisodes
+from apex_zmq.envs.pool import Environments
+from apex_zmq.experience.chunker import Chunker
+from apex_zmq.experience.chunks import Chunk
+from apex_zmq.experience.rows import FIRST, Columns, Step
+from apex_zmq.networks.torsos import use_bfloat16
+from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.seeds import Stream, env_seed, generator
+from apex_zmq.transport.messages import Progress
+from apex_zmq.transport.records import ActorAssignment, Parameters
+
+
+class Actor:
+    def __init__(
+        self, resolved: ResolvedConfig, envs: Environments, assignment: ActorAssignment
+    ) -> None:
+        seed = resolved.config.seed
+        self.assignment = assignment  # its index stays; its place moves as other actors come and go
+        self.run_env_steps = 0  # of all actors, as last heard
+        self.version = -1
+        self.env_steps = 0
+        self.sync_seconds = 0.0
+        self.callbacks: list[Callable[[Step], None]] = []  # called after each step
+        self._envs = envs
+        self._agent = Agent(resolved, envs.count)
+        if resolved.config.learner.mixed_precision:
+            use_bfloat16(self._agent.algorithm.network, torch.device("cpu"), trained=False)
+        self._layout = self._agent.algorithm.layout
+        self._chunker = Chunker(self._layout, envs.count, resolved.config.actors.chunk_length)
+        self._rng = generator(seed, Stream.EXPLORATION, assignment.index)
+        self._tracker = EpisodeTracker(envs.count, len(envs.metrics))
+        self._recent = RecentEpisodes(envs.metrics)
+        self._has_acted_since_cut = False
+        self._reported_version = 0
+        self._chunks = 0
+        self._compute_seconds = 0.0
+        self._observe(envs.reset(env_seed(seed, Stream.ENVIRONMENTS, assignment.index, envs.count)))
+
+    @property
+    def exploration(self) -> Exploration:
+        """For the environments that are ready."""
+        rank = (self.assignment.first_env + self._step.envs) / max(
+            1, self.assignment.total_envs - 1
+        )
+        return Exploration(self._rng, rank, max(self.run_env_steps, self.env_steps))
+
+    @property
+    def chunk_is_full(self) -> bool:
+        return self._chunker.is_full
+
+    def load(self, parameters: Parameters) -> None:
+        """In lockstep a rollout has one set of weights, so none are taken while it lasts."""
+        busy = self._layout.flow == "lockstep" and self._has_acted_since_cut
+        if parameters.version != self.version and not busy:
+            self._agent.load(parameters.weights)
+            self.version = parameters.version
+
+    def step(self) -> None:
+        """Acts in the environments that are ready, and takes the rows of those that are next."""
+        step = self._envs.step(self._step.envs, self._act())
+        self._observe(step)
+        self.env_steps += len(step.flags) - int(np.count_nonzero(step.flags & FIRST))
+        for callback in self.callbacks:
+            callback(step)
+
+    def cut(self) -> Chunk | None:
+        """Returns the steps whose windows are whole, if there are any."""
+        rows = self._chunker.cut()
+        return self._pack(rows) if rows else None
+
+    def finish(self) -> list[Chunk]:
+        """Returns all the steps that are left. The actor cannot step again."""
+        self._act()
+        return [self._pack(rows) for rows in self._chunker.finish()]
+
+    def progress(self, steps_dropped: int = 0) -> Progress:
+        return Progress(
+            index=self.assignment.index,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            env_steps=self.env_steps,
+            steps_dropped=steps_dropped,
+            episodes=self._recent.count,
+            returns=list(self._recent.returns),
+            version=self._reported_version,
+            info=self._recent.info_means(),
+            env_faults=self._envs.faults,
+            latest_fault=self._envs.latest_fault,
+            chunks=self._chunks,
+            compute_seconds=self._compute_seconds,
+            sync_seconds=self.sync_seconds,
+        )
+
+    def _observe(self, step: Step) -> None:
+        self._step = step
+        if len(failed := self._envs.failed):
+            self._chunker.truncate(failed)
+            self._tracker.end(failed)
+        self._chunker.observe(step)
+        if episodes := self._tracker.add(step):
+            self._recent.add(episodes)
+
+    def _act(self) -> np.ndarray:
+        if not len(envs := self._step.envs):
+            return self._envs.no_actions
+        decision = self._agent.decide(self._step, self.exploration)
+        acted = {"action": decision.action, "version": np.full(len(envs), self.version)}
+        self._chunker.record(envs, acted | decision.extras)
+        self._has_acted_since_cut = True
+        return decision.action
+
+    def _pack(self, rows: Columns) -> Chunk:
+        began, algorithm = time.monotonic(), self._agent.algorithm
+        algorithm.env_steps = self.exploration.env_steps
+        chunk = Chunk.pack(rows, algorithm.describe_items(rows), self._layout)
+        self._reported_version = max(0, int(rows["version"][0, self._layout.window.before]))
+        self._has_acted_since_cut = False
+        self._chunks += 1
+        self._compute_seconds += time.monotonic() - began
+        return chunk

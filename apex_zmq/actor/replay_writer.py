@@ -1,0 +1,158 @@
+"""An actor's way to the replay, whose shards get its chunks in turn.
+
+PUSH is one-way, and the kernel's buffers hold far more than its high-water mark. So the replay's
+receipts, which come back through the store, are what holds an actor back.
+"""
+
+import time
+from collections import deque
+
+from apex_zmq.cluster.discovery import ReplayFinder
+from apex_zmq.errors import ConfigError
+from apex_zmq.experience.chunks import Chunk
+from apex_zmq.experience.layout import Flow
+from apex_zmq.system.timers import Every
+from apex_zmq.transport.codec import encode
+from apex_zmq.transport.keys import Key
+from apex_zmq.transport.messages import Delivery, Progress
+from apex_zmq.transport.records import LIVE_SECONDS, TICK_SECONDS, Receipt, ReplayAddress
+from apex_zmq.transport.sockets import MOST_MESSAGE_BYTES, Pusher
+
+_LOST_SECONDS = 2 * LIVE_SECONDS  # a dead or paused replay's address expires before this
+
+
+class _ShardConnection:
+    """To one shard."""
+
+    def __init__(self, address: ReplayAddress, key: Key | None) -> None:
+        self.address = address
+        self.pusher = Pusher(address.for_actors, key)
+        self.unreleased: list[int] = []
+        self.unreceived: dict[int, int] = {}  # steps, by sequence number
+        self.heard_at = time.monotonic()
+
+    def record(self, receipt: Receipt) -> None:
+        self.unreleased = [sequence for sequence in self.unreleased if sequence > receipt.released]
+        for sequence in [s for s in self.unreceived if s <= receipt.received]:
+            del self.unreceived[sequence]
+            self.heard_at = time.monotonic()
+
+
+class ReplayWriter:
+    def __init__(self, finder: ReplayFinder, run_id: str, index: int, flow: Flow) -> None:
+        self.steps_dropped = 0
+        self.awaited_version = 0
+        self._finder = finder
+        self._run_id = run_id
+        self._index = index
+        self._most_unreleased = 1 if flow == "lockstep" else 2
+        self._connections: deque[_ShardConnection] = deque()  # the next one first
+        self._sent = 0
+        self._lookup_due, self._search_due = Every(LIVE_SECONDS / 2), Every(TICK_SECONDS / 2)
+
+    def obstacle(self) -> str:
+        """What the actor must wait for before it fills another chunk; empty if nothing."""
+        if self._lookup_due():
+            self._find_shards()
+        if self._has_room:
+            return ""
+        acknowledged = self._read_receipts()
+        if self._has_room:
+            return ""
+        return "the learner to catch up" if acknowledged else self._search()
+
+    def send(self, chunk: Chunk, progress: Progress) -> str:
+        """Returns what to wait for before the next try; empty once the chunk has gone."""
+        if not (
+            connection := next(
+                (connection for connection in self._connections if connection.pusher.connected),
+                None,
+            )
+        ):
+            return self._search()
+        sequence = self._sent + 1
+        delivery = Delivery(run_id=self._run_id, sequence=sequence, chunk=chunk, progress=progress)
+        if len(data := encode(delivery)) > MOST_MESSAGE_BYTES:
+            raise ConfigError(
+                f"a chunk has {len(data):,} bytes, and the replay takes {MOST_MESSAGE_BYTES:,}; "
+                "lower actors.envs or actors.chunk_length"
+            )
+        if not connection.pusher.send(data, 0):
+            return self._search()
+        self._sent, connection.heard_at, connection.unreceived[sequence] = (
+            sequence,
+            time.monotonic(),
+            chunk.steps,
+        )
+        connection.unreleased.append(sequence)
+        self._connections.rotate(-1 - self._connections.index(connection))
+        return ""
+
+    def send_last(self, chunk: Chunk, progress: Progress) -> None:
+        """One try, and a moment for it to arrive, since closing discards what is queued."""
+        if self.send(chunk, progress):
+            self.steps_dropped += chunk.steps
+        deadline = time.monotonic() + 0.5
+        while time.monotonic() < deadline and not self._finder.store.trouble:
+            if not any(connection.unreceived for connection in self._connections):
+                break
+            time.sleep(0.01)
+            self._read_receipts()
+
+    def close(self) -> None:
+        for connection in self._connections:
+            connection.pusher.close()
+
+    @property
+    def _has_room(self) -> bool:
+        """A shard that has died holds nobody back."""
+        out = [
+            len(connection.unreleased)
+            for connection in self._connections
+            if connection.pusher.connected
+        ]
+        return bool(out) and sum(out) < self._most_unreleased
+
+    def _read_receipts(self) -> bool:
+        """Returns whether living shards have received all that was sent."""
+        acknowledged = []
+        for connection in (connection for connection in self._connections if connection.unreleased):
+            topic = f"{connection.address.replay_id}:{self._index}"
+            if receipt := self._finder.store.read(Receipt, topic, run_id=self._run_id):
+                connection.record(receipt)
+                self.awaited_version = max(self.awaited_version, receipt.version)
+            acknowledged.append(
+                receipt and not connection.unreceived and connection.pusher.connected
+            )
+        return bool(acknowledged) and all(acknowledged)
+
+    def _search(self) -> str:
+        if self._search_due():
+            self._find_shards()
+        silent = [
+            connection
+            for connection in self._connections
+            if connection.unreceived or not connection.pusher.connected
+        ]
+        return self._finder.awaited(
+            sorted(s.address.for_actors for s in silent or self._connections)
+        )
+
+    def _find_shards(self) -> None:
+        """Connects afresh to a shard that lives and yet has missed our chunks."""
+        found, now = self._finder.find(self._run_id), time.monotonic()
+        self._read_receipts()
+        if not found:  # it may be the store that is away
+            for connection in self._connections:
+                connection.heard_at = now
+            return
+        for connection in [*self._connections]:
+            missed = connection.unreceived and now - connection.heard_at > _LOST_SECONDS
+            if missed or not found.pop(connection.address.replay_id, None):
+                self.steps_dropped += sum(connection.unreceived.values())
+                self._connections.remove(connection)
+                connection.pusher.close()
+        new = [_ShardConnection(address, self._finder.key) for address in found.values()]
+        self._connections.extend(new)
+        if new:
+            self._connections.rotate(self._index)  # or every actor would begin with the same shard

@@ -1,0 +1,50 @@
+"""What `actor --render` and `--verbose` add to an actor."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from apex_zmq.envs import pictures
+from apex_zmq.envs.episodes import EpisodeTracker
+from apex_zmq.envs.pool import Environments
+from apex_zmq.experience.rows import Step
+from apex_zmq.monitoring.screens import Window
+from apex_zmq.system.timers import Every
+
+log = logging.getLogger(__name__)
+
+StepCallback = Callable[[Step], None]
+
+
+@dataclass(frozen=True)
+class StepCallbacks:
+    window: Window | None = None
+    verbose: bool = False
+
+    def callbacks(self, envs: Environments) -> list[StepCallback]:
+        shown = [_showing(envs, self.window)] if self.window else []
+        return shown + ([_telling(envs)] if self.verbose else [])
+
+
+def _showing(envs: Environments, window: Window) -> StepCallback:
+    """At most 30 pictures a second, so that the actor is hardly slowed."""
+    pictures.expect_pictures(envs)
+    due = Every(1 / 30)
+
+    def show(step: Step) -> None:
+        if window.is_open and 0 in step.envs[:1] and due():
+            window.show(pictures.rendered(envs, step))
+
+    return show
+
+
+def _telling(envs: Environments) -> StepCallback:
+    tracker = EpisodeTracker(envs.count, len(envs.metrics))
+
+    def tell(step: Step) -> None:
+        tracker.end(envs.failed)
+        if ended := tracker.add(step):
+            for episode in zip(ended.envs, ended.returns, ended.lengths, strict=True):
+                log.info("episode in environment %d: return %g in %d steps", *episode)
+
+    return tell

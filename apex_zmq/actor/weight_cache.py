@@ -1,0 +1,48 @@
+"""The parameters that one of a host's actors has fetched, in a file for its siblings."""
+
+import struct
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from apex_zmq.system.locks import Lock
+from apex_zmq.transport.codec import MessageError, decode, encode
+from apex_zmq.transport.records import Parameters
+from apex_zmq.transport.store_client import StoreClient
+
+VARIABLE = "APEX_SHELF"  # the file, from the actors' parent
+
+_LABEL = struct.Struct("<32sqd")  # the run, the version, and when it was fetched
+_PATIENCE_SECONDS = 10.0  # with a sibling that holds the lock, and may be paused
+
+
+class WeightCache:
+    def __init__(self, store: StoreClient, run_id: str, path: str | None) -> None:
+        self._store = store
+        self._run_id = run_id
+        self._path = path
+
+    def fetch(self, held: int, newest: int, fresh_seconds: float) -> Parameters | None:
+        """Some that are newer than `held`, if there are any.
+
+        What a sibling fetched within `fresh_seconds` stands in for the `newest`. Otherwise actors
+        that poll at different moments would each find a new version, and each fetch it.
+        """
+        if self._path:
+            with suppress(OSError, MessageError):  # then each fetches for itself
+                return self._share(self._path, held, newest, fresh_seconds)
+        return self._store.read(Parameters, run_id=self._run_id)
+
+    def _share(self, path: str, held: int, newest: int, fresh_seconds: float) -> Parameters | None:
+        with closing(Lock(Path(path), _PATIENCE_SECONDS)), open(path, "r+b") as file:
+            run, version, fetched_at = _LABEL.unpack(file.read(_LABEL.size).ljust(_LABEL.size))
+            is_fresh = version >= newest or time.monotonic() - fetched_at < fresh_seconds
+            if run.rstrip(b"\0") == self._run_id.encode() and is_fresh:
+                return decode(Parameters, file.read()) if version > held else None
+            if parameters := self._store.read(Parameters, run_id=self._run_id):
+                file.seek(0)
+                file.write(bytes(_LABEL.size) + encode(parameters))  # no run's, until it is whole
+                file.truncate()
+                file.seek(0)
+                file.write(_LABEL.pack(self._run_id.encode(), parameters.version, time.monotonic()))
+            return parameters

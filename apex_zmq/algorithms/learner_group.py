@@ -1,0 +1,28 @@
+"""Learners that train one model. With these, their update is that of one learner on all their data.
+
+Each must make the same calls in the same order, from one thread.
+"""
+
+import torch
+from torch import Tensor
+
+
+class LearnerGroup:
+    def __init__(self, size: int = 1, rank: int = 0) -> None:
+        self.size = size
+        self.rank = rank
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        """[...] -> [size, ...], without a gradient."""
+        own = tensor.detach()[None]
+        if self.size == 1:
+            return own
+        parts = [torch.empty_like(own) for _ in range(self.size)]
+        torch.distributed.all_gather(parts, own.contiguous())
+        return torch.cat(parts)
+
+    def mean(self, tensor: Tensor) -> Tensor:
+        return tensor if self.size == 1 else self.gather(tensor).mean(0)
+
+
+ALONE = LearnerGroup()

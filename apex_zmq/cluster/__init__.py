@@ -1,0 +1,1 @@
+"""How a program finds a run and the other programs in it."""

@@ -1,0 +1,110 @@
+"""How the replay, the actors and the evaluator find a run, stay with it, and hear of its end."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, Self
+
+from apex_zmq.errors import RunError
+from apex_zmq.monitoring.activity import Activity
+from apex_zmq.system.background import Background
+from apex_zmq.system.signals import Interrupt
+from apex_zmq.transport.records import (
+    LIVE_SECONDS,
+    TICK_SECONDS,
+    Announcement,
+    LearnerHeartbeat,
+    Stop,
+)
+from apex_zmq.transport.store_client import StoreClient
+
+log = logging.getLogger(__name__)
+
+_STATUSES_A_SECOND = 250  # of all actors; in a large run each posts less often
+
+
+class RunWatcher:
+    """A thread posts the role's status and watches the store; the main loop reads the outcome."""
+
+    def __init__(
+        self, store: StoreClient, role: str, interrupt: Interrupt, *, unseen: bool = False
+    ) -> None:
+        """One that is `unseen` posts no status."""
+        self._unseen = unseen
+        self.store = store
+        self.activity = Activity(role)
+        self.details: dict[str, Any] = {}  # the role's own fields of its status
+        self.beat: LearnerHeartbeat | None = None  # None while there is no learner
+        self.stop: Stop | None = None
+        self._interrupt = interrupt
+        self._run_id = ""  # that the role has joined
+        self.newest: Announcement | None = None
+        self._closing = threading.Event()
+
+    def __enter__(self) -> Self:
+        self._thread = Background(self._watch)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._closing.set()
+        self._thread.join()
+        if self.stop and not kind:
+            if self.stop.failed:
+                raise RunError(f"the run failed: {self.stop.reason}")
+            log.info("the run has ended: %s", self.stop.reason)
+
+    @property
+    def ending(self) -> bool:
+        self._thread.check()
+        return self._interrupt.requested or self.stop is not None
+
+    @property
+    def following(self) -> bool:
+        """Whether the role should go on with the run that it joined."""
+        return not self.ending and self.newest is not None and self.newest.run_id == self._run_id
+
+    def runs(self) -> Iterator[Announcement]:
+        """Each run that a learner announces, until the role is told to end."""
+        while not self.ending:
+            run = self.newest
+            if run is None:
+                self.pause(
+                    f"a learner of run {self.store.run!r} in {self.store.backend.name}", 0.02
+                )
+                continue
+            self.details = {}
+            self._run_id = run.run_id
+            self.activity.work()
+            log.info("joined run %r: %s", self.store.run, run.config["env"]["id"])
+            yield run
+
+    def wait(self, reason: str, *, quietly: bool = False) -> None:
+        """Marks the role as waiting. A missing store or learner is the deeper reason."""
+        deeper = self.store.trouble or ("the learner" if self._run_id and not self.beat else "")
+        self.activity.wait(deeper or reason, quietly=quietly and not deeper)
+
+    def pause(self, reason: str, seconds: float, *, quietly: bool = False) -> None:
+        self.wait(reason, quietly=quietly)
+        time.sleep(seconds)
+
+    def _watch(self) -> None:
+        while not self._closing.is_set():
+            self._look()
+            self._post_status()
+            crowded = self.beat.actors / _STATUSES_A_SECOND if self.beat else 0
+            self._closing.wait(min(max(TICK_SECONDS, crowded), LIVE_SECONDS / 3))
+        self._post_status(left=True)
+
+    def _post_status(self, *, left: bool = False) -> None:
+        if not self._unseen:
+            self.store.post_status(self.activity.status(self._run_id, **self.details, left=left))
+
+    def _look(self) -> None:
+        newest_id = self.newest.run_id if self.newest else None
+        stop = self.store.read(Stop)
+        if stop and (stop.run_id == newest_id or self.activity.id in stop.role_ids):
+            self.stop = stop
+        beat = self.beat = self.store.read(LearnerHeartbeat)
+        if beat and beat.run_id != newest_id and not (stop and stop.run_id == beat.run_id):
+            self.newest = self.store.read(Announcement, run_id=beat.run_id) or self.newest

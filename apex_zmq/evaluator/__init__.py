@@ -1,0 +1,1 @@
+"""The evaluator: it scores parameters with greedy episodes."""

@@ -1,0 +1,39 @@
+"""What `train` hands down to its roles: the plan, and a script's or a notebook's definitions."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from apex_zmq.launch.process_group import Files, ProcessGroup
+
+if TYPE_CHECKING:
+    from apex_zmq.resolve import ResolvedConfig
+
+_DEFINITIONS = "APEX_INHERITANCE"
+_CONFIG = "APEX_PLAN"
+
+
+def pass_on(resolved: "ResolvedConfig", process_group: ProcessGroup) -> Files:
+    """Returns the files that a role needs."""
+    from apex_zmq.envs import definitions
+
+    defined = definitions.dump(resolved.config.env.id, resolved.config.own_names)
+    return {
+        _DEFINITIONS: process_group.memory_file(defined),
+        _CONFIG: process_group.memory_file(json.dumps(resolved.as_data()).encode()),
+    }
+
+
+def inherit() -> None:
+    """Takes the parent's definitions, if there is a parent."""
+    if path := os.environ.pop(_DEFINITIONS, None):
+        from apex_zmq.envs import definitions
+
+        definitions.load(Path(path).read_bytes())
+
+
+def inherited_config() -> "ResolvedConfig":
+    from apex_zmq.resolve import ResolvedConfig
+
+    return ResolvedConfig.of(json.loads(Path(os.environ[_CONFIG]).read_bytes()))

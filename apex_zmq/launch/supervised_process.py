@@ -1,0 +1,97 @@
+"""A child that is started again when it crashes or hangs, until that is plainly of no use."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable
+
+from apex_zmq.config.schema import RestartSettings
+from apex_zmq.errors import describe_exit
+from apex_zmq.launch.process_group import Files, Process, ProcessGroup
+from apex_zmq.system import watchdog
+
+log = logging.getLogger(__name__)
+
+SAVE_SECONDS = 600.0  # that a checkpoint or a snapshot may take
+
+_IMPORT_SECONDS = 120.0  # that it may take, at least, before its first pulse
+_HANG_MARGIN_SECONDS = 5.0  # in which an actor can deal with a hung environment itself
+_LONGEST_PAUSE_SECONDS = 30.0
+
+Start = Callable[[Files], Process]  # given the file of its pulse
+
+
+class SupervisedProcess:
+    """It is given up when it fails deliberately, or `restart.tries` times with no progress."""
+
+    def __init__(
+        self, name: str, start: Start, process_group: ProcessGroup, *, may_leave: bool = False
+    ) -> None:
+        """Unless it `may_leave`, an exit with status 0 is a failure like any other."""
+        self.name = name
+        self.status: int | None = None  # once it will not be started again
+        self.fate = ""  # how it last ended, in words
+        self.failures = 0  # since it last made progress
+        self._start = start
+        self._may_leave = may_leave
+        self._watchdog_file = process_group.memory_file(bytes(watchdog.Heartbeat()))
+        self.watchdog = watchdog.Heartbeat.in_file(self._watchdog_file)
+        self._launch()
+
+    def _launch(self) -> None:
+        self.watchdog.clear()
+        self._restart_at: float | None = None
+        self._beats, self._silent_seconds, self._hung = 0, 0.0, False
+        self.process = self._start({watchdog.VARIABLE: self._watchdog_file})
+        self._tended_at = time.monotonic()
+
+    @property
+    def message(self) -> str:
+        """The error that the child reported, if it failed deliberately."""
+        return self.watchdog.failure.decode(errors="replace")
+
+    def supervise(self, settings: RestartSettings) -> None:
+        """Call it several times a second."""
+        if self._restart_at is not None:
+            if time.monotonic() >= self._restart_at:
+                self._launch()
+        elif (status := self.process.poll()) is None:
+            self.kill_if_hung(settings)
+        elif self.status is None:
+            self._handle_exit(status, settings)
+
+    def kill_if_hung(self, settings: RestartSettings) -> None:
+        seconds = settings.hung_seconds + _HANG_MARGIN_SECONDS
+        self.kill_if_silent(seconds if self.watchdog.beats else max(seconds, _IMPORT_SECONDS))
+
+    def kill_if_silent(self, seconds: float) -> None:
+        """Call it several times a second. The child first prints where it is stuck."""
+        # A long gap means that this process was paused too, as the whole host may have been.
+        self._silent_seconds += min(time.monotonic() - self._tended_at, 1.0)
+        self._tended_at = time.monotonic()
+        if self._hung:
+            if self._silent_seconds > 0.5:
+                self.process.send_signal(signal.SIGKILL)
+        elif self.watchdog.beats != self._beats:
+            self._beats, self._silent_seconds = self.watchdog.beats, 0.0
+        elif self._silent_seconds > max(seconds, SAVE_SECONDS if self.watchdog.saves else 0):
+            self.process.send_signal(watchdog.TRACEBACK_SIGNAL)
+            self._hung, self._silent_seconds = True, 0.0
+
+    def _handle_exit(self, status: int, settings: RestartSettings) -> None:
+        if self.watchdog.failure_status:
+            self.status = self.watchdog.failure_status
+            self.fate = describe_exit(self.watchdog.failure_status)
+            return
+        hung = f"hung for {settings.hung_seconds:g} s (restart.hung_seconds)"
+        self.fate = hung if self._hung else describe_exit(status)
+        self.failures = 0 if self.watchdog.progress else self.failures + 1
+        if status == 0 and self._may_leave:
+            self.status = 0
+        elif self.failures >= settings.tries:
+            self.status = 1
+            self.fate += f", and made no progress in its last {self.failures} tries"
+        else:
+            pause = min(0.5 * 2 ** min(max(self.failures - 1, 0), 10), _LONGEST_PAUSE_SECONDS)
+            self._restart_at = time.monotonic() + pause
+            log.warning("%s %s; starting it again in %g s", self.name, self.fate, pause)

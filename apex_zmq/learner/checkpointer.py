@@ -1,0 +1,103 @@
+"""Writes a run's checkpoints and its summary. A disk that refuses them does not stop training."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from apex_zmq.config.schema import Config
+from apex_zmq.evaluator.evaluator import task_of
+from apex_zmq.networks.weights import Weights
+from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.storage.checkpoint import Checkpoint, DamagedError
+from apex_zmq.storage.run_dir import RunDirectory
+from apex_zmq.transport.records import Parameters, Scores
+
+log = logging.getLogger(__name__)
+
+
+def measures_the_same(before: Config, now: Config) -> bool:
+    """The best of many short evaluations is luckier than that of long ones, so length counts."""
+    lengths = {before.evaluation.episodes, now.evaluation.episodes} - {0}
+    return task_of(before) == task_of(now) and len(lengths) <= 1
+
+
+class Checkpointer:
+    def __init__(self, resolved: ResolvedConfig, run_dir: RunDirectory) -> None:
+        self.failure = ""  # the latest
+        self.best_return: float | None = None
+        self._resolved = resolved
+        self._run_dir = run_dir
+        self._unsaved_best: Checkpoint | None = None
+        self._best_updates = 0
+        self._tasks: set[str] = set()  # that evaluators have measured since the best began anew
+        self._saved_updates: int | None = None
+        if best := self._keep_if_whole("best"):
+            self.best_return = best.counters["eval_return"]
+            self._best_updates = best.counters["updates"]
+            self._tasks = {best.counters.get("task", task_of(best.config))}
+            if not measures_the_same(best.config, resolved.config):
+                self._retire_best()
+        self._keep_if_whole("last")
+
+    def offer_best(self, scores: Scores, parameters: Parameters) -> None:
+        if self.best_return is not None and scores.task not in self._tasks:
+            self._retire_best()  # an evaluator has been started with a config of its own
+        self._tasks.add(scores.task)
+        if self.best_return is None or scores.mean >= self.best_return:
+            self.best_return, self._best_updates = scores.mean, parameters.version
+            counters = {"updates": parameters.version, "env_steps": parameters.env_steps}
+            more = {"eval_return": scores.mean, "task": scores.task}
+            arrays = {"network": parameters.weights}
+            self._unsaved_best = self._checkpoint({**counters, **more}, arrays)
+            self._save_best()
+
+    def save_last(self, counters: dict[str, Any], state: dict[str, Weights]) -> bool:
+        """The checkpoint before it becomes `previous`, unless it has the same weights."""
+        self._save_best()
+        last, previous = map(self._run_dir.checkpoint, ("last", "previous"))
+        checkpoint = self._checkpoint(counters, state)
+        kept = None if counters["updates"] == self._saved_updates else previous
+        if is_saved := self._try(last, lambda: checkpoint.save(last, keep_as=kept)):
+            self._saved_updates = counters["updates"]
+        return is_saved
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        self._try(self._run_dir.summary, lambda: self._run_dir.write_summary(summary))
+        self._run_dir.stop_request.unlink(missing_ok=True)
+
+    def _checkpoint(self, counters: dict[str, Any], arrays: dict[str, Weights]) -> Checkpoint:
+        return Checkpoint(self._resolved.config, self._resolved.spaces, counters, arrays)
+
+    def _retire_best(self) -> None:
+        best, kept = map(self._run_dir.checkpoint, ("best", f"earlier-best-{self._best_updates}"))
+        log.info("evaluation now measures something else, so the best is now %s", kept.name)
+        self._save_best()
+        self._try(kept, lambda: best.replace(kept))
+        self.best_return = None
+
+    def _save_best(self) -> None:
+        best, path = self._unsaved_best, self._run_dir.checkpoint("best")
+        if best and self._try(path, lambda: best.save(path)):
+            self._unsaved_best = None
+
+    def _try(self, path: Path, write: Callable[[], object]) -> bool:
+        try:
+            write()
+        except OSError as error:
+            self.failure = f"cannot write {path}: {error.strerror}"
+            log.warning("%s. What was there stays", self.failure)
+            return False
+        return True
+
+    def _keep_if_whole(self, which: str) -> Checkpoint | None:
+        """A damaged one is set aside, or it would soon take the place of a whole one."""
+        path = self._run_dir.checkpoint(which)
+        try:
+            return Checkpoint.load(path) if path.exists() else None
+        except DamagedError as error:
+            log.warning("%s; it is now %s.damaged", error, which)
+            with suppress(OSError):
+                path.replace(path.with_suffix(".damaged"))
+            return None

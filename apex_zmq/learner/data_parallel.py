@@ -1,0 +1,96 @@
+"""Several learners under torchrun. The first leads: it alone has the run directory and the lease.
+
+The others train on batches of their own, and hear everything else from it.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import torch
+
+from apex_zmq import algorithms
+from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
+from apex_zmq.cluster.discovery import ReplayFinder
+from apex_zmq.errors import ConfigError
+from apex_zmq.learner.batches import BatchPipeline
+from apex_zmq.learner.devices import learner_threads, pick_device
+from apex_zmq.learner.prefetcher import Prefetcher
+from apex_zmq.learner.trainer import Trainer
+from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.system.resources import usable_cores
+from apex_zmq.system.threads import torch_threads
+from apex_zmq.transport.codec import pack, unpack
+from apex_zmq.transport.records import Announcement
+
+
+@contextmanager
+def joined_group(under_torchrun: bool) -> Iterator[LearnerGroup]:
+    """As torchrun's variables describe it."""
+    if not under_torchrun or os.environ["WORLD_SIZE"] == "1":
+        yield ALONE
+        return
+    torch.distributed.init_process_group(
+        "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    )
+    try:
+        yield LearnerGroup(torch.distributed.get_world_size(), torch.distributed.get_rank())
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def expect_data_parallel(resolved: ResolvedConfig, group: LearnerGroup) -> None:
+    if (
+        group.size > 1
+        and algorithms.find(name := resolved.config.algorithm.name).flow == "lockstep"
+    ):
+        raise ConfigError(f"{name} computes its gradients on the actors; run one learner")
+
+
+def broadcast_start(run: Announcement, trainer: Trainer) -> None:
+    """The leader's side of the start."""
+    if trainer.group.size > 1:
+        given = {"run_id": run.run_id, "config": run.config, "spaces": run.spaces}
+        _share({**given, "state": trainer.state(), "updates": trainer.updates})
+
+
+def agree(
+    group: LearnerGroup, ready: bool, going: bool = True, env_steps: int = 0
+) -> tuple[bool, bool, int]:
+    """Whether all have a batch, whether all go on, and the leader's count of steps."""
+    if group.size == 1:
+        return ready, going, env_steps
+    said = group.gather(torch.tensor([ready, going, env_steps]))
+    return bool(said[:, 0].all()), bool(said[:, 1].all()), int(said[0, 2])
+
+
+def run_other_rank(group: LearnerGroup, finder: ReplayFinder) -> None:
+    start = _share(None)
+    resolved = ResolvedConfig.of(start)
+    settings = resolved.config.learner
+    trainer = Trainer(algorithms.build(*resolved), pick_device(settings.device), group)
+    trainer.restore(start["state"], start["updates"])
+    pipeline, loaded = BatchPipeline(trainer), None
+    prefetcher = Prefetcher(finder, start["run_id"], pipeline, settings.loaders)
+    with torch_threads(learner_threads(resolved.config, usable_cores(), 0)), closing(prefetcher):
+        while True:
+            loaded = loaded or prefetcher.get(0.05)
+            ready, going, trainer.algorithm.env_steps = agree(group, loaded is not None)
+            if not going:
+                return
+            if ready and loaded:
+                for update in pipeline.train(loaded):
+                    prefetcher.priorities.extend(update.priorities)
+                loaded = None
+            prefetcher.news.clear()
+
+
+def _share(value: Any) -> Any:
+    """The leader's, to all. Not torch's broadcast of objects, which unpickles them."""
+    data = torch.frombuffer(bytearray(pack(value)), dtype=torch.uint8)
+    size = torch.tensor(len(data))
+    torch.distributed.broadcast(size, 0)
+    data = data if value is not None else torch.empty(int(size), dtype=torch.uint8)
+    torch.distributed.broadcast(data, 0)
+    return unpack(data.numpy().data)

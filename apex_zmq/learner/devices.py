@@ -1,0 +1,68 @@
+"""Chooses the device that the learner trains on, and its number of threads."""
+
+import functools
+import logging
+import os
+import re
+
+import torch
+
+from apex_zmq.config.schema import Config
+from apex_zmq.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+_MOST_THREADS = 8  # batches are too small to feed more
+
+
+def learner_threads(config: Config, cores: int, actors_on_host: int) -> int:
+    """One core is left to each actor, and one to the loader, the replay and the evaluator."""
+    if config.learner.threads is not None:
+        return config.learner.threads
+    if config.network.torso == "mlp":
+        return 1  # waking a pool costs more than small dense layers gain from it
+    learners = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # from torchrun
+    return max(1, min((cores - actors_on_host - 1) // learners, _MOST_THREADS))
+
+
+def pick_device(name: str) -> torch.device:
+    """`auto` falls back to the CPU where torch cannot use the GPU. A named one is refused."""
+    if is_auto := name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    gpus = [] if name == "cpu" else [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+    if name == "cuda" and gpus:
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # as torchrun numbers a host's learners
+    if name not in ("cpu", *gpus):
+        raise ConfigError(
+            f"learner.device: no device {name} here; use {', '.join(['auto', 'cpu', *gpus])}"
+        )
+    if name != "cpu" and (fault := missing_kernels(torch.device(name))):
+        if not is_auto:
+            raise ConfigError(f"learner.device: {fault}")
+        _warn_once(f"training on the CPU, since {fault}")
+        name = "cpu"
+    return torch.device(name)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def missing_kernels(device: torch.device) -> str | None:
+    """Returns why this build cannot use the GPU, or None if it can. It makes no CUDA context."""
+    built = torch.cuda.get_arch_list()
+    targets = [found for name in built if (found := re.match(r"(sm|compute)_(\d+)(\d)", name))]
+    if not targets:
+        return None  # a ROCm build names its targets in another way
+    major, minor = torch.cuda.get_device_capability(device)
+    for target in targets:
+        # Machine code (sm) runs on later minor versions, and PTX (compute) on all later ones.
+        is_later = (major, minor) >= (int(target[2]), int(target[3]))
+        if is_later and (target[1] == "compute" or major == int(target[2])):
+            return None
+    return (
+        f"torch {torch.__version__} has no kernels for {device} "
+        f"({torch.cuda.get_device_name(device)}, sm_{major}{minor}), only for {', '.join(built)}; "
+        "install a build that has, from https://pytorch.org/get-started/locally/"
+    )

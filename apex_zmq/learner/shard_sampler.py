@@ -1,0 +1,144 @@
+"""The learner's side of the replay: what to ask of each shard, and one batch from their replies.
+
+Only here are all shards known, so this is where the run's one rate limit is kept.
+"""
+
+import math
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+
+import numpy as np
+
+from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
+from apex_zmq.config.schema import Config
+from apex_zmq.experience.layout import Layout
+from apex_zmq.experience.sample import Sample
+from apex_zmq.replay.prioritized import importance_weights
+from apex_zmq.replay.rate_limit import RateLimit
+from apex_zmq.replay.shard import ReplayShard
+from apex_zmq.seeds import Stream, generator
+from apex_zmq.transport.messages import ReplayCounts, Reply, Request
+
+
+def make_sampler(config: Config, layout: Layout, group: LearnerGroup = ALONE) -> "ShardSampler":
+    """Each of a team has its own, and takes an equal share of the samples."""
+    return _InOrder(config) if layout.queued else _ByPriority(config, layout, group)
+
+
+class ShardSampler(ABC):
+    """A round is `deal`, and then `gather`. Several threads may each have one under way."""
+
+    def __init__(self, config: Config) -> None:
+        self._batch_size = config.learner.batch_size
+        self._shards: dict[str, ReplayCounts] = {}  # the latest of each, living or not
+        self._lock = threading.Lock()
+
+    def make_requests(self, request: Request, shards: Collection[str]) -> dict[str, Request]:
+        """`request`, filled in for each of the shards that are there."""
+        with self._lock:
+            orders = self._orders(shards)
+        return {shard: request.model_copy(update=order) for shard, order in orders.items()}
+
+    def gather(self, replies: list[Reply]) -> Sample | str:
+        """A batch, or what the learner waits for: if nothing, the next round can follow at once."""
+        with self._lock:
+            for reply in replies:
+                if reply.counts:
+                    self._record(reply.counts)
+            return self._batch([reply.sample for reply in replies if reply.sample])
+
+    def draw(self, replay: ReplayShard, request: Request) -> Sample | None:
+        """From a replay in this process."""
+        self._record(replay.counts)
+        batch = self.gather([replay.answer(self.make_requests(request, [replay.id])[replay.id])])
+        return None if isinstance(batch, str) else batch
+
+    def _record(self, counts: ReplayCounts) -> None:
+        self._shards[counts.replay_id] = counts
+
+    @abstractmethod
+    def _orders(self, shards: Collection[str]) -> dict[str, dict[str, int | None]]: ...
+
+    @abstractmethod
+    def _batch(self, samples: list[Sample]) -> Sample | str: ...
+
+
+class _ByPriority(ShardSampler):
+    """Each shard gives its share of the priority, so a draw is as from one table."""
+
+    def __init__(self, config: Config, layout: Layout, group: LearnerGroup) -> None:
+        super().__init__(config)
+        self._settings, self._learners = config.replay, group.size
+        self._rng = generator(config.seed, Stream.REPLAY, 1)
+        # Enough for the learner to go on while a waiting actor wakes and fills a chunk.
+        chunk_steps = config.actors.envs * config.actors.chunk_length
+        batch_steps = group.size * self._batch_size * layout.window.trained
+        # The leader sets the pace for all. Limits of their own would drift apart, and deadlock.
+        ratio = config.replay.samples_per_step if group.rank == 0 else None
+        self._limit = RateLimit(
+            ratio, config.warmup_steps, (ratio or 0) * chunk_steps + batch_steps
+        )
+
+    def _record(self, counts: ReplayCounts) -> None:
+        known = self._shards.get(counts.replay_id)
+        if known is None:
+            self._limit.steps += counts.steps_kept
+        if (new := counts.steps_inserted - (known.steps_inserted if known else 0)) >= 0:
+            self._limit.earn(new)
+            super()._record(counts)
+
+    def _orders(self, shards: Collection[str]) -> dict[str, dict[str, int | None]]:
+        known = [self._shards[shard] for shard in shards if shard in self._shards]
+        self._limit.steps = sum(each.steps_kept + each.steps_inserted for each in known)
+        counts = [0] * len(known)
+        if self._limit.learner_may_go:
+            counts = split(self._batch_size, [each.priority for each in known], self._rng.random())
+        orders: dict[str, dict[str, int | None]] = {shard: {} for shard in shards}
+        for each, count in zip(known, counts, strict=True):
+            share = self._limit.room / len(known)
+            allowed = None if share == math.inf else each.steps_inserted + max(0, math.ceil(share))
+            orders[each.replay_id] = {"count": count, "steps_allowed": allowed}
+        return orders
+
+    def _batch(self, samples: list[Sample]) -> Sample | str:
+        if sum(len(sample.items["steps"]) for sample in samples) < self._batch_size:
+            if not self._limit.warm:
+                return "the actors to warm the replay up"
+            return "" if self._limit.learner_may_go else "the actors (replay.samples_per_step)"
+        batch = Sample.join(samples)
+        batch.items["weight"] = importance_weights(batch.items["drawn"], self._settings.beta)
+        self._limit.spend(self._learners * int(batch.items["steps"].sum()))
+        return batch
+
+
+def split(count: int, weights: list[float], offset: float) -> list[int]:
+    """Shares of `count` that add up, and are exact on average over offsets in [0, 1)."""
+    ends = np.cumsum(weights)
+    edges = np.floor(count * (ends / ends[-1]) + offset).clip(max=count).astype(int)
+    return np.diff(edges, prepend=0).tolist()
+
+
+class _InOrder(ShardSampler):
+    """Takes from the fullest shard, and then from the next, until a batch is whole."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._taken: list[Sample] = []
+
+    def _orders(self, shards: Collection[str]) -> dict[str, dict[str, int | None]]:
+        fullest = max(shards, key=lambda s: self._shards[s].size if s in self._shards else 0)
+        order = {"count": self._missing, "least": self._missing if len(shards) == 1 else 1}
+        return {shard: {**order} if shard == fullest else {} for shard in shards}
+
+    def _batch(self, samples: list[Sample]) -> Sample | str:
+        self._taken += samples
+        if self._missing:
+            more = len(self._shards) > 1 and samples
+            return "" if more else "the actors"
+        taken, self._taken = self._taken, []
+        return Sample.join(taken)
+
+    @property
+    def _missing(self) -> int:
+        return self._batch_size - sum(len(sample.items["steps"]) for sample in self._taken)

@@ -1,0 +1,87 @@
+"""The actors' part of the run's counters, added up from their reports."""
+
+import statistics
+from collections import Counter, deque
+from collections.abc import Collection
+from typing import Any
+
+from apex_zmq.experience.rows import RECENT_EPISODES
+from apex_zmq.transport.messages import Progress
+
+_MOST_UNTRAINED = 50
+_MOST_DEPARTED = 16  # that a report lists
+
+
+class ActorStats:
+    def __init__(self) -> None:
+        self.env_steps = 0
+        self.episodes = 0
+        self.env_faults = 0
+        self.latest_fault: str | None = None
+        self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self.assigned = 0  # no actor has had this number, or a higher one
+        self.latest: dict[int, Progress] = {}  # of this leg's actors
+        self.living: set[int] = set()  # empty where there are no statuses
+        self._lags: dict[int, int] = {}  # as each actor's latest chunk arrived
+        self._trained_lags: dict[int, int] = {}  # as a queue's items were trained on
+        self._untrained: Counter[int] = Counter()  # reports of each actor since then
+
+    def record(self, progress: Progress, updates: int) -> None:
+        """Reports may come twice, or out of order."""
+        known = self.latest.get(progress.index)
+        steps, _, faults, episodes = _totals(known) if known else (0, 0, 0, 0)
+        if known and _totals(progress) <= _totals(known):
+            return
+        if progress.env_faults > faults:
+            self.env_faults += progress.env_faults - faults
+            self.latest_fault = progress.latest_fault
+        self.latest[progress.index] = progress
+        self.assigned = max(self.assigned, progress.index + 1)
+        self._lags[progress.index] = updates - progress.version
+        self._untrained[progress.index] += 1
+        self.env_steps += progress.env_steps - steps
+        if new := progress.episodes - episodes:
+            self.episodes += new
+            self.returns.extend(progress.returns[-new:])
+
+    def note_trained(self, lags: dict[int, int]) -> None:
+        for index, lag in lags.items():
+            self._trained_lags[index], self._untrained[index] = lag, 0
+
+    def fields(self) -> dict[str, Any]:
+        living = sorted(self.living & self.latest.keys() if self.living else self.latest)
+        departed = sorted(self.latest.keys() - living)[-_MOST_DEPARTED:]
+        infos = [self.latest[index].info for index in living]
+        names = dict.fromkeys(name for info in infos for name in info)
+        return {
+            "info": {name: mean([info[name] for info in infos if name in info]) for name in names},
+            "latest_fault": self.latest_fault,
+            "policy_lag": mean([self._lag(index) for index in living]),
+            "actors": [self._describe(index) for index in sorted(living + departed)],
+        }
+
+    def _lag(self, index: int) -> int:
+        """An actor whose chunks all go stale shows their age, not that of its last good one."""
+        if self._untrained[index] > _MOST_UNTRAINED:
+            return self._lags[index]
+        return self._trained_lags.get(index, self._lags[index])
+
+    def _describe(self, index: int) -> dict[str, Any]:
+        actor = self.latest[index]
+        return {
+            "name": f"actor-{index}",
+            "host": actor.host,
+            "pid": actor.pid,
+            "env_steps": actor.env_steps,
+            "episode_return": mean(actor.returns),
+            "policy_lag": self._lag(index),
+            "policy_version": actor.version,
+        }
+
+
+def _totals(progress: Progress) -> tuple[int, int, int, int]:
+    return progress.env_steps, progress.steps_dropped, progress.env_faults, progress.episodes
+
+
+def mean(values: Collection[float]) -> float | None:
+    return statistics.fmean(values) if values else None

@@ -1,1 +1,0 @@
-"""The actor, replay, learner and evaluator without sockets. Roles and `--serial` wire these."""

@@ -1,1 +1,0 @@
-"""Counters, metrics and how they are shown."""

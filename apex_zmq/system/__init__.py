@@ -1,0 +1,1 @@
+"""Signals, threads, locks, timers and files."""
