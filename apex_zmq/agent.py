@@ -29,7 +29,10 @@ class Agent:
     def decide(
         self, step: Step, exploration: Exploration | None = None, *, remember: bool = True
     ) -> Decision:
-        """Without `exploration`, it is greedy."""
+        """Chooses an action in each of the step's environments.
+
+        Without `exploration`, it is greedy.
+        """
         envs = slice(None) if len(step.envs) == len(self._state) else step.envs
         history = extend_history(self._history[envs], step, self._stack)
         state = self._state[envs]

@@ -23,7 +23,9 @@ class MalformedError(RunError):
 
 
 def describe_error(error: BaseException) -> str:
-    """In one line, with the last place in the user's own code that it passed through."""
+    """Describes an error in one line, with the last place in the user's code that it passed
+    through.
+    """
     others = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parent), "<")
     frames = traceback.extract_tb(error.__traceback__)
     places = [

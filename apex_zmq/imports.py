@@ -1,4 +1,4 @@
-"""Imports that can fail for the user to put right: their own code, and the optional extras."""
+"""Imports the user's own code and the optional extras, with errors that say what to do."""
 
 import importlib
 import importlib.util
@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 def import_own(module: str, key: str) -> ModuleType:
-    """From the working directory or the path. `key` is the config key that names it."""
+    """Imports a module from the working directory or the path.
+
+    `key` is the config key that names it.
+    """
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     try:
@@ -23,7 +26,7 @@ def import_own(module: str, key: str) -> ModuleType:
 
 
 def find_class(name: str, base: type[T], key: str) -> type[T]:
-    """`name` is `module:Class`. Nothing but a subclass of `base` is handed out to be called."""
+    """Returns the class that `module:Class` names. It refuses anything but a subclass of `base`."""
     module, _, attribute = name.rpartition(":")
     found = getattr(import_own(module, key), attribute, None)
     if not (isinstance(found, type) and issubclass(found, base)):
@@ -32,6 +35,6 @@ def find_class(name: str, base: type[T], key: str) -> type[T]:
 
 
 def require(extra: str, user: str, *modules: str) -> None:
-    """`user` is what needs the extra's `modules`."""
+    """Raises ConfigError if the extra's `modules` are missing. `user` is what needs them."""
     if not all(map(importlib.util.find_spec, modules)):
         raise ConfigError(f"{user} needs: pip install 'apex-zmq[{extra}]'")

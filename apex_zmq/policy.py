@@ -54,7 +54,7 @@ class Policy:
         self._is_first = True
 
     def reset(self) -> None:
-        """Call it at each episode's start."""
+        """Clears the frame stack and the recurrent state. Call it at each episode's start."""
         self._is_first = True
 
     def act(self, observation: Any, reward: float = 0.0) -> Any:

@@ -38,7 +38,7 @@ class ResolvedConfig:
 
     @classmethod
     def of(cls, data: Mapping[str, Any]) -> "ResolvedConfig":
-        """From `as_data`, with no environment built."""
+        """Reads the result of `as_data`, and builds no environment."""
         spaces, measured = Spaces.model_validate(data["spaces"]), data.get("measured", {})
         return cls(parse_config(data["config"]), spaces, Measurements.model_validate(measured))
 
@@ -56,7 +56,7 @@ class ResolvedConfig:
         return [*_unused_keys(self.config)]
 
     def config_text(self) -> bytes:
-        """As YAML that resolves to this plan again."""
+        """Returns YAML that resolves to this config again."""
         return dump_config(self.config, self.unused_keys)
 
 
@@ -109,7 +109,7 @@ def resolve(config: Config) -> ResolvedConfig:
 
 
 def _unused_keys(config: Config) -> dict[str, str]:
-    """Each key that this run ignores, and who it is that has no use for it."""
+    """Returns each key that this run ignores, with what it is that has no use for it."""
     algorithm = algorithms.find(config.algorithm.name)
     unused = dict.fromkeys(algorithm.unused_keys, config.algorithm.name)
     if not config.network.recurrent:
@@ -161,7 +161,9 @@ def _refuse_early_stop(config: Config, window: Window) -> None:
 
 
 def _refuse_huge_layers(config: Config, spaces: Spaces) -> None:
-    """Before they are built, which could itself exhaust the memory."""
+    """Refuses layers that would not fit before they are built, which could itself exhaust the
+    memory.
+    """
     network, stack = config.network, config.env.frame_stack
     inputs = math.prod(spaces.observation.stored.shape) * stack if network.torso == "mlp" else stack
     memory = [4 * network.lstm_size, network.lstm_size] if network.recurrent else []

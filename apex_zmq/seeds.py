@@ -24,7 +24,7 @@ def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
 
 
 def env_seed(seed: int, stream: Stream, index: int, envs: int) -> int:
-    """The first of `envs` consecutive seeds, below ale-py's limit of 2**31.
+    """Returns the first of `envs` consecutive seeds, below ale-py's limit of 2**31.
 
     Each index has a block of its own, so actors' environments cannot share a seed by chance.
     """

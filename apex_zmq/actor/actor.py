@@ -50,7 +50,7 @@ class Actor:
 
     @property
     def exploration(self) -> Exploration:
-        """For the environments that are ready."""
+        """Returns how each of the environments that are ready should explore."""
         rank = (self.assignment.first_env + self._step.envs) / max(
             1, self.assignment.total_envs - 1
         )
@@ -61,7 +61,10 @@ class Actor:
         return self._chunker.is_full
 
     def load(self, parameters: Parameters) -> None:
-        """In lockstep a rollout has one set of weights, so none are taken while it lasts."""
+        """Loads new weights.
+
+        In lockstep a rollout has one set of weights, so none are taken while it lasts.
+        """
         busy = self._layout.flow == "lockstep" and self._has_acted_since_cut
         if parameters.version != self.version and not busy:
             self._agent.load(parameters.weights)

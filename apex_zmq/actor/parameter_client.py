@@ -1,4 +1,4 @@
-"""Keeps an actor's parameters and seat fresh, so that stepping never waits for the network."""
+"""Polls for an actor's parameters and assignment, so that stepping never waits for the network."""
 
 import threading
 

@@ -120,7 +120,7 @@ def _refresh(actor: Actor, parameter_client: ParameterClient) -> None:
 
 
 def _wait_out(obstacle: Callable[[], str], watcher: RunWatcher) -> bool:
-    """Polls until there is no obstacle. False if the run ended first."""
+    """Polls until there is no obstacle. Returns False if the run ended first."""
     backoff = Backoff(0.05)
     while watcher.following:
         if not (reason := obstacle()):

@@ -1,4 +1,4 @@
-"""An actor's way to the replay, whose shards get its chunks in turn.
+"""Sends an actor's chunks to the replay's shards in turn.
 
 PUSH is one-way, and the kernel's buffers hold far more than its high-water mark. So the replay's
 receipts, which come back through the store, are what holds an actor back.
@@ -22,7 +22,7 @@ _LOST_SECONDS = 2 * LIVE_SECONDS  # a dead or paused replay's address expires be
 
 
 class _ShardConnection:
-    """To one shard."""
+    """The PUSH socket to one shard, and the chunks that it has yet to acknowledge."""
 
     def __init__(self, address: ReplayAddress, key: Key | None) -> None:
         self.address = address
@@ -51,7 +51,9 @@ class ReplayWriter:
         self._lookup_due, self._search_due = Every(LIVE_SECONDS / 2), Every(TICK_SECONDS / 2)
 
     def obstacle(self) -> str:
-        """What the actor must wait for before it fills another chunk; empty if nothing."""
+        """Returns what the actor must wait for before it fills another chunk, or an
+        empty string.
+        """
         if self._lookup_due():
             self._find_shards()
         if self._has_room:
@@ -89,7 +91,9 @@ class ReplayWriter:
         return ""
 
     def send_last(self, chunk: Chunk, progress: Progress) -> None:
-        """One try, and a moment for it to arrive, since closing discards what is queued."""
+        """Tries once to send, and waits a moment, since closing the socket discards
+        what is queued.
+        """
         if self.send(chunk, progress):
             self.steps_dropped += chunk.steps
         deadline = time.monotonic() + 0.5
@@ -105,7 +109,7 @@ class ReplayWriter:
 
     @property
     def _has_room(self) -> bool:
-        """A shard that has died holds nobody back."""
+        """Returns whether another chunk may be sent. A dead shard's chunks do not count."""
         out = [
             len(connection.unreleased)
             for connection in self._connections

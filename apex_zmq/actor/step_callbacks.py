@@ -1,4 +1,4 @@
-"""What `actor --render` and `--verbose` add to an actor."""
+"""The step callbacks behind `actor --render` and `actor --verbose`."""
 
 import logging
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class StepCallbacks:
 
 
 def _showing(envs: Environments, window: Window) -> StepCallback:
-    """At most 30 pictures a second, so that the actor is hardly slowed."""
+    """Shows at most 30 pictures a second, so that the actor is hardly slowed."""
     pictures.expect_pictures(envs)
     due = Every(1 / 30)
 

@@ -1,4 +1,4 @@
-"""The parameters that one of a host's actors has fetched, in a file for its siblings."""
+"""Caches the parameters in a file, so that only one actor on each host fetches them from Redis."""
 
 import struct
 import time
@@ -23,7 +23,7 @@ class WeightCache:
         self._path = path
 
     def fetch(self, held: int, newest: int, fresh_seconds: float) -> Parameters | None:
-        """Some that are newer than `held`, if there are any.
+        """Returns parameters that are newer than `held`, if there are any.
 
         What a sibling fetched within `fresh_seconds` stands in for the `newest`. Otherwise actors
         that poll at different moments would each find a new version, and each fetch it.

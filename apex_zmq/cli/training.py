@@ -1,4 +1,4 @@
-"""The commands that start a run, or its next leg: `train` and `learner`."""
+"""The commands that start or resume a run: `train` and `learner`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""How the actors and the learner find the replay's shards."""
+"""Discovery: how the actors and the learner find the replay's shards."""
 
 from apex_zmq.errors import ConfigError
 from apex_zmq.transport.keys import Key, fingerprint_of
@@ -7,7 +7,10 @@ from apex_zmq.transport.store_client import StoreClient
 
 
 class ReplayFinder:
-    """A key that differs from the replay's is this role's mistake, unless it has fitted before."""
+    """Finds the shards of a run.
+
+    A key that differs from the replay's is this role's mistake, unless it has fitted before.
+    """
 
     def __init__(self, store: StoreClient, key: Key | None) -> None:
         self.store = store
@@ -16,7 +19,10 @@ class ReplayFinder:
         self._has_fitted = False
 
     def find(self, run_id: str) -> dict[str, ReplayAddress]:
-        """By their ids. One that has died is among them for some seconds more."""
+        """Returns the shards' addresses by their ids.
+
+        A dead shard is listed for a few more seconds.
+        """
         listed = [each for each in self.store.members(ReplayAddress) if each.run_id == run_id]
         fitting = {e.replay_id: e for e in listed if e.key_fingerprint == fingerprint_of(self.key)}
         self._has_fitted |= bool(fitting)
@@ -32,7 +38,7 @@ class ReplayFinder:
         return fitting
 
     def awaited(self, addresses: list[str]) -> str:
-        """What a role that cannot reach these says that it waits for."""
+        """Returns the message for a role that cannot reach these addresses."""
         if self._mismatch:
             return f"a replay with its key ({self._mismatch})"
         return f"the replay at {', '.join(addresses)}" if addresses else "the replay"

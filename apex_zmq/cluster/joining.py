@@ -1,4 +1,4 @@
-"""Which config a role acts on: the learner's, or its own where that agrees with the learner's."""
+"""Chooses the config that a role uses: the learner's, or its own if that agrees with it."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""How the replay, the actors and the evaluator find a run, stay with it, and hear of its end."""
+"""Lets the replay, the actors and the evaluator find a run, follow it, and learn of its end."""
 
 import logging
 import threading
@@ -30,7 +30,7 @@ class RunWatcher:
     def __init__(
         self, store: StoreClient, role: str, interrupt: Interrupt, *, unseen: bool = False
     ) -> None:
-        """One that is `unseen` posts no status."""
+        """An `unseen` watcher posts no status."""
         self._unseen = unseen
         self.store = store
         self.activity = Activity(role)
@@ -61,11 +61,11 @@ class RunWatcher:
 
     @property
     def following(self) -> bool:
-        """Whether the role should go on with the run that it joined."""
+        """Returns whether the role should go on with the run that it joined."""
         return not self.ending and self.newest is not None and self.newest.run_id == self._run_id
 
     def runs(self) -> Iterator[Announcement]:
-        """Each run that a learner announces, until the role is told to end."""
+        """Yields each run that a learner announces, until the role is told to end."""
         while not self.ending:
             run = self.newest
             if run is None:

@@ -63,7 +63,7 @@ class EnvSettings(Section):
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        """The keys of `info` that become metrics."""
+        """Returns the keys of `info` that become metrics."""
         unwrapped = [UNWRAPPED_RETURN] if self.wrappers else []
         return tuple(dict.fromkeys([*self.info_metrics, *unwrapped]))
 
@@ -217,7 +217,7 @@ class StopSettings(Section):
     updates: Count | None = None
     """The run ends at so many optimizer steps."""
     seconds: Positive | None = None
-    """The run ends so long after the command's start, earlier legs added."""
+    """The run ends so long after the command's start. A resumed run's earlier time counts."""
     eval_return: float | None = None
     """The run ends when an evaluation's mean reaches this."""
 
@@ -247,7 +247,7 @@ class Config(Section):
 
     @property
     def own_names(self) -> list[str]:
-        """Each `module:Name` of the user's own code."""
+        """Returns each `module:Name` of the user's own code."""
         names = (self.env.id, *(wrapper.id for wrapper in self.env.wrappers), self.network.torso)
         return [name for name in names if ":" in name]
 
@@ -268,7 +268,9 @@ class Config(Section):
         return {name: data[name] for name in data if name not in sections} | dotted
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
-        """Each dotted key that both have and do not agree on, with this value and the other."""
+        """Returns each dotted key that both have and do not agree on, with this value and the
+        other.
+        """
         ours, theirs = self.dotted(), other.dotted()
         return {k: (value, theirs[k]) for k, value in ours.items() if theirs.get(k, value) != value}
 

@@ -57,7 +57,7 @@ def _describe(fault: Mapping[str, Any], prefix: str, keys: list[str]) -> str:
 
 
 def _suggest(key: str, keys: list[str]) -> str:
-    """The same name in another section, or else the nearest name in this one."""
+    """Returns the same name in another section, or else the nearest name in this one."""
     section, _, name = key.rpartition(".")
     headings = {other.rpartition(".")[0] for other in keys}
     for other in keys:

@@ -1,4 +1,4 @@
-"""Action spaces as plain data, and the way from a network's actions to an environment's."""
+"""Describes action spaces as plain data, and decodes a network's actions for an environment."""
 
 from functools import cached_property
 from typing import Any, Literal
@@ -14,7 +14,7 @@ _NO_BOUND = 1e30  # environments also write "unbounded" as the largest float
 
 
 class DiscreteActions(BaseModel, frozen=True):
-    """Stored as indices from 0."""
+    """Discrete actions are stored as indices from 0."""
 
     kind: Literal["Discrete", "MultiDiscrete"]
     shape: tuple[int, ...]  # as the environment takes it
@@ -27,12 +27,15 @@ class DiscreteActions(BaseModel, frozen=True):
         return Column("int32", () if self.kind == "Discrete" else (len(self.counts),))
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
-        """[E, *stored.shape] -> [E, *shape]."""
+        """Turns [E, *stored.shape] stored actions into the environment's [E, *shape]."""
         return (actions + self.starts).astype(self.dtype).reshape(len(actions), *self.shape)
 
 
 class BoxActions(BaseModel, frozen=True):
-    """Stored so that -1 and 1 are a part's two bounds. A part that lacks one is not scaled."""
+    """Continuous actions are stored so that -1 and 1 are the bounds.
+
+    Unbounded ones are not scaled.
+    """
 
     kind: Literal["Box"] = "Box"
     shape: tuple[int, ...]
@@ -45,14 +48,18 @@ class BoxActions(BaseModel, frozen=True):
         return Column("float32", (len(self.low),))
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
-        """[E, *stored.shape] -> [E, *shape], within the bounds."""
+        """Turns [E, *stored.shape] stored actions into the environment's [E, *shape], within the
+        bounds.
+        """
         middle, reach, low, high = self.scaling
         scaled = (middle + reach * actions).clip(low, high)
         return scaled.astype(self.dtype).reshape(len(actions), *self.shape)
 
     @property
     def scaling(self) -> np.ndarray:
-        """[4, D]: where a stored 0 lies, how far from it a stored 1, and the two bounds."""
+        """Returns [4, D]: the action for a stored 0, its distance from that for 1, and the two
+        bounds.
+        """
         low, high = np.array(self._bounds)
         bounded = np.isfinite(low) & np.isfinite(high)
         start, end = np.where(bounded, low, -1) / 2, np.where(bounded, high, 1) / 2
@@ -60,7 +67,7 @@ class BoxActions(BaseModel, frozen=True):
 
     @property
     def stored_bounds(self) -> np.ndarray:
-        """[2, D]: the lowest and the highest stored action, which may be infinite."""
+        """Returns [2, D]: the lowest and the highest stored action, which may be infinite."""
         bounds = np.array(self._bounds)
         return np.where(np.isfinite(bounds).all(axis=0), [[-1], [1]], bounds)
 

@@ -42,7 +42,7 @@ def is_atari(spec: EnvSpec) -> bool:
 
 
 def is_preprocessed(spec: EnvSpec, settings: EnvSettings) -> bool:
-    """A game whose observation is its RAM is an ordinary environment."""
+    """Returns whether this is a game seen as pixels. One seen as RAM is an ordinary environment."""
     return is_atari(spec) and settings.kwargs.get("obs_type") != "ram"
 
 

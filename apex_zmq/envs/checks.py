@@ -45,7 +45,7 @@ def expect_result(env_id: str, method: str, result: Any) -> Any:
 
 
 def as_number(value: Any, name: str) -> Any:
-    """Accepts an array of one element too. Raises ValueError for anything else."""
+    """Returns a number, also for an array of one element. Raises ValueError for anything else."""
     if type(value) in _NUMBERS:
         return value
     try:
@@ -63,7 +63,7 @@ def info_numbers(info: Mapping[str, Any], names: Sequence[str]) -> list[float]:
 
 
 def look_up(info: Mapping[str, Any], name: str) -> Any:
-    """A dot in the name leads into a dict."""
+    """Returns a value from `info`. A dot in the name leads into a dict."""
     value: Any = info
     for key in [name] if name in info else name.split("."):
         value = value.get(key) if isinstance(value, Mapping) else None

@@ -1,4 +1,4 @@
-"""What a script or a notebook has defined or registered, and another process could not import.
+"""Copies a script's or a notebook's definitions to a process that could not import them.
 
 It is pickled, so it may pass only from a parent to its own child, and never over the network.
 """

@@ -64,7 +64,7 @@ class Group(ABC):
         self._seeds: dict[int, int] = {}  # of the environments that are to start
 
     def start(self, seeds: dict[int, int]) -> None:
-        """These environments begin a new episode, whose first row comes from a later `step`."""
+        """Begins a new episode in these environments. Its first row comes from a later `step`."""
         self._seeds.update(seeds)
 
     def abandon(self) -> None:
@@ -73,7 +73,10 @@ class Group(ABC):
 
     @abstractmethod
     def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
-        """An environment whose episode has just ended ignores its action, and resets."""
+        """Steps these environments.
+
+        One whose episode has just ended ignores its action, and resets.
+        """
 
     @abstractmethod
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Which axes of an observation are its height, width and channels, if it is a picture at all."""
+"""Decides which axes of an observation are its height, width and channels, if it is an image."""
 
 import logging
 from collections.abc import Iterator
@@ -36,7 +36,10 @@ def holds_bytes(box: gym.spaces.Box) -> bool:
 
 
 def layout_of(settings: EnvSettings, path: Path, box: gym.spaces.Box) -> Layout:
-    """A part that `env.layout` leaves out is read as version 1 of the config read it."""
+    """Returns the layout of one part of the observation.
+
+    A part that `env.layout` leaves out is read as version 1 of the config read it.
+    """
     shape, given = box.shape, _given(settings, path)
     if len(shape) < 2:
         return "vector"
@@ -92,7 +95,10 @@ def _guess(box: gym.spaces.Box, network: NetworkSettings) -> Layout:
 
 
 def _has_channels_first(shape: tuple[int, ...]) -> bool:
-    """Two equal sides are a picture's or a board's. Otherwise the channels are the fewest."""
+    """Guesses the channel axis.
+
+    Two equal sides are the image's; otherwise channels are the fewest.
+    """
     first, middle, last = shape
     if (first == middle) != (middle == last):
         return middle == last

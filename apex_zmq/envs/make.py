@@ -107,7 +107,10 @@ def import_code(settings: EnvSettings) -> None:
 
 
 def make_single(settings: EnvSettings, *, render: bool = False, **more: Any) -> gym.Env[Any, Any]:
-    """With `render`, it gives pictures if it can. `more` are for `gym.make`."""
+    """Builds one environment.
+
+    With `render`, it gives pictures if it can. `more` go to `gym.make`.
+    """
     spec = find_spec(settings.id)
     env: gym.Env[Any, Any]
     if atari.is_preprocessed(spec, settings):

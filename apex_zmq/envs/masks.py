@@ -19,7 +19,7 @@ Source = Literal["observation", "info", "method", "none"]
 
 
 def find_source(env: gym.Env[Any, Any], info: dict[str, Any]) -> Source:
-    """`info` is that of a reset."""
+    """Returns where the environment keeps its action mask. `info` is that of a reset."""
     if isinstance(env.action_space, gym.spaces.Box):
         return "none"
     if isinstance(env.observation_space, gym.spaces.Dict) and KEY in env.observation_space.spaces:
@@ -79,7 +79,7 @@ def with_mask(env_id: str, space: ObservationSpace, actions: ActionSpace) -> Com
 
 
 def mask_of(space: Composite, rows: np.ndarray) -> np.ndarray:
-    """[E, ...] as stored -> [E, choices] bool."""
+    """Returns the [E, choices] boolean mask of [E, ...] stored observations."""
     assert space.mask is not None
     mask = rows[:, space.spans[space.mask]]
     if space.dtype == "uint8":
@@ -88,7 +88,7 @@ def mask_of(space: Composite, rows: np.ndarray) -> np.ndarray:
 
 
 def allows_an_action(space: Composite, actions: ActionSpace, rows: np.ndarray) -> np.ndarray:
-    """[E, ...] as stored -> [E]: whether each part of the action has a choice left."""
+    """Returns, for each of [E, ...] stored observations, whether every part has a choice left."""
     assert isinstance(actions, DiscreteActions)
     starts = np.cumsum((0, *actions.counts[:-1]))
     return np.asarray(np.logical_or.reduceat(mask_of(space, rows), starts, axis=1).all(axis=1))

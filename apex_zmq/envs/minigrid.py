@@ -34,7 +34,7 @@ def adapt(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
 
 
 def _is_redrawn(env: gym.Env[Any, Any]) -> bool:
-    """Whether a wrapper has replaced the three codes of each cell, as with pixels."""
+    """Returns whether a wrapper has replaced the three codes of each cell, as with pixels."""
     spaces: Any = env.observation_space
     shape, layer = spaces["image"].shape, env
     while isinstance(layer, gym.Wrapper):
@@ -82,6 +82,6 @@ class OneHot(gym.ObservationWrapper[np.ndarray, Any, Any]):
 
 @functools.lru_cache(1024)
 def _mission_bits(mission: str) -> list[int]:
-    """Each word with its place, so that "red key, blue door" is not "blue key, red door"."""
+    """Hashes each word with its position, so "red key, blue door" is not "blue key, red door"."""
     words = (f"{place} {word}" for place, word in enumerate(mission.split()))
     return [zlib.crc32(word.encode()) % _MISSION_BITS for word in words]

@@ -1,4 +1,4 @@
-"""Observation spaces as plain data, and the way from an observation to its stored row."""
+"""Describes observation spaces as plain data, and encodes observations as stored rows."""
 
 import functools
 import math
@@ -30,20 +30,24 @@ class Leaf(BaseModel, frozen=True):
 
     @functools.cached_property
     def one_hot(self) -> tuple[list[int], list[int]]:
-        """For each stored bit of a discrete space: the part that it tests, and for what value."""
+        """Returns, for each stored bit of a discrete space, the part that it tests and
+        the value.
+        """
         ranges = self.ranges or [(self.start, self.stored.shape[0])]
         parts = [part for part, (_, count) in enumerate(ranges) for _ in range(count)]
         return parts, [start + i for start, count in ranges for i in range(count)]
 
     @functools.cached_property
     def axes(self) -> tuple[int, ...]:
-        """The order of a batch's axes that puts an image's channels last."""
+        """Returns the order of a batch's axes that puts an image's channels last."""
         if self.is_stack:
             return (0, 3, 4, 1, 2) if self.channels_first else (0, 2, 3, 1, 4)
         return (0, 2, 3, 1) if self.channels_first else tuple(range(1 + len(self.shape)))
 
     def encode(self, observations: Any, name: str = "observation") -> np.ndarray:
-        """[E, *shape] -> [E, *stored.shape]. It is always a copy: environments reuse their arrays.
+        """Turns [E, *shape] into [E, *stored.shape].
+
+        It copies, since environments reuse their arrays.
 
         The message of its ValueError says what was given, and what was expected.
         """
@@ -101,7 +105,7 @@ class Leaf(BaseModel, frozen=True):
         return self.model_copy(update={"stored": self.stored._replace(dtype="float32")})
 
     def unscaled(self) -> "Leaf":
-        """For values that a normalizer has scaled already."""
+        """Returns the space of values that a normalizer has scaled already."""
         return self.model_copy(update={"is_bytes": False})
 
 
@@ -139,7 +143,7 @@ class Composite(BaseModel, frozen=True):
 
     @functools.cached_property
     def spans(self) -> list[slice]:
-        """Where each part lies in a row."""
+        """Returns the slice of a row that each part takes."""
         spans, end = [], 0
         for part in self.parts:
             dtype, shape = part.leaf.stored
@@ -180,7 +184,10 @@ class Composite(BaseModel, frozen=True):
         )
 
     def as_floats(self) -> "Composite":
-        """The same space with rows of floats. A network for one has the weights for the other."""
+        """Returns the same space with rows of floats.
+
+        Networks for the two have the same weights.
+        """
         return Composite(parts=self.parts, dtype="float32", mask=self.mask)
 
     def unscaled(self) -> "Composite":

@@ -17,14 +17,16 @@ def expect_pictures(envs: Environments) -> None:
 
 
 def rendered(envs: Environments, step: Step) -> np.ndarray:
-    """As the environment draws itself, where it can."""
+    """Returns the picture that the environment renders, if it can render."""
     if envs.first and _draws_itself(envs):
         return np.asarray(envs.first.render(), np.uint8)[..., :3]
     return observed(envs, step)
 
 
 def observed(envs: Environments, step: Step) -> np.ndarray:
-    """The observation's first image, stretched over all brightnesses unless it is in bytes."""
+    """Returns the observation's first image, stretched over all brightnesses unless it
+    is in bytes.
+    """
     space, row = envs.spaces.observation, step.observation[0]
     part = images_of(space)[0]
     if isinstance(space, Composite):

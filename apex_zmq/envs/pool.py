@@ -88,17 +88,17 @@ class Environments:
         return step
 
     def retire(self, envs: np.ndarray) -> None:
-        """These get no more actions until the next reset."""
+        """Gives these environments no more actions until the next reset."""
         self._is_wanted[envs] = False
 
     @property
     def cpu_seconds(self) -> float:
-        """The CPU time of this process and its workers."""
+        """Returns the CPU time of this process and its workers."""
         return time.process_time() + self._group.cpu_seconds
 
     @property
     def first(self) -> gym.Env[Any, Any] | None:
-        """The environment that can give pictures, unless it has just failed."""
+        """Returns the environment that can give pictures, unless it has just failed."""
         assert isinstance(self._group, PlainGroup)
         return self._group.members[0]
 

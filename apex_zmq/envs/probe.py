@@ -34,7 +34,10 @@ class Measurements(BaseModel, frozen=True):
 
     @property
     def is_slow(self) -> bool:
-        """Whether each environment deserves a process. A round trip to one takes 0.2 ms."""
+        """Returns whether the environment is worth a worker process.
+
+        A round trip to one takes 0.2 ms.
+        """
         return self.step_seconds > 0.002 or self.reset_seconds > 0.25 or self.build_seconds > 1.0
 
 

@@ -53,7 +53,10 @@ class Evaluator:
 
     @cached_property
     def envs(self) -> Environments:
-        """They are built at the first evaluation, when the actors have theirs."""
+        """Returns the environments.
+
+        They are built at the first evaluation, after the actors' are.
+        """
         return self._resolved.environments(self._count, **self._options)
 
     def play(self, weights: Weights) -> Iterator[None]:
@@ -78,7 +81,10 @@ class Evaluator:
         return self.scores()
 
     def scores(self) -> Scores | None:
-        """An evaluation that was cut short scores its episodes as they stand, if there are any."""
+        """Returns the scores.
+
+        An evaluation that was cut short scores its episodes as they stand, if there are any.
+        """
         played = sum(len(each.envs) for each in self._finished)
         rounds, cut_short = self._finished, played < self._config.evaluation.episodes
         if cut_short:

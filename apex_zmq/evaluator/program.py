@@ -43,7 +43,10 @@ def run_evaluator(
 
 
 class _Program:
-    """It rests rather than runs at a low priority, at which it might never finish."""
+    """The evaluator's main loop.
+
+    It sleeps to keep to its share, since at a low priority it might starve.
+    """
 
     def __init__(
         self, evaluator: Evaluator, settings: EvaluationSettings, run_id: str, watcher: RunWatcher
@@ -75,7 +78,9 @@ class _Program:
                     self._hand_in(scores, parameters, lambda: watcher.following)
 
     def evaluate_last_weights(self, interrupt: Interrupt) -> None:
-        """A run that has reached a limit asks for this, and waits for it for a stated time."""
+        """Evaluates the last weights of a run that has reached a limit, within the time that it
+        allows.
+        """
         watcher, stop = self._watcher, self._watcher.stop
         if not (stop and stop.run_id == self._run_id and stop.final_seconds):
             return

@@ -56,7 +56,10 @@ class Chunk:
             )
 
     def _check_values(self, layout: Layout) -> None:
-        """What a network computed may be NaN: it is the learner that must stop for that."""
+        """Checks rewards, observations and actions.
+
+        NaN from a network is left for the learner to report.
+        """
         columns = self.columns
         for name in columns.keys() & {"reward", "observation"}:
             if columns[name].dtype.kind == "f" and not np.isfinite(columns[name]).all():

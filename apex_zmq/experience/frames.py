@@ -28,7 +28,7 @@ class Coded(NamedTuple):
 
 
 def compress(frames: np.ndarray) -> Coded:
-    """[E, T, ...] frames. A background is what two of three frames agree on, bit by bit."""
+    """Compresses [E, T, ...] frames against a background: the bitwise majority of three frames."""
     raw = np.ascontiguousarray(frames).reshape(*frames.shape[:2], -1).view(np.uint8)
     blocks: list[bytes] = []
     backgrounds, length = [], raw.shape[1]
@@ -70,7 +70,7 @@ def check(coded: Coded, frame: Column) -> None:
 
 
 def _pass_blocks(data: bytes, at: np.ndarray, wanted: int) -> np.ndarray:
-    """Where the blocks that begin `at` these places end. Each must hold `wanted` bytes."""
+    """Returns where the blocks that begin `at` these places end. Each must hold `wanted` bytes."""
     heads = np.frombuffer(data, np.uint8)[at[:, None] + np.arange(4)].view("<u4").ravel()
     lengths, is_packed = heads & (_STORED - 1), heads < _STORED
     starts, ends = at + 4, at + 4 + lengths
@@ -84,7 +84,7 @@ def _pass_blocks(data: bytes, at: np.ndarray, wanted: int) -> np.ndarray:
 
 
 def decompress(data: bytes, grid: tuple[int, int], frame: Column) -> np.ndarray:
-    """B windows, each a background and T frames -> [B, T, *frame.shape]. It never expands more."""
+    """Expands B windows, each a background and T frames, to [B, T, *frame.shape] and no further."""
     (windows, length), size = grid, frame.bytes
     result = np.empty((windows, length, size), np.uint8)
     stream, at = memoryview(b"".join((_HEADER, data, _END))), 0

@@ -23,24 +23,32 @@ class Window:
         return self.before + self.trained + self.after
 
     def items_in(self, rows: int) -> int:
-        """Whole windows in so many rows of one environment."""
+        """Returns whole windows in so many rows of one environment."""
         return max(0, (rows - self.size) // self.stride + 1)
 
     def rows_for(self, items: int) -> int:
         return self.size + (items - 1) * self.stride
 
     def at_items(self, column: np.ndarray, shift: int = 0) -> np.ndarray:
-        """[E, T, ...] -> [E, K, ...]: each item's own first row, or one `shift` rows from it."""
+        """Returns, of [E, T, ...], the [E, K, ...] first row of each item, or the one `shift` rows
+        on.
+        """
         return column[:, self.before + shift :: self.stride][:, : self.items_in(column.shape[1])]
 
     def item_steps(self, flags: np.ndarray) -> np.ndarray:
-        """[E, T] flags -> [E, K] steps that each item adds. A position with none is no item."""
+        """Returns the [E, K] steps that each item adds, from [E, T] flags.
+
+        One with none is no item.
+        """
         items = self.items_in(flags.shape[1])
         own_rows = flags[:, self.before : self.before + items * self.stride]
         return is_step(own_rows).reshape(len(flags), items, self.stride).sum(axis=2)
 
     def trained_steps(self, flags: np.ndarray) -> np.ndarray:
-        """[B, size] flags -> [B] steps that enter a loss. Overlapping items share some."""
+        """Returns the [B] steps that enter a loss, from [B, size] flags.
+
+        Overlapping items share some.
+        """
         return is_step(flags[:, self.before : self.before + self.trained]).sum(1, np.uint32)
 
 
@@ -69,7 +77,7 @@ class Layout:
 
     @property
     def row_bytes(self) -> int:
-        """The size of a row without its frame."""
+        """Returns the size of a row without its frame."""
         return sum(column.bytes for column in self.columns.values())
 
     @property

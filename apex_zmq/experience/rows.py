@@ -39,5 +39,5 @@ class Step(NamedTuple):
 
 
 def is_step(flags: np.ndarray) -> np.ndarray:
-    """Whether each row's action reaches its environment."""
+    """Returns whether each row's action reaches its environment."""
     return (flags & FINAL) == 0

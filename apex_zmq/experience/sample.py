@@ -29,7 +29,7 @@ class Sample:
         return cls(items, columns, b"".join(sample.frames for sample in samples))
 
     def unpack(self, layout: Layout) -> Columns:
-        """All arrays, the observations among them."""
+        """Returns all arrays by name, with the frames decompressed into observations."""
         arrays = {**self.items, **self.columns}
         if layout.frame is not None:
             grid = (len(self.items["steps"]), layout.window.size)

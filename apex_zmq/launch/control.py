@@ -1,4 +1,4 @@
-"""Looking at a run and stopping it, from outside: through the store or its directory."""
+"""Reads a run's status and stops it from outside, through the store or the run directory."""
 
 import time
 from collections.abc import Callable

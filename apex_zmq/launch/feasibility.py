@@ -15,7 +15,10 @@ _ENV_BYTES = 200
 
 
 def expect_feasible(resolved: ResolvedConfig, *, all_roles: bool, serial: bool) -> None:
-    """With `all_roles` the replay and the actors run on this machine too."""
+    """Raises ConfigError if the run cannot work.
+
+    With `all_roles` the replay and the actors run on this machine too.
+    """
     config, actors = resolved.config, resolved.config.actors
     with torch.random.fork_rng(devices=[]):
         algorithm = algorithms.build(*resolved)

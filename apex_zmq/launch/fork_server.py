@@ -19,7 +19,7 @@ from apex_zmq.errors import RunError
 from apex_zmq.launch.process_group import Files, ProcessGroup, paths_of
 from apex_zmq.system import watchdog
 
-ARGUMENT = "--as-nursery"
+ARGUMENT = "--as-fork-server"
 
 _PACKET_BYTES = 1 << 17
 _MOST_FILES = 16
@@ -43,7 +43,10 @@ class Forked:
 
 
 class ForkServer:
-    """The parent's side. If the nursery dies, its children are killed and another takes over."""
+    """Starts roles through the fork server.
+
+    If that dies, its children are killed and it is restarted.
+    """
 
     def __init__(self, process_group: ProcessGroup) -> None:
         self._process_group = process_group
@@ -77,7 +80,7 @@ class ForkServer:
         raise RunError("the process that starts the roles keeps dying")
 
     def record(self, flags: int = 0) -> Forked | None:
-        """The next child that has begun or ended."""
+        """Returns the next child that has begun or ended."""
         try:
             packet = self._channel.recv(_PACKET_BYTES, flags) if self._channel else b""
         except BlockingIOError:
@@ -108,7 +111,7 @@ class ForkServer:
 
 
 def serve() -> list[str]:
-    """The nursery's side, after its imports. It returns only in a child, with the arguments."""
+    """Runs the fork server, after its imports. It returns only in a child, with the arguments."""
     gc.freeze()  # or each child's collector would copy every page
     with socket.socket(fileno=os.dup(0)) as channel, contextlib.suppress(ConnectionError):
         channel.settimeout(0.02)

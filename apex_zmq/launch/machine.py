@@ -1,4 +1,4 @@
-"""The whole run on one machine, as the very programs that users start on several."""
+"""Runs every role on one machine, as the same programs that users start on several."""
 
 import contextlib
 import logging
@@ -32,7 +32,7 @@ _RUN = "default"
 
 
 class Machine:
-    """Make it early: the roles' imports then run beside the parent's own."""
+    """Supervises the roles. Make it early, so that their imports run beside the parent's own."""
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -51,7 +51,7 @@ class Machine:
         for_learner: list[str],
         interrupt: Interrupt,
     ) -> None:
-        """`for_learner` are more of its arguments."""
+        """Runs the roles until the run ends. `for_learner` are further arguments of the learner."""
         self._run_dir, self._interrupt = run_dir, interrupt
         self._log_starts: dict[str, int] = {}  # of each child's latest try
         self._updates_seen = 0
@@ -93,7 +93,7 @@ class Machine:
         return SupervisedProcess(name, start, self._process_group, may_leave=name == "learner")
 
     def _watch(self, config: Config) -> SupervisedProcess | None:
-        """Until the run ends. Returns the child that was given up, if one was."""
+        """Supervises the roles until the run ends. Returns the one that was given up, if any."""
         store, learner = StoreClient(self._url, _RUN), self._learner
         while not self._interrupt.requested and not self._stop_reason() and learner.status is None:
             learner.supervise(config.restart)
@@ -103,7 +103,10 @@ class Machine:
         return learner if learner.status else None
 
     def _supervise_redis(self, config: Config) -> SupervisedProcess | None:
-        """It has no pulse of its own: it never counts as hung, and progresses with the learner."""
+        """Supervises Redis.
+
+        It has no watchdog: it never counts as hung, and progresses with the learner.
+        """
         if not (redis := self._redis):
             return None
         updates = self._learner.watchdog.progress
@@ -114,7 +117,10 @@ class Machine:
         return redis if redis.status else None
 
     def _supervise_others(self, config: Config, store: StoreClient) -> SupervisedProcess | None:
-        """None is started again while the learner finishes a run that it has ended."""
+        """Supervises the other roles.
+
+        None is restarted while the learner finishes a run that has ended.
+        """
         exited = []
         for child in self._others:
             if child.process.poll() is None:
@@ -145,7 +151,10 @@ class Machine:
         return True
 
     def _end_roles(self, config: Config) -> None:
-        """The learner goes first, because it ends the others and counts their last steps."""
+        """Ends the roles.
+
+        The learner goes first, because it ends the others and counts their last steps.
+        """
         if not self._stop_reason():  # or it is on its way out, and a signal would hide its status
             self._learner.process.send_signal(signal.SIGTERM)
         self._wait_to_save([self._learner])
@@ -154,7 +163,10 @@ class Machine:
             self._wait_to_save(self._replays)
 
     def _wait_to_save(self, children: list[SupervisedProcess]) -> None:
-        """After a second Ctrl-C, it waits only for those that are saving or still have a pulse."""
+        """Waits for the roles to save.
+
+        After a second Ctrl-C, it kills those that have stopped responding.
+        """
         deadline = time.monotonic() + SAVE_SECONDS
         while time.monotonic() < deadline:
             if not (children := [child for child in children if child.process.poll() is None]):
@@ -164,7 +176,7 @@ class Machine:
             time.sleep(0.02)
 
     def _stop_reason(self) -> str:
-        """Of a run that no restart would take further."""
+        """Returns why the run stopped, if no restart would take it further."""
         reason: str = (self._run_dir.read_summary() or {}).get("stop_reason", "")
         return "" if reason == "error" else reason
 

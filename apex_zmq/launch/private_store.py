@@ -33,7 +33,7 @@ dbfilename apex-zmq-never-written.rdb
 def private_store(
     process_group: ProcessGroup, run_dir: RunDirectory
 ) -> Iterator[tuple[str, SupervisedProcess | None]]:
-    """Yields its URL, and its server."""
+    """Starts the store, and yields its URL and its server process."""
     server = shutil.which("redis-server")
     if server is None:
         log.info("no redis-server is on the PATH: using the embedded store")

@@ -46,7 +46,7 @@ class ProcessGroup:
         read_end, write_end = os.pipe()
         self._to_reaper = keep_from_forks(write_end)  # or a fork would hide this process's death
         self._reaper = subprocess.Popen(
-            ["/bin/sh", "-c", _REAPER, "apex-zmq-warden"],
+            ["/bin/sh", "-c", _REAPER, "apex-zmq-reaper"],
             stdin=read_end,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -80,7 +80,9 @@ class ProcessGroup:
         return self._files[-1]
 
     def add_group(self, group: int) -> None:
-        """Of a child that leads its own, so that what it starts can be ended with it."""
+        """Tracks the group that a child leads, so that what the child starts can be
+        ended with it.
+        """
         self._groups.add(group)
         self._tell_reaper()
 
@@ -103,7 +105,7 @@ class ProcessGroup:
         stdin: int = subprocess.DEVNULL,
         descriptors: Collection[int] = (),
     ) -> Process:
-        """Without `log`, the child writes where the parent does."""
+        """Starts a child. Without `log`, it writes where the parent does."""
         with log.open("ab") if log else contextlib.nullcontext() as output:
             child = subprocess.Popen(
                 command,
@@ -114,7 +116,7 @@ class ProcessGroup:
                 pass_fds=descriptors,
                 process_group=self._reaper.pid,
             )
-        orphans.exempt(child.pid)  # the warden ends it, after the learner has had time to save
+        orphans.exempt(child.pid)  # the reaper ends it, after the learner has had time to save
         self._children = [*(other for other in self._children if other.poll() is None), child]
         return child
 
@@ -126,7 +128,7 @@ class ProcessGroup:
         stdin: int = subprocess.DEVNULL,
         files: Files | None = None,
     ) -> Process:
-        """`apex-zmq`, importing what this process would. Secrets belong in `variables`."""
+        """Starts `apex-zmq` with this process's import path. Secrets belong in `variables`."""
         env = {name: value for name, value in os.environ.items() if name not in _OWN_VARIABLES}
         files = files or {}
         env |= {**variables, **paths_of(files), "PYTHONUNBUFFERED": "1"}

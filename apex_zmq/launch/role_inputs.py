@@ -1,4 +1,6 @@
-"""What `train` hands down to its roles: the plan, and a script's or a notebook's definitions."""
+"""Passes the resolved config and a script's or a notebook's definitions from `train` to
+its roles.
+"""
 
 import json
 import os

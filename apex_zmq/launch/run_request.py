@@ -1,4 +1,4 @@
-"""What `train` and `learner` are asked for: a new run, or the next leg of one."""
+"""Describes what `train` and `learner` are asked for: a new run, or the resumption of one."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ class RunRequest:
         return None if self.init_from is None else Path(self.init_from).expanduser().absolute()
 
     def settings(self) -> Config:
-        """Needs no slow import, and finds most mistakes."""
+        """Loads the config. That needs no slow import, and finds most mistakes."""
         if self.initial and not self.initial.exists():
             raise ConfigError(f"--init-from {self.initial}: no such run or checkpoint")
         if not self.resume:
@@ -50,7 +50,9 @@ class RunRequest:
         return load_config(self.source or {}, self.overrides, base=run_dir.config)
 
     def resolved(self, *, all_roles: bool = False, serial: bool = False) -> "ResolvedConfig":
-        """Whatever would fail for the config, the machine or the saved weights, fails here."""
+        """Resolves the config, and raises for whatever would fail on this machine or the saved
+        weights.
+        """
         config = self.settings()
         if config.wandb.project:
             require("wandb", "wandb.project", "wandb")
@@ -72,7 +74,7 @@ class RunRequest:
 
     @contextmanager
     def directory(self, resolved: "ResolvedConfig") -> Iterator[RunDirectory]:
-        """Holds the run directory, with the plan's config in it."""
+        """Holds the run directory, with the resolved config in it."""
         run_dir = RunDirectory.choose(self.run_dir, self.source)
         if not self.resume:
             with run_dir.create(resolved.config_text()):

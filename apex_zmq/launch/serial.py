@@ -108,7 +108,10 @@ class _Serial:
         self._learner.stats.record_replay(self._replay.counts)
 
     def _learn(self) -> None:
-        """Empties a queue, or spends the credit that the chunk earned: without a ratio, a batch."""
+        """Empties a queue, or spends the samples that the chunk earned.
+
+        Without a ratio, it makes one update.
+        """
         learner = self._learner
         endless = not learner.layout.queued and self._config.replay.samples_per_step is None
         while self._going():

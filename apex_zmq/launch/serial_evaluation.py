@@ -67,7 +67,10 @@ class SerialEvaluation:
 
     @contextmanager
     def _going_on_without(self) -> Iterator[None]:
-        """Environments that keep failing end the evaluations, and not a run that has a limit."""
+        """Ends the evaluations if their environments keep failing.
+
+        A run that has a limit goes on.
+        """
         try:
             yield
         except RunError as error:

@@ -27,7 +27,10 @@ def run_actors(
     interrupt: Interrupt,
     own: RestartSettings | None,
 ) -> None:
-    """Until the run or all actors have ended. One that is given up has said why; the rest go on."""
+    """Supervises actors until the run or all of them have ended.
+
+    If one is given up, the rest go on.
+    """
     with (
         ProcessGroup() as process_group,
         ForkServer(process_group) as fork_server,

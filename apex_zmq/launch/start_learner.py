@@ -16,7 +16,10 @@ from apex_zmq.system.signals import Interrupt
 def start_learner(
     request: RunRequest, finder: ReplayFinder, interrupt: Interrupt, started: float
 ) -> None:
-    """The directory's contents do not change until this is the run's one learner."""
+    """Starts a learner.
+
+    The directory's contents do not change until this is the run's one learner.
+    """
     if _under_torchrun() and os.environ.get("RANK", "0") != "0":
         _start_other_rank(finder)
         return
@@ -45,7 +48,7 @@ def start_learner(
 def start_child_learner(
     request: RunRequest, finder: ReplayFinder, interrupt: Interrupt, started: float
 ) -> None:
-    """Under `train`, which holds the directory and hands down its plan.
+    """Starts a learner under `train`, which holds the directory and passes on the resolved config.
 
     After a crash it goes on from the checkpoint.
     """

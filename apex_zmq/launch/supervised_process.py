@@ -1,4 +1,4 @@
-"""A child that is started again when it crashes or hangs, until that is plainly of no use."""
+"""Restarts a child process when it crashes or hangs, for as long as it makes progress."""
 
 import logging
 import signal
@@ -14,11 +14,11 @@ log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 600.0  # that a checkpoint or a snapshot may take
 
-_IMPORT_SECONDS = 120.0  # that it may take, at least, before its first pulse
+_IMPORT_SECONDS = 120.0  # that it may take, at least, before its first heartbeat
 _HANG_MARGIN_SECONDS = 5.0  # in which an actor can deal with a hung environment itself
 _LONGEST_PAUSE_SECONDS = 30.0
 
-Start = Callable[[Files], Process]  # given the file of its pulse
+Start = Callable[[Files], Process]  # given the file of its heartbeat
 
 
 class SupervisedProcess:
@@ -47,11 +47,11 @@ class SupervisedProcess:
 
     @property
     def message(self) -> str:
-        """The error that the child reported, if it failed deliberately."""
+        """Returns the error that the child reported, if it failed deliberately."""
         return self.watchdog.failure.decode(errors="replace")
 
     def supervise(self, settings: RestartSettings) -> None:
-        """Call it several times a second."""
+        """Restarts the child if it has crashed or hung. Call it several times a second."""
         if self._restart_at is not None:
             if time.monotonic() >= self._restart_at:
                 self._launch()
@@ -65,7 +65,10 @@ class SupervisedProcess:
         self.kill_if_silent(seconds if self.watchdog.beats else max(seconds, _IMPORT_SECONDS))
 
     def kill_if_silent(self, seconds: float) -> None:
-        """Call it several times a second. The child first prints where it is stuck."""
+        """Kills a silent child, which first prints where it is stuck.
+
+        Call it several times a second.
+        """
         # A long gap means that this process was paused too, as the whole host may have been.
         self._silent_seconds += min(time.monotonic() - self._tended_at, 1.0)
         self._tended_at = time.monotonic()

@@ -17,7 +17,10 @@ log = logging.getLogger(__name__)
 def train(
     request: RunRequest, *, serial: bool, started: float, is_command: bool = False
 ) -> dict[str, Any]:
-    """Unless this `is_command`, a SIGTERM or SIGHUP reaches the caller once the run is saved."""
+    """Trains on this machine, and returns the summary.
+
+    Unless this `is_command`, a SIGTERM or SIGHUP reaches the caller once the run is saved.
+    """
     request.settings()  # most mistakes show before any process or slow import
     interrupt = Interrupt()
     with ExitStack() as stack:

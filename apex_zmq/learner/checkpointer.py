@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 
 
 def measures_the_same(before: Config, now: Config) -> bool:
-    """The best of many short evaluations is luckier than that of long ones, so length counts."""
+    """Returns whether two configs' evaluations are comparable.
+
+    The best of many short evaluations is luckier than that of long ones, so length counts.
+    """
     lengths = {before.evaluation.episodes, now.evaluation.episodes} - {0}
     return task_of(before) == task_of(now) and len(lengths) <= 1
 
@@ -54,7 +57,10 @@ class Checkpointer:
             self._save_best()
 
     def save_last(self, counters: dict[str, Any], state: dict[str, Weights]) -> bool:
-        """The checkpoint before it becomes `previous`, unless it has the same weights."""
+        """Saves the last checkpoint.
+
+        The one before becomes `previous`, unless it has the same weights.
+        """
         self._save_best()
         last, previous = map(self._run_dir.checkpoint, ("last", "previous"))
         checkpoint = self._checkpoint(counters, state)
@@ -92,7 +98,7 @@ class Checkpointer:
         return True
 
     def _keep_if_whole(self, which: str) -> Checkpoint | None:
-        """A damaged one is set aside, or it would soon take the place of a whole one."""
+        """Sets a damaged checkpoint aside, or it would soon take the place of a whole one."""
         path = self._run_dir.checkpoint(which)
         try:
             return Checkpoint.load(path) if path.exists() else None

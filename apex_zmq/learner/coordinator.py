@@ -1,4 +1,4 @@
-"""The learner's thread for the store, so that training never waits for Redis."""
+"""Talks to the store on a thread of the learner, so that training never waits for Redis."""
 
 import threading
 import time
@@ -28,7 +28,7 @@ from apex_zmq.transport.store_client import StoreClient
 
 
 class Coordinator:
-    """It only reads the learner. What it hears, it leaves in attributes for the main thread."""
+    """It only reads the learner, and leaves what it finds in attributes for the main thread."""
 
     def __init__(
         self, store: StoreClient, run: Announcement, learner: Learner, lease: Lease

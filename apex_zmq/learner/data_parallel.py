@@ -27,7 +27,7 @@ from apex_zmq.transport.records import Announcement
 
 @contextmanager
 def joined_group(under_torchrun: bool) -> Iterator[LearnerGroup]:
-    """As torchrun's variables describe it."""
+    """Joins the learner group that torchrun's variables describe."""
     if not under_torchrun or os.environ["WORLD_SIZE"] == "1":
         yield ALONE
         return
@@ -49,7 +49,7 @@ def expect_data_parallel(resolved: ResolvedConfig, group: LearnerGroup) -> None:
 
 
 def broadcast_start(run: Announcement, trainer: Trainer) -> None:
-    """The leader's side of the start."""
+    """Sends the run and its weights from the first learner to the others."""
     if trainer.group.size > 1:
         given = {"run_id": run.run_id, "config": run.config, "spaces": run.spaces}
         _share({**given, "state": trainer.state(), "updates": trainer.updates})
@@ -58,7 +58,7 @@ def broadcast_start(run: Announcement, trainer: Trainer) -> None:
 def agree(
     group: LearnerGroup, ready: bool, going: bool = True, env_steps: int = 0
 ) -> tuple[bool, bool, int]:
-    """Whether all have a batch, whether all go on, and the leader's count of steps."""
+    """Returns whether all have a batch, whether all go on, and the leader's count of steps."""
     if group.size == 1:
         return ready, going, env_steps
     said = group.gather(torch.tensor([ready, going, env_steps]))
@@ -87,7 +87,7 @@ def run_other_rank(group: LearnerGroup, finder: ReplayFinder) -> None:
 
 
 def _share(value: Any) -> Any:
-    """The leader's, to all. Not torch's broadcast of objects, which unpickles them."""
+    """Broadcasts the first learner's value. Torch's broadcast of objects would unpickle it."""
     data = torch.frombuffer(bytearray(pack(value)), dtype=torch.uint8)
     size = torch.tensor(len(data))
     torch.distributed.broadcast(size, 0)

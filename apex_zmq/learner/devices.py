@@ -16,7 +16,7 @@ _MOST_THREADS = 8  # batches are too small to feed more
 
 
 def learner_threads(config: Config, cores: int, actors_on_host: int) -> int:
-    """One core is left to each actor, and one to the loader, the replay and the evaluator."""
+    """Returns the number of threads. One core is left to each actor, and one to the other roles."""
     if config.learner.threads is not None:
         return config.learner.threads
     if config.network.torso == "mlp":
@@ -26,7 +26,10 @@ def learner_threads(config: Config, cores: int, actors_on_host: int) -> int:
 
 
 def pick_device(name: str) -> torch.device:
-    """`auto` falls back to the CPU where torch cannot use the GPU. A named one is refused."""
+    """Returns the device.
+
+    `auto` falls back to the CPU if torch cannot use the GPU; `cuda` is refused.
+    """
     if is_auto := name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     gpus = [] if name == "cpu" else [f"cuda:{i}" for i in range(torch.cuda.device_count())]

@@ -42,7 +42,9 @@ class Snapshot(NamedTuple):
     loss_sum: Tensor
 
     def parameters(self, run_id: str) -> Parameters:
-        """May wait for the GPU. Raises DivergedError sooner than hand out NaN."""
+        """Returns the weights to publish, and may wait for the GPU. Raises DivergedError if they
+        are NaN.
+        """
         weights = to_arrays(self.tensors)
         _check_finite(self.version, float(self.loss_sum), weights)
         taken: dict[str, Any] = {"env_steps": self.env_steps, "wall_seconds": self.wall_seconds}
@@ -50,7 +52,7 @@ class Snapshot(NamedTuple):
 
 
 class Learner:
-    """Belongs to one thread, apart from what its feeder lets others do."""
+    """It belongs to one thread, apart from what its batch pipeline lets other threads do."""
 
     def __init__(
         self,
@@ -62,7 +64,7 @@ class Learner:
     ) -> None:
         """It goes on from the directory's last checkpoint, or else from the `initial` weights.
 
-        `started` is the run's start by `time.monotonic`, as if its legs had no gaps between them.
+        `started` is the run's start by `time.monotonic`, less the gaps before any resumes.
         """
         config = self._config = resolved.config
         self.resolved = resolved
@@ -108,7 +110,7 @@ class Learner:
         return Snapshot(*taken, snapshot(trainer.network), trainer.loss_sum)
 
     def record_evaluation(self, scores: Scores, parameters: Parameters) -> None:
-        """One that was cut short is recorded, and decides nothing."""
+        """Records an evaluation. One that was cut short decides neither `best` nor the stop."""
         self._metrics.write_evaluation(scores, parameters)
         said = f"evaluation after {parameters.version} updates: {scores.mean:.2f}"
         if scores.cut_short:
@@ -147,7 +149,7 @@ class Learner:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """However the body ends, a sound last checkpoint and the summary are left behind."""
+        """Leaves a sound last checkpoint and the summary behind, however the body ends."""
         try:
             if not self.stats.updates:
                 self._save_last()

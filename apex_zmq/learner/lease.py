@@ -1,4 +1,4 @@
-"""A run has one learner, or one team of them. It holds a lease that it keeps renewing."""
+"""A run has one learner, or one learner group, which holds a lease and keeps renewing it."""
 
 import time
 from collections.abc import Callable

@@ -36,7 +36,10 @@ _HAND_IN_SECONDS = 2.0
 def run_learner(
     learner: Learner, lease: Lease, finder: ReplayFinder, interrupt: Interrupt, *, alone: bool
 ) -> None:
-    """A learner that was started `alone` and gets SIGTERM, as at a reboot, ends no other role."""
+    """Runs the learner program.
+
+    A learner that was started `alone` and gets SIGTERM, as at a reboot, ends no other role.
+    """
     lease.activity.work()
     seed_global_generators(learner.resolved.config.seed)
     log.info("training on %s, in %s", learner.trainer.device, learner.run_dir.path)
@@ -74,7 +77,10 @@ class _Training:
         self._store = store
 
     def run(self, interrupt: Interrupt, alone: bool) -> None:
-        """After any failure but divergence the other roles stay, and wait for a new learner."""
+        """Trains until the end.
+
+        After any failure but divergence, the other roles wait for a new learner.
+        """
         learner, coordinator = self._learner, self._coordinator
         try:
             with learner.recording(), closing(self._prefetcher):
@@ -133,7 +139,10 @@ class _Training:
                 log.info("%s", one_line(learner.report))
 
     def _end_run(self, interrupt: Interrupt) -> None:
-        """At a limit the evaluator stays to score the last weights, unless Ctrl-C comes."""
+        """Ends the run.
+
+        At a limit the evaluator stays to score the last weights, unless Ctrl-C comes.
+        """
         learner, coordinator, version = (
             self._learner,
             self._coordinator,

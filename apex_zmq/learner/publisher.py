@@ -1,4 +1,4 @@
-"""The learner's thread for parameters. Large ones take long, and must not hold up its lease."""
+"""Publishes parameters on a thread of its own, since large ones must not hold up the lease."""
 
 import threading
 
@@ -25,7 +25,7 @@ class Publisher:
         self._wake.set()
 
     def post_beat(self) -> None:
-        """Any thread may call it."""
+        """Posts the learner's heartbeat. Any thread may call it."""
         if (version := self._published) is not None and not self._closing:
             steps, actors = self._actors.env_steps, len(self._actors.living)
             self._store.post(

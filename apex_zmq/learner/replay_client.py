@@ -1,4 +1,4 @@
-"""A loader thread's REQ sockets, one for each shard. A round asks all of them at once."""
+"""Holds a prefetch thread's REQ sockets, one for each shard. A round asks all of them at once."""
 
 import time
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ class ReplayClient:
         )
 
     def connected(self) -> list[str]:
-        """Waits a moment if none is."""
+        """Returns the connected shards, and waits a moment if there is none."""
         if self._lookup_due():
             self._find()
         if not (names := [name for name, each in self._requesters.items() if each.connected]):
@@ -44,7 +44,9 @@ class ReplayClient:
         self._asked = [n for n in requests if self._requesters[n].send(encode(requests[n]), 0)]
 
     def replies(self) -> list[Reply] | None:
-        """Of the round that was asked, less those of shards that have gone. None until then."""
+        """Returns the round's replies, less those of shards that have gone, or None until all are
+        in.
+        """
         while self._asked:
             requester = self._requesters[self._asked[0]]
             if (data := requester.receive(_WAIT_SECONDS)) is not None:

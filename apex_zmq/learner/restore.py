@@ -1,4 +1,4 @@
-"""What a learner starts from: its own run's last checkpoint, or another run's weights."""
+"""Finds what a learner starts from: its own run's last checkpoint, or another run's weights."""
 
 import json
 from pathlib import Path

@@ -113,7 +113,7 @@ class _ByPriority(ShardSampler):
 
 
 def split(count: int, weights: list[float], offset: float) -> list[int]:
-    """Shares of `count` that add up, and are exact on average over offsets in [0, 1)."""
+    """Returns shares of `count` that add up, and are exact on average over offsets in [0, 1)."""
     ends = np.cumsum(weights)
     edges = np.floor(count * (ends / ends[-1]) + offset).clip(max=count).astype(int)
     return np.diff(edges, prepend=0).tolist()

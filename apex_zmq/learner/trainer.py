@@ -54,7 +54,7 @@ class Trainer:
             return self.algorithm.prepare(batch, self._target)
 
     def parts(self, items: int) -> list[slice]:
-        """The items that each of a batch's updates trains on."""
+        """Returns the items that each of a batch's updates trains on."""
         count, passes = self.algorithm.updates.minibatches, self.algorithm.updates.passes
         edges = [items * i // count for i in range(count + 1)]
         return [slice(*pair) for pair in itertools.pairwise(edges)] * passes
@@ -86,7 +86,7 @@ class Trainer:
         return {**means, "learning_rate": self._learning_rate} if means else {}
 
     def state(self) -> dict[str, Weights]:
-        """All that the next update depends on, but `updates`."""
+        """Returns all that the next update depends on, but `updates`."""
         state = {"network": self.network.state_dict(), "optimizer": self._optimizer.state()}
         if self._target is not None:
             state["target"] = self._target.state_dict()

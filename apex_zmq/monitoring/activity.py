@@ -1,4 +1,4 @@
-"""How much of its time a role works, and what it waits for."""
+"""Measures how much of its time a role works, and records what it waits for."""
 
 import logging
 import os
@@ -31,7 +31,10 @@ class Activity:
         self.wait("")
 
     def wait(self, reason: str, *, quietly: bool = False) -> None:
-        """Call it again as the wait goes on, and the log says what for."""
+        """Marks the role as waiting.
+
+        If it is called again as the wait goes on, the log says what for.
+        """
         watchdog.beat()
         now = time.monotonic()
         current, since, waited = self._state
@@ -61,7 +64,7 @@ class Activity:
 
 
 def describe_role(status: Status, earlier: Status | None = None) -> dict[str, Any]:
-    """Shares of the time since `earlier`, or else since the role began."""
+    """Returns shares of the time since `earlier`, or else since the role began."""
     seconds, waited, cpu = status.seconds, status.waited_seconds, status.cpu_seconds
     if earlier and earlier.seconds < seconds:
         seconds -= earlier.seconds

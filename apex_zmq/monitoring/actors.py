@@ -20,14 +20,14 @@ class ActorStats:
         self.latest_fault: str | None = None
         self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self.assigned = 0  # no actor has had this number, or a higher one
-        self.latest: dict[int, Progress] = {}  # of this leg's actors
+        self.latest: dict[int, Progress] = {}  # since the learner started
         self.living: set[int] = set()  # empty where there are no statuses
         self._lags: dict[int, int] = {}  # as each actor's latest chunk arrived
         self._trained_lags: dict[int, int] = {}  # as a queue's items were trained on
         self._untrained: Counter[int] = Counter()  # reports of each actor since then
 
     def record(self, progress: Progress, updates: int) -> None:
-        """Reports may come twice, or out of order."""
+        """Adds an actor's report. Reports may come twice, or out of order."""
         known = self.latest.get(progress.index)
         steps, _, faults, episodes = _totals(known) if known else (0, 0, 0, 0)
         if known and _totals(progress) <= _totals(known):
@@ -61,7 +61,7 @@ class ActorStats:
         }
 
     def _lag(self, index: int) -> int:
-        """An actor whose chunks all go stale shows their age, not that of its last good one."""
+        """Returns the policy lag. If all of an actor's chunks go stale, it is their age."""
         if self._untrained[index] > _MOST_UNTRAINED:
             return self._lags[index]
         return self._trained_lags.get(index, self._lags[index])

@@ -9,7 +9,7 @@ _ROLES = ("learner", "replay", "actor")
 
 
 def bottleneck(status: dict[str, Any]) -> str | None:
-    """None for a run that is over."""
+    """Returns the advice, or None for a run that is over."""
     if status["state"] in ("ended", "dead"):
         return None
     if status["state"] != "running":

@@ -19,7 +19,10 @@ class Curve:
             self.add(report)
 
     def add(self, report: dict[str, Any]) -> None:
-        """The newest point always stands; the one before it goes unless it is far enough on."""
+        """Adds a point.
+
+        The one before it is dropped, unless it is far enough from its predecessor.
+        """
         if report["episode_return"] is None:
             return
         points, steps = self.points[-2 * POINTS :], report["env_steps"]
@@ -31,7 +34,7 @@ class Curve:
 
 
 def draw(points: list[Point], width: int, height: int) -> tuple[list[str], float, float]:
-    """Rows of block characters from the top down, and the lowest and highest return."""
+    """Returns rows of block characters from the top down, and the lowest and highest return."""
     steps, returns = np.array(points, float).T
     low, high = returns.min(), returns.max()
     values = np.interp(np.linspace(steps[0], steps[-1], width), steps, returns)

@@ -17,7 +17,7 @@ Fields = dict[str, Any]
 
 
 def live_view(status: Fields, width: int, height: int) -> Group:
-    """It fits the terminal: a smaller one gets a lower curve and fewer actors."""
+    """Returns a view that fits the terminal: a smaller one gets a lower curve and fewer actors."""
     top = [_heading(status), *_rates(status), _fill(status)]
     top += (
         [_line("  ".join(f"{k} {number(v)}" for k, v in status["info"].items()))]
@@ -87,7 +87,9 @@ def _curve(status: Fields, width: int, height: int) -> list[Text]:
 
 
 def _members(status: Fields) -> list[Fields]:
-    """The living roles, with each actor's scores. Without any, the actors as they last were."""
+    """Returns the living roles with each actor's scores, or if there are none, the actors as they
+    were.
+    """
     actors = {actor["name"]: actor for actor in status["actors"]}
     roles = [{**actors.get(role["name"], {}), **role} for role in status["roles"]]
     roles.sort(key=lambda role: (role["role"] == "actor", len(role["name"]), role["name"]))

@@ -1,4 +1,4 @@
-"""Where log lines go."""
+"""Sends log lines to standard error and to the run's log files."""
 
 import logging
 import os

@@ -44,7 +44,7 @@ class MetricsWriter:
         self._write(self._run_dir.metrics, report, dict(scalars(report)))
 
     def write_evaluation(self, scores: Scores, parameters: Parameters) -> None:
-        """It stands at the step of its weights, however much later it was finished."""
+        """Writes an evaluation at the step of its weights, however much later it was finished."""
         line = {
             "version": VERSION,
             "env_steps": parameters.env_steps,
@@ -97,7 +97,7 @@ class _Appender:
 
 
 def scalars(report: Report) -> Iterator[tuple[str, float]]:
-    """Each number that makes a curve, with its tag."""
+    """Returns each number that makes a curve, with its tag."""
     tagged = {f"run/{name}": value for name, value in report.items() if name != "version"}
     tagged |= {f"info/{name}": value for name, value in report["info"].items()}
     for group, fields in _CURVES.items():

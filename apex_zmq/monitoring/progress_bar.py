@@ -21,7 +21,9 @@ _LINE_SECONDS = 10.0  # where standard error is no terminal
 
 @contextmanager
 def progress_bar(run_dir: RunDirectory, stop: StopSettings, *, serial: bool) -> Iterator[None]:
-    """It also shows the first fault of an environment, unless the run is `serial` and logs it."""
+    """Shows the bar, and the first fault of an environment unless the run is `serial`
+    and logs it.
+    """
     console = Console(stderr=True)
     columns = (BarColumn(15), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     bar = Progress(
@@ -61,6 +63,6 @@ def progress_bar(run_dir: RunDirectory, stop: StopSettings, *, serial: bool) -> 
 
 
 def _share_done(report: dict[str, Any], stop: StopSettings) -> float | None:
-    """Of the limit that is nearest."""
+    """Returns the share that is done of the nearest limit."""
     limits = {"env_steps": stop.env_steps, "updates": stop.updates, "wall_seconds": stop.seconds}
     return max((report[key] / limit for key, limit in limits.items() if limit), default=None)

@@ -39,7 +39,7 @@ class RunStats:
         self._liveness = Liveness()
         self._started = started
         self._flow = flow
-        self._earlier: Counter[str] = Counter()  # of the legs before this one
+        self._earlier: Counter[str] = Counter()  # from before the run was resumed
         self._most_lag = 0
         self._steps_trained = 0
         self._apply_seconds = 0.0
@@ -58,7 +58,7 @@ class RunStats:
         return time.monotonic() - self._started
 
     def saved(self) -> dict[str, Any]:
-        """What a checkpoint keeps."""
+        """Returns the counters that a checkpoint keeps."""
         actors = {"returns": [*self.actors.returns], "actors_seated": self.actors.assigned}
         return {**self._counters(), **actors}
 
@@ -95,7 +95,10 @@ class RunStats:
         self._apply_seconds += seconds
 
     def end(self) -> None:
-        """What a queue has served and the learner has not yet trained on now counts as dropped."""
+        """Marks the end.
+
+        What a queue has served and the learner has not trained on now counts as dropped.
+        """
         self._ended = True
 
     def record_actor(self, progress: Progress) -> None:
@@ -114,7 +117,7 @@ class RunStats:
         self._shards.record_living([status.counts for status in statuses if status.counts])
 
     def report(self, training_statistics: dict[str, float]) -> dict[str, Any]:
-        """One line of metrics. Rates and shares cover the time since the line before."""
+        """Returns one line of metrics. Rates and shares cover the time since the line before."""
         for name, value in training_statistics.items():
             self._statistics[name] = value if math.isfinite(value) else None
         counters, before = self._counters(), self._reported
@@ -150,7 +153,7 @@ class RunStats:
         }
 
     def _sum(self, name: str, field: str = "") -> int:
-        """Over the earlier legs, and this leg's shards."""
+        """Sums a counter over the shards, and adds its value from before the run was resumed."""
         return self._earlier[name] + self._shards.total(field or name)
 
     def _steps_dropped(self) -> int:

@@ -87,6 +87,6 @@ _FORMATS = {
 
 
 def enlarged(picture: np.ndarray, least_side: int) -> np.ndarray:
-    """By a whole factor, so that pixels stay sharp."""
+    """Enlarges a picture by a whole factor, so that pixels stay sharp."""
     factor = -(-least_side // max(picture.shape[:2]))
     return picture.repeat(factor, axis=0).repeat(factor, axis=1)

@@ -15,7 +15,7 @@ class ShardStats:
         self._lost: set[str] = set()
 
     def record(self, counts: ReplayCounts) -> None:
-        """Reports may come twice, or out of order."""
+        """Adds a shard's report. Reports may come twice, or out of order."""
         known, name = self._latest.get(counts.replay_id), counts.replay_id
         if known is None or _age(counts) >= _age(known):
             self._latest[name] = counts
@@ -23,7 +23,10 @@ class ShardStats:
         self._lost.discard(name)
 
     def record_living(self, posted: Collection[ReplayCounts]) -> None:
-        """`posted` are those of every shard that has a status."""
+        """Notes which shards are alive.
+
+        `posted` has the counts of every shard that has a status.
+        """
         for counts in posted:
             self.record(counts)
         silent_since = time.monotonic() - _SILENT_SECONDS
@@ -37,5 +40,5 @@ class ShardStats:
 
 
 def _age(counts: ReplayCounts) -> int:
-    """Only grows while a shard lives."""
+    """Returns a number that only grows while a shard lives."""
     return counts.steps_inserted + counts.steps_served + counts.steps_stale

@@ -80,7 +80,7 @@ class ActorCritic(Network):
         return [0 if n is None else n.measured_size for n in (self.observations, self.returns)]
 
     def measure(self, observation: Tensor, returns: Tensor, weight: Tensor) -> Tensor:
-        """What the normalizers would learn from these [B, T, ...] rows, in one vector."""
+        """Returns what the normalizers would learn from these [B, T, ...] rows, in one vector."""
         seen = self.measure_observations(observation, weight)
         parts = [] if seen is None else [seen]
         if self.returns is not None:

@@ -13,7 +13,10 @@ Made = tuple[nn.Sequential, tuple[int, ...]]
 
 
 def plain(shape: Sequence[int], convolutions: Sequence[tuple[int, int, int]]) -> Made:
-    """The Nature network's form (Mnih et al., 2015). Without any layers, the identity."""
+    """Builds layers like the Nature network's (Mnih et al., 2015).
+
+    With none, it is the identity.
+    """
     channels, *sides = shape
     layers: list[nn.Module] = []
     for width, kernel, stride in convolutions:
@@ -46,7 +49,8 @@ class OfMotion(nn.Conv2d):
 
 
 class CosinePooling(nn.Module):
-    """[B, C, H, W] -> [B, C, K, K]: the lowest frequencies of each channel's cosine transform.
+    """Pools [B, C, H, W] to [B, C, K, K], the lowest frequencies of each channel's cosine
+    transform.
 
     They change smoothly as a thing moves, where a flattened map has other inputs for each place.
     """
@@ -72,7 +76,8 @@ def can_fold(layer: nn.Conv2d, images: Tensor) -> bool:
 
 
 def fold(layer: nn.Conv2d, images: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """[B, H, W, C] images with each stride's square moved into the channels, and their layer.
+    """Returns [B, H, W, C] images with each stride's square moved into the channels, and their
+    layer.
 
     The result is the same. AMX wants 32 channels or more, and a stack of frames has 4.
     """
@@ -109,7 +114,7 @@ def padding_for(side: int, layers: Sequence[tuple[int, int, int]]) -> int:
 
 
 def resnet(shape: Sequence[int]) -> Made:
-    """IMPALA's large network (Espeholt et al., 2018, figure 3)."""
+    """Builds IMPALA's large network (Espeholt et al., 2018, figure 3)."""
     channels, *sides = shape
     layers: list[nn.Module] = []
     for width in RESNET_CHANNELS:

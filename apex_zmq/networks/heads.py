@@ -14,7 +14,7 @@ _COSINES = 64
 
 
 class Head(nn.Module):
-    """[..., features] -> [..., outputs]."""
+    """Dense layers that map [..., features] to [..., outputs]."""
 
     def __init__(self, features: int, hidden: Sequence[int], outputs: int) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class NoisyHead(nn.Module):
 
 
 class ActionHead(nn.Module):
-    """[..., features] -> [..., actions, size].
+    """Maps [..., features] to [..., actions, size].
 
     Dueling (Wang et al., 2016), it gives V(s) + A(s, a) - mean A(s, .).
     """
@@ -68,7 +68,10 @@ class ActionHead(nn.Module):
 
 
 class QuantileHead(nn.Module):
-    """[..., features] and [..., K] fractions -> [..., actions, K] (Dabney et al., 2018, eq. 4)."""
+    """Maps [..., features] and [..., K] fractions to [..., actions, K] (Dabney et al., 2018, eq.
+
+    4).
+    """
 
     frequencies: Tensor
 

@@ -1,4 +1,4 @@
-"""From one stacked image to flat features: scaling, the convolutions, and what goes around them."""
+"""Turns one stacked image into flat features: scaling, padding and the convolutions."""
 
 import math
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ class ImageLayers(nn.Sequential):
             self.register_buffer("shift_is_measured", torch.zeros(1))
 
     def forward(self, x: Tensor, in_bfloat16: bool = False) -> Tensor:
-        """[B, H, W, C] as stored -> [B, features]."""
+        """Maps [B, H, W, C] stored images to [B, features]."""
         if not len(self):
             return self._scaled(x, torch.float32).flatten(1)
         if any(self.padding):  # with the value that scaling turns into 0
@@ -84,7 +84,10 @@ class ImageLayers(nn.Sequential):
         return torch.add(shift, x, alpha=scale, out=x)  # in one pass over the memory
 
     def _measure_background(self, x: Tensor) -> None:
-        """Weights that come with a background keep it: they were learnt against it."""
+        """Measures the background once.
+
+        Weights that come with one keep it, since they were learnt with it.
+        """
         assert self.shift is not None
         self._may_lack_shift = False
         newest = x.unflatten(-1, (self._stack, -1))[..., -1, :].float()

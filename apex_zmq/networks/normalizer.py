@@ -31,7 +31,9 @@ class Normalizer(nn.Module):
         return normalized * self.std + self.mean.float()
 
     def measure(self, values: Tensor, weight: Tensor) -> Tensor:
-        """[B, T, *shape] and [B, T] of 0 and 1 -> the count, means and variances, in one vector."""
+        """Returns the count, means and variances in one vector, of [B, T, *shape] with [B, T]
+        weights.
+        """
         weight = weight.flatten()
         values, count = values.reshape(len(weight), -1).float(), weight.sum()
         share = weight / count.clamp(min=1)

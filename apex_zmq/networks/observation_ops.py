@@ -7,7 +7,7 @@ from apex_zmq.envs.observations import Composite, ObservationSpace
 
 
 def split(observation: Tensor, space: ObservationSpace) -> list[Tensor]:
-    """[B, ...] stacked -> each of the space's parts, stacked as it would be on its own."""
+    """Returns each part of [B, ...] stacked observations, stacked as it would be on its own."""
     if not isinstance(space, Composite):
         return [observation]
     rows, parts = observation.unflatten(-1, (-1, space.stored.shape[0])), []
@@ -18,7 +18,7 @@ def split(observation: Tensor, space: ObservationSpace) -> list[Tensor]:
 
 
 def allowed(observation: Tensor, space: ObservationSpace) -> Tensor | None:
-    """[..., stacked] -> [..., choices] bool, or None without a mask.
+    """Returns the [..., choices] boolean action mask of stacked observations, or None without one.
 
     A final observation may allow nothing. That counts as everything, so a bootstrap is finite.
     """
@@ -29,7 +29,7 @@ def allowed(observation: Tensor, space: ObservationSpace) -> Tensor | None:
 
 
 def as_floats(observation: Tensor, space: ObservationSpace) -> Tensor:
-    """[..., stacked], as `space.as_floats()` would have stored it."""
+    """Returns stacked observations as `space.as_floats()` would have stored them."""
     if not isinstance(space, Composite) or space.dtype == "float32":
         return observation
     rows = observation.unflatten(-1, (-1, space.stored.shape[0]))

@@ -14,7 +14,7 @@ from apex_zmq.imports import find_class
 
 
 class OwnTorso(nn.Module):
-    """Hands it what torch's layers expect: floats, channels first, and bytes scaled to [0, 1].
+    """Gives the user's module floats, with channels first and bytes scaled to [0, 1].
 
     The parts that it has put in evaluation mode by the end of its constructor stay in that mode.
     """

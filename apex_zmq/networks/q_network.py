@@ -42,7 +42,7 @@ class QNetwork(Network):
         return self.torso(self.normalize(observation))
 
     def step(self, observation: Tensor, reward: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """One row's [E, features], and a state that still needs `with_action`."""
+        """Returns one row's [E, features], and a state that still needs `with_action`."""
         if self.core is None:
             return self.encode(observation), state
         first = torch.zeros(state.shape[0], 1, dtype=torch.bool)
@@ -58,7 +58,9 @@ class QNetwork(Network):
     def unroll(
         self, observation: Tensor, reward: Tensor, first: Tensor, action: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """[B, T, ...] rows and the state before them -> [B, T, features] and the state after."""
+        """Maps [B, T, ...] rows and the state before them to [B, T, features] and the
+        state after.
+        """
         assert self.core is not None
         memory, action = state[:, : -self._actions], self._one_hot(action)
         previous = torch.cat([state[:, None, -self._actions :], action[:, :-1]], dim=1)

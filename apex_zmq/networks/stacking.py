@@ -12,12 +12,12 @@ from apex_zmq.experience.rows import FIRST, Step
 
 
 def join(history: Tensor) -> Tensor:
-    """[B, stack, ..., C] -> [B, ..., stack * C]."""
+    """Joins [B, stack, ..., C] frames into [B, ..., stack * C]."""
     return history[:, 0] if history.shape[1] == 1 else torch.cat(history.unbind(1), dim=-1)
 
 
 def extend_history(history: np.ndarray | None, step: Step, stack: int) -> np.ndarray:
-    """An actor's [E, stack, ...] history, one step later. `history` itself is left as it was."""
+    """Returns an actor's [E, stack, ...] history one step later, and leaves `history` as it was."""
     newest = step.observation[:, None]
     if history is None or stack == 1:
         return newest.repeat(stack, axis=1)
@@ -28,12 +28,15 @@ def extend_history(history: np.ndarray | None, step: Step, stack: int) -> np.nda
 
 
 def stack_at(observation: Tensor, flags: Tensor, rows: Tensor, stack: int) -> Tensor:
-    """The stack at one row of each window. observation: [B, T, ...]; flags: [B, T]; rows: [B]."""
+    """Returns the stack at one row of each window.
+
+    observation: [B, T, ...]; flags: [B, T]; rows: [B].
+    """
     return _stacks(observation, flags, rows[:, None], stack)
 
 
 def stack_from(observation: Tensor, flags: Tensor, stack: int) -> Tensor:
-    """The stacks at all rows from `stack - 1` on, as [B, T - stack + 1, ...]."""
+    """Returns the stacks at all rows from `stack - 1` on, as [B, T - stack + 1, ...]."""
     if stack == 1:
         return observation
     rows = torch.arange(stack - 1, flags.shape[1], device=flags.device).expand(len(flags), -1)
@@ -41,7 +44,7 @@ def stack_from(observation: Tensor, flags: Tensor, stack: int) -> Tensor:
 
 
 def _stacks(observation: Tensor, flags: Tensor, rows: Tensor, stack: int) -> Tensor:
-    """rows: [B, R] -> [B * R, ...]."""
+    """Returns the [B * R, ...] stacks at [B, R] rows."""
     batch, length = flags.shape
     positions = torch.arange(length, device=flags.device)
     picked = rows[..., None]

@@ -14,7 +14,7 @@ from apex_zmq.networks.own_torso import OwnTorso
 
 
 class Torso(nn.Module):
-    """[B, ...] stacked, as stored or else `normalized` -> [B, features] float32.
+    """Maps [B, ...] stacked observations, as stored or else `normalized`, to [B, features] floats.
 
     Each image of a composite space has convolutions of its own. The dense layers see every part.
     """
@@ -63,7 +63,9 @@ class Torso(nn.Module):
         return x
 
     def round_weights(self) -> None:
-        """For a network that only loads its weights: they are then rounded once, as they come."""
+        """Stores the weights in bfloat16. A network that only loads weights then rounds them only
+        once.
+        """
         if self.in_bfloat16 and getattr(self, "convolutions", None):
             self.convolutions.round_weights()
             self.dense[:1].bfloat16()

@@ -10,12 +10,12 @@ Weights = dict[str, np.ndarray]
 
 
 def snapshot(network: nn.Module) -> dict[str, Tensor]:
-    """A copy on the network's own device, so that a GPU is not waited for."""
+    """Returns a copy on the network's own device, so that a GPU is not waited for."""
     return {name: tensor.clone() for name, tensor in network.state_dict().items()}
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> Weights:
-    """The arrays may share memory with the tensors."""
+    """Returns the tensors as arrays, which may share memory with them."""
     return {name: tensor.cpu().contiguous().numpy() for name, tensor in tensors.items()}
 
 

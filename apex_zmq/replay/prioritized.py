@@ -19,12 +19,15 @@ PRIORITY_FLOOR = 1e-6
 
 
 def importance_weights(drawn: np.ndarray, beta: float) -> np.ndarray:
-    """probability ** -beta, over the largest. `drawn` is in proportion to the probability."""
+    """Returns probability ** -beta, over the largest.
+
+    `drawn` is in proportion to the probability.
+    """
     return ((drawn.min() / drawn) ** beta).astype(np.float32)
 
 
 def bytes_per_step(chunks: list[Chunk]) -> float:
-    """About what a table holds for each step of such chunks."""
+    """Returns about what a table holds for each step of such chunks."""
     held = 0
     for chunk in chunks:
         states = [array for name, array in chunk.items.items() if name not in ("steps", "priority")]
@@ -42,7 +45,9 @@ def least_bytes(capacity: int, layout: Layout, chunk_length: int) -> int:
 
 
 def _rows_for(capacity: int, layout: Layout, chunk_length: int) -> int:
-    """A chunk repeats the rows at its edges, and an episode's last row is no step.
+    """Returns the rows that a table of this capacity starts with.
+
+    A chunk repeats the rows at its edges, and an episode's last row is no step.
 
     Growing copies observations, but not frames, so a ring of frames can afford to start tight.
     """
@@ -60,7 +65,7 @@ class _Held:
     shape: tuple[int, ...]  # of its rows
 
     def keys(self, count: int) -> np.ndarray:
-        """Of its oldest items."""
+        """Returns the keys of its oldest items."""
         return self.places[:count].astype(np.int64) + (self.end - math.prod(self.shape))
 
 
@@ -84,7 +89,7 @@ class PrioritizedTable:
 
     @property
     def total(self) -> float:
-        """Of the tempered priorities."""
+        """Returns the sum of priority ** alpha over all items."""
         return self._tree.total
 
     def insert(self, chunk: Chunk) -> int:
@@ -109,7 +114,9 @@ class PrioritizedTable:
         return taken
 
     def chunks(self) -> Iterator[Chunk]:
-        """Those held now, less what is evicted before its turn. Another thread may go through them.
+        """Yields the chunks held now, less what is evicted before its turn.
+
+        Another thread may call it.
 
         Inserted in this order, they make the same table again.
         """
@@ -134,7 +141,7 @@ class PrioritizedTable:
         return Sample({**items, **self._ring.items(keys)}, columns, frames)
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
-        """Keys that are gone, or are another shard's, are ignored."""
+        """Sets new priorities. Keys that are gone, or are another shard's, are ignored."""
         held = (keys >= self._ring.tail) & (keys < self._ring.head)
         held &= self._tree.get(self._ring.slots(keys)) > 0
         held[held] = self._acceptable(priorities[held])
@@ -158,7 +165,7 @@ class PrioritizedTable:
         self._tree.set(self._ring.slots(keys), floored**self.settings.alpha)
 
     def _evict(self) -> None:
-        """Items go one by one, oldest first; a chunk's rows go with its last item."""
+        """Evicts items one by one, oldest first. A chunk's rows go with its last item."""
         while self.size > self.settings.capacity:
             oldest = self._held[0]
             excess = self.size - self.settings.capacity
@@ -170,7 +177,10 @@ class PrioritizedTable:
                 self._ring.drop_until(self._held.popleft().end)
 
     def _make_room(self, rows: int) -> None:
-        """Short chunks and short episodes need more rows for a step than the first guess."""
+        """Grows the ring if needed.
+
+        Short chunks and episodes need more rows a step than the first guess.
+        """
         needed = self._ring.head - self._ring.tail + rows
         if needed <= self._ring.size:
             return

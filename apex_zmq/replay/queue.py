@@ -75,7 +75,7 @@ class QueueTable:
                 self._blocks.append(block)
 
     def sample(self, count: int) -> Sample:
-        """The oldest `count` items, which must be there."""
+        """Removes and returns the oldest `count` items, which must be there."""
         taken = []
         while count:
             block = self._blocks.popleft()

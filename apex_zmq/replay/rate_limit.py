@@ -35,7 +35,7 @@ class RateLimit:
 
     @property
     def room(self) -> float:
-        """Steps that the actors may add. They wait unless it is above 0."""
+        """Returns steps that the actors may add. They wait unless it is above 0."""
         if self._ratio is None:
             return math.inf
         unspent = (self._slack - self._credit) / self._ratio

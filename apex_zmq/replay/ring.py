@@ -62,7 +62,7 @@ class Ring:
         self.tail = key
 
     def chunk(self, keys: np.ndarray, items: Columns) -> Chunk:
-        """The chunk whose rows have these [E, T] keys. It gets `items`, and those held here."""
+        """Returns the chunk whose rows have these [E, T] keys, with `items` and those held here."""
         slots, starts = self.slots(keys), self._window.at_items(keys)
         columns = {name: column.take(slots, axis=0) for name, column in self._columns.items()}
         for name, held in self.items(starts.ravel()).items():
@@ -74,11 +74,11 @@ class Ring:
         return Chunk(columns, items, frames[0], sizes, [*backgrounds])
 
     def items(self, keys: np.ndarray) -> Columns:
-        """What these items were sent with, besides their steps and priorities."""
+        """Returns what these items were sent with, besides their steps and priorities."""
         return {name: np.stack(column[self.slots(keys)]) for name, column in self._items.items()}
 
     def windows(self, keys: np.ndarray) -> tuple[Columns, bytes]:
-        """The columns as [B, window.size, ...], and the windows' compressed frames."""
+        """Returns the columns as [B, window.size, ...], and the windows' compressed frames."""
         slots = self.slots(keys[:, None] + (np.arange(self._window.size) - self._window.before))
         columns = {name: column.take(slots, axis=0) for name, column in self._columns.items()}
         if not self._frames:
@@ -95,7 +95,7 @@ class Ring:
         return columns, b"".join(pieces)
 
     def grow(self, slots: int) -> None:
-        """Keys stay as they are; their slots change."""
+        """Enlarges the arrays. Keys stay as they are, and their slots change."""
         keys = np.arange(self.tail, self.head)
         old = self.slots(keys)
         self.size = slots

@@ -67,7 +67,10 @@ class ReplayServer:
         return encode(self.replay.answer(request))
 
     def post_receipts(self) -> None:
-        """After a slow write it rests, so that a distant store leaves time for the learner."""
+        """Posts receipts.
+
+        After a slow write it rests, so that a distant store leaves time for the learner.
+        """
         going = self.replay.may_go(self._held)
         for index in going:
             account = self._accounts[index]
@@ -83,7 +86,7 @@ class ReplayServer:
                 self._resting_until = time.monotonic() + min(3 * took, 1.0)
 
     def repeat_records(self) -> None:
-        """Also forgets actors that have long been quiet; their next chunk opens a new account."""
+        """Posts the address and receipts again, and forgets actors that have long been quiet."""
         self._store.enlist(self._address, self.replay.id)
         quiet_since, wanted = time.monotonic() - 12 * LIVE_SECONDS, self._held | self._unposted
         for index, account in list(self._accounts.items()):

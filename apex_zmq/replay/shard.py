@@ -29,7 +29,10 @@ def make_shard(
     earlier: "ReplayShard | None" = None,
     rng: np.random.Generator | None = None,
 ) -> "ReplayShard":
-    """A table keeps the experience of its `lineage`: from the `earlier` one, or from a snapshot."""
+    """Makes a shard.
+
+    A table keeps the experience of its `lineage`, from `earlier` or from a snapshot.
+    """
     kept = None
     if earlier and (earlier.lineage, earlier.layout) != (lineage, layout):
         earlier.save()
@@ -63,7 +66,7 @@ def expect_room(config: Config, layout: Layout, shards: int = 1) -> None:
 
 
 class ReplayShard(ABC):
-    """Serves one leg of a run, and counts from 0."""
+    """Serves one start of a learner, and counts from 0."""
 
     def __init__(self, config: Config, layout: Layout, lineage: str) -> None:
         self.id = uuid.uuid4().hex
@@ -109,7 +112,7 @@ class ReplayShard(ABC):
 
     @abstractmethod
     def may_go(self, actors: set[int]) -> set[int]:
-        """Those of the actors that need not wait for the learner."""
+        """Returns those of the actors that need not wait for the learner."""
 
     @abstractmethod
     def _insert(self, chunk: Chunk, actor: int) -> int: ...

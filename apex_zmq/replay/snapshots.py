@@ -51,7 +51,7 @@ class Snapshots:
             raise ConfigError(f"checkpoint.replay: cannot use {folder}: {error.strerror}") from None
 
     def restore(self) -> None:
-        """Of a damaged snapshot, the chunks before the damage are kept."""
+        """Loads the snapshot. If it is damaged, the chunks before the damage are kept."""
         if not self._path.exists():
             log.info("no snapshot is at %s yet: the replay starts empty", self._path)
             return

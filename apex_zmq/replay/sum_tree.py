@@ -32,7 +32,9 @@ class SumTree:
             weights = level.take(slots, axis=0).sum(axis=1)
 
     def find(self, targets: np.ndarray) -> np.ndarray:
-        """For each target in [0, total], the slot whose share of the running sum holds it."""
+        """Returns, for each target in [0, total], the slot whose share of the running
+        sum holds it.
+        """
         batch = np.arange(len(targets))
         nodes = np.zeros(len(targets), np.int64)
         running = np.zeros((len(targets), _WIDTH + 1))

@@ -44,7 +44,7 @@ class Checkpoint:
         return text
 
     def save(self, path: Path, keep_as: Path | None = None) -> None:
-        """What was at `path` moves to `keep_as`."""
+        """Writes the checkpoint. What was at `path` moves to `keep_as`."""
         fields = {
             "version": VERSION,
             "config": self.config.model_dump(mode="json"),

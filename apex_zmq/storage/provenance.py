@@ -13,7 +13,7 @@ VERSION = 1
 
 
 def write_provenance(run_dir: RunDirectory, initial: Path | None, given: Checkpoint | None) -> None:
-    """`given` is the checkpoint that `--init-from` found at `initial`."""
+    """Writes the file. `given` is the checkpoint that `--init-from` found at `initial`."""
     parent = given and {
         "path": str(initial),
         "checkpoint": given.name,
@@ -25,5 +25,5 @@ def write_provenance(run_dir: RunDirectory, initial: Path | None, given: Checkpo
 
 
 def read_provenance(run_dir: RunDirectory) -> dict[str, Any]:
-    """A run of the first release has none."""
+    """Reads the file. A run of the first release has none."""
     return json.loads(run_dir.provenance.read_bytes()) if run_dir.provenance.exists() else {}

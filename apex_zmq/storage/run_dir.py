@@ -42,7 +42,7 @@ class RunDirectory:
 
     @classmethod
     def choose(cls, path: str | os.PathLike[str] | None, source: Source | None) -> "RunDirectory":
-        """Without a path, a new folder under `runs/`, named for the config and the time."""
+        """Returns the run directory. Without a path, it is a new folder under `runs/`."""
         if path is not None:
             return cls(path)
         stem = Path(source).stem if isinstance(source, str | os.PathLike) else "run"
@@ -85,7 +85,7 @@ class RunDirectory:
 
     @contextmanager
     def reopen(self, config_text: bytes) -> Iterator[None]:
-        """Starts the run's next leg, and marks it as running."""
+        """Resumes the run, and marks it as running."""
         with self._holding(self.path, _LOOK_SECONDS):
             with _writing(self.path):
                 self._make_folders()
@@ -99,11 +99,13 @@ class RunDirectory:
             yield
 
     def writing(self) -> AbstractContextManager[None]:
-        """Held by the learner of a `train`, which it may outlive for some seconds."""
+        """Locks the directory for the learner of a `train`, which may outlive that command for
+        seconds.
+        """
         return self._holding(self.checkpoints, _ORPHAN_SECONDS)
 
     def tidy(self) -> None:
-        """Removes the summary of the leg before, and what a crash left half written."""
+        """Removes the summary from before a resume, and what a crash left half written."""
         self.summary.unlink(missing_ok=True)
         remove_drafts(self.path)
         remove_drafts(self.checkpoints)
@@ -138,7 +140,10 @@ class RunDirectory:
         return self.checkpoints / f"{which}.safetensors"
 
     def checkpoints_for(self, which: str) -> list[Path]:
-        """Those to try, in order. So `best` is the last one until an evaluation has finished."""
+        """Returns the checkpoints to try, in order.
+
+        So `best` is the last until an evaluation has finished.
+        """
         if which not in _FALLBACKS:
             raise ConfigError(f"checkpoint: expected best or last, not {which!r}")
         return [path for path in map(self.checkpoint, _FALLBACKS[which]) if path.exists()]
@@ -152,11 +157,13 @@ class RunDirectory:
         return None
 
     def latest_report(self) -> dict[str, Any] | None:
-        """The summary, or else the last whole line of the metrics."""
+        """Returns the summary, or else the last whole line of the metrics."""
         return self.read_summary() or next(_reports(reversed(self._tail()[:-1])), None)
 
     def spread_reports(self, count: int) -> list[dict[str, Any]]:
-        """About so many lines of the metrics, from the first to the last. Any size is as quick."""
+        """Returns about so many lines of the metrics, from the first to the last, whatever the
+        file's size.
+        """
         if not self.metrics.exists():
             return []
         lines, step = [], self.metrics.stat().st_size // count
@@ -179,7 +186,10 @@ class RunDirectory:
         return bool((self.latest_report() or {}).get("updates"))
 
     def _tail(self) -> list[bytes]:
-        """The last lines of the metrics. The very last is what follows the final line end."""
+        """Returns the last lines of the metrics.
+
+        The very last is what follows the final line end.
+        """
         if not self.metrics.exists():
             return []
         with self.metrics.open("rb") as file:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 def replacing(
     path: Path, *, durable: bool = True, keep_as: Path | None = None
 ) -> Iterator[BinaryIO]:
-    """With `durable`, the data is on the disk before it takes the name, so a power cut is safe.
+    """Replaces a file. With `durable`, the data reaches the disk first, so a power cut is safe.
 
     With `keep_as`, the old contents move there, and for a moment are found only there.
     """
@@ -37,6 +37,6 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Those that a killed writer left. Only the folder's one writer may call it."""
+    """Removes the drafts that a killed writer left. Only the folder's one writer may call it."""
     for draft in folder.glob("." + "[0-9a-f]" * 32 + ".tmp"):
         draft.unlink()

@@ -111,7 +111,10 @@ class FolderLock:
 
 
 def is_locked(path: Path) -> bool:
-    """Writes nothing, so it works on a read-only file system."""
+    """Returns whether the folder is locked.
+
+    It writes nothing, so it works on a read-only file system.
+    """
     try:
         descriptor = keep_from_forks(os.open(path, os.O_RDONLY))
     except OSError:

@@ -7,7 +7,9 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc
 
 
 def keep_freed_memory() -> None:
-    """Call it before any thread starts. It holds for the rest of the process's life.
+    """Tells glibc to keep freed memory for the rest of the process.
+
+    Call it before any thread starts.
 
     By default glibc hands each large buffer back to the kernel, and the next batch faults the same
     pages in again. On a virtual machine that can cost as much as the convolutions.

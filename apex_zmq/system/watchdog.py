@@ -1,4 +1,4 @@
-"""What a role tells its supervisor, through a page of memory that the two share.
+"""The watchdog: a role reports to its supervisor through a page of memory that the two share.
 
 Without a supervisor the page is private, and the same calls cost as little.
 """

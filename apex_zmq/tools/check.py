@@ -35,7 +35,7 @@ Line = tuple[str, str]
 
 
 def check(resolved: ResolvedConfig) -> Iterator[Line]:
-    """Each finding as soon as it is made. It writes nothing."""
+    """Yields each finding as soon as it is made. It writes nothing."""
     config = resolved.config
     yield from _shapes(resolved)
     trainer = Trainer(algorithms.build(*resolved), pick_device(config.learner.device))
@@ -100,7 +100,7 @@ def _returns(progress: Progress) -> str:
 
 
 def _update(resolved: ResolvedConfig, trainer: Trainer, actor: Actor, chunks: list[Chunk]) -> Line:
-    """The chunks are used again and again, until they fill a batch."""
+    """Times one update. The chunks are inserted again and again, until they fill a batch."""
     free = resolved.config.replay.model_copy(
         update={"warmup_steps": 1, "samples_per_step": None, "capacity": 10_000}
     )

@@ -107,7 +107,7 @@ def _example(leaf: Leaf) -> Tensor:
 
 
 def _encode(x: Tensor, leaf: Leaf) -> Tensor:
-    """As `Leaf.encode`."""
+    """Encodes an observation in torch, as `Leaf.encode` does in NumPy."""
     if leaf.kind == "discrete":
         parts, values = leaf.one_hot
         x = x.reshape(x.shape[0], -1)[:, torch.tensor(parts)] == torch.tensor(values)
@@ -117,7 +117,7 @@ def _encode(x: Tensor, leaf: Leaf) -> Tensor:
 
 
 def _decode(action: Tensor, space: ActionSpace) -> Tensor:
-    """As the spaces' `decode`."""
+    """Decodes an action in torch, as the spaces' `decode` does in NumPy."""
     if isinstance(space, BoxActions):
         middle, reach, low, high = map(torch.from_numpy, space.scaling.astype(np.float32))
         action = (middle + reach * action).maximum(low).minimum(high)

@@ -42,7 +42,10 @@ class _Run(NamedTuple):
 def plot(
     paths: Sequence[str], output: Path, against: str, fields: Sequence[str], actors: bool
 ) -> None:
-    """`against` is steps or time. With `actors`, each run also gets a panel of its actors."""
+    """Draws the curves `against` steps or time.
+
+    With `actors`, each run also gets a panel of its actors.
+    """
     runs, fields = _read(paths), fields or [*_TITLES]
     for field in fields:
         if (
@@ -114,7 +117,10 @@ def _draw_groups(
 
 
 def band(curves: list[np.ndarray]) -> np.ndarray:
-    """[2, N] curves -> x, lowest, mean and highest. One that has ended keeps its last value."""
+    """Returns x, lowest, mean and highest of [2, N] curves.
+
+    One that has ended keeps its last value.
+    """
     x = np.unique(np.concatenate([curve[0] for curve in curves]))
     x = x[x >= max(curve[0, 0] for curve in curves)]
     values = np.stack([np.interp(x, *curve) for curve in curves])

@@ -35,7 +35,7 @@ class Saliency:
                 self._stretch = [1 + padding / side for side, padding in pairs]
 
     def of(self, inputs: PolicyInput, size: tuple[int, ...]) -> np.ndarray:
-        """[height, width] from 0 to 1, for the first environment."""
+        """Returns the [height, width] saliency of the first environment, from 0 to 1."""
         kept: list[Tensor] = []
 
         def keep(_: nn.Module, __: object, output: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ class Saliency:
 
 
 def overlay(picture: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """The picture is dimmed, and glows from red to yellow."""
+    """Dims the picture, and adds a glow from red to yellow."""
     glow = 255 * np.stack([(2 * heat).clip(0, 1), heat**2, np.zeros_like(heat)], axis=-1)
     share = 0.7 * heat[..., None]
     return (0.75 * picture * (1 - share) + glow * share).astype(np.uint8)

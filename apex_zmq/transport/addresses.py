@@ -20,7 +20,7 @@ class Listening:
     key: Key | None = None
 
     def interface(self) -> str:
-        """The IPv4 address to bind. Beyond loopback it needs a key, or `insecure`."""
+        """Returns the IPv4 address to bind. Beyond loopback it needs a key, or `insecure`."""
         try:
             address = socket.gethostbyname(self.bind)
         except (OSError, UnicodeError):
@@ -34,7 +34,10 @@ class Listening:
         return address
 
     def advertised_host(self, store: Store) -> str:
-        """Bound to every interface, it is the one by which this host reaches Redis."""
+        """Returns the host to advertise.
+
+        Bound to every interface, it is the one that reaches Redis.
+        """
         if self.advertise:
             return self.advertise
         if (interface := self.interface()) != "0.0.0.0":

@@ -28,7 +28,7 @@ class MessageError(ValueError):
 
 
 class ProtocolError(MessageError):
-    """They come from another release."""
+    """The bytes come from another release."""
 
 
 M = TypeVar("M", bound=Message)
@@ -53,7 +53,10 @@ def decode(kind: type[M], data: bytes | memoryview) -> M:
 
 
 def pack(value: Any) -> bytes:
-    """Replay snapshots hold this encoding too, so it cannot change with the protocol."""
+    """Encodes a value.
+
+    Replay snapshots hold this encoding too, so it cannot change with the protocol.
+    """
     return bytes(msgpack.packb(value, default=_pack_array))
 
 

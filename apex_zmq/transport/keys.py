@@ -31,7 +31,7 @@ class Key:
 
     @classmethod
     def create(cls, path: Path) -> "Key":
-        """Only its owner can read the file. One that exists is left alone."""
+        """Writes a new key that only its owner can read. A file that exists is left alone."""
         secret = secrets.token_bytes(32)
         try:
             with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:

@@ -13,7 +13,10 @@ from apex_zmq.transport.codec import Message
 
 
 class Progress(Message):
-    """One actor's totals in this run. Totals, so that a lost or repeated copy does no harm."""
+    """One actor's totals in this run.
+
+    They are totals so that a lost or repeated copy does no harm.
+    """
 
     index: Whole  # its number in the run
     host: Annotated[str, Field(max_length=255)]
@@ -38,7 +41,7 @@ class ReplayCounts(Message):
     steps_inserted: int
     messages_refused: int
     priority: float = 0.0  # the total by which it draws
-    steps_kept: int = 0  # from the leg before, or a snapshot
+    steps_kept: int = 0  # from before a resume, or a snapshot
     steps_refused: int = 0  # for their priority
     priorities_refused: int = 0
     steps_served: int = 0  # by a queue
@@ -47,7 +50,7 @@ class ReplayCounts(Message):
 
 
 class Delivery(Message):
-    """Actor to replay, over PUSH."""
+    """A chunk on its way from an actor to the replay, over PUSH."""
 
     run_id: str
     sequence: Whole  # from 1
@@ -82,7 +85,10 @@ class Request(Message):
 
 
 class Reply(Message):
-    """Comes at once: a REP socket that holds a request hears no other."""
+    """The replay's reply.
+
+    It comes at once, since a REP socket that holds a request hears no other.
+    """
 
     sample: Sample | None = None
     refusal: str = ""  # what the learner must wait for, if the request was not understood

@@ -1,4 +1,4 @@
-"""What roles leave for each other in the store. Writers repeat them, so a flush loses nothing."""
+"""The records that roles leave in the store. Writers repeat them, so a flush loses nothing."""
 
 import statistics
 from typing import Annotated, Any, ClassVar
@@ -26,11 +26,11 @@ class Record(Message):
 
 
 class Announcement(Record):
-    """From the learner: all that a role needs to join."""
+    """The learner announces all that a role needs to join its run."""
 
     key = "run"
 
-    lineage: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]  # the same in each leg of a run
+    lineage: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]  # it stays the same across a resume
     config: dict[str, Any]
     spaces: dict[str, Any]
     measured: dict[str, Any] = {}
@@ -38,7 +38,7 @@ class Announcement(Record):
 
 
 class LearnerHeartbeat(Record):
-    """From the learner, after the parameters that it names."""
+    """The learner posts this after the parameters that it names."""
 
     key = "beat"
 
@@ -64,7 +64,7 @@ class ActorAssignment(Message):
 
 
 class AssignmentRecord(Record):
-    """From the learner, for one living actor, under its role id."""
+    """The learner posts one for each living actor, under that actor's role id."""
 
     key = "ticket"
     ttl_seconds = 60.0
@@ -73,7 +73,7 @@ class AssignmentRecord(Record):
 
 
 class ReplayAddress(Record):
-    """From each shard."""
+    """Each shard posts where it listens."""
 
     key = "replays"
 
@@ -84,7 +84,7 @@ class ReplayAddress(Record):
 
 
 class Receipt(Record):
-    """From a shard, for one actor, which stays within a few chunks of `released`."""
+    """A shard posts one for each actor, which stays within a few chunks of `released`."""
 
     key = "receipt"
 
@@ -108,7 +108,7 @@ class Scores(Message):
 
 
 class Evaluation(Record):
-    """From an evaluator, with the very weights that it scored. The learner takes it away."""
+    """An evaluator posts this, with the very weights that it scored. The learner removes it."""
 
     key = "evaluation"
     ttl_seconds = 60.0
@@ -129,13 +129,13 @@ class Status(Record):
     waited_seconds: float
     cpu_seconds: float
     left: bool = False  # its last word
-    envs: int = 0  # an actor's, once it wants a seat
+    envs: int = 0  # an actor's, once it wants an assignment
     progress: Progress | None = None  # an actor's
     counts: ReplayCounts | None = None  # the replay's
 
 
 class Report(Record):
-    """From the learner: the latest line of metrics, or the summary."""
+    """The learner posts the latest line of metrics, or the summary."""
 
     key = "report"
     ttl_seconds = 7 * 24 * 3600.0
@@ -146,7 +146,7 @@ class Report(Record):
 
 
 class Stop(Record):
-    """Binds the roles that joined this run, and those that it names. So an old one is harmless."""
+    """Ends the roles that joined this run, and those that it names. So an old one is harmless."""
 
     key = "stop"
     ttl_seconds = 24 * 3600.0

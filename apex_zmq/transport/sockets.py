@@ -67,13 +67,13 @@ class ReplaySockets:
         self._context = zmq.Context()  # its own, since a context has one authenticator
         self._doorkeeper = _Doorkeeper(self._context, key) if key else None
         self._pull, self._rep = _open(self._context, zmq.PULL), _open(self._context, zmq.REP)
-        self._parameter_client = zmq.Poller()
+        self._poller = zmq.Poller()
         for socket in (self._pull, self._rep):
             # Only a backstop: it drops the connection unseen, with the good messages behind it.
             socket.maxmsgsize = 2 * MOST_MESSAGE_BYTES
             if key:
                 socket.curve_server, socket.curve_secretkey = 1, key.replay.secret
-            self._parameter_client.register(socket, zmq.POLLIN)
+            self._poller.register(socket, zmq.POLLIN)
         try:
             self.actor_port = _bind(self._pull, host, actor_port, "--actor-port")
             self.learner_port = _bind(self._rep, host, learner_port, "--learner-port")
@@ -82,8 +82,11 @@ class ReplaySockets:
             raise
 
     def receive(self, seconds: float) -> tuple[Parts, Parts]:
-        """The next delivery and the next request; empty for none. A request needs a `reply`."""
-        ready: dict[Any, int] = dict(self._parameter_client.poll(round(seconds * 1000)))
+        """Returns the next delivery and the next request, each empty for none.
+
+        A request needs a `reply`.
+        """
+        ready: dict[Any, int] = dict(self._poller.poll(round(seconds * 1000)))
         return (
             _receive(self._pull) if self._pull in ready else [],
             _receive(self._rep) if self._rep in ready else [],
@@ -104,7 +107,7 @@ class ReplaySockets:
 
 
 def body_of(parts: Parts) -> memoryview:
-    """Raises MessageError for what no role would send."""
+    """Returns a message's body. Raises MessageError for what no role would send."""
     if len(parts) != 1:
         raise MessageError(f"it has {len(parts)} parts, not 1")
     if len(parts[0]) > MOST_MESSAGE_BYTES:
@@ -134,7 +137,7 @@ class _Client:
 
     @property
     def connected(self) -> bool:
-        """And not so far behind that a send would wait."""
+        """Returns whether the replay is connected, and not so far behind that a send would wait."""
         return bool(int(self._socket.get(zmq.EVENTS)) & zmq.POLLOUT)
 
     def close(self) -> None:
@@ -148,7 +151,7 @@ class Pusher(_Client):
         self._socket = _connect(zmq.PUSH, address, key)
 
     def send(self, data: bytes, seconds: float) -> bool:
-        """False if the replay was not connected within `seconds`."""
+        """Sends the data. Returns False if the replay was not connected within `seconds`."""
         return _send(self._socket, data, seconds)
 
 

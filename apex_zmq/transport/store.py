@@ -16,7 +16,7 @@ class Store(Protocol):
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None: ...
 
     def put_all(self, values: Mapping[str, bytes], ttl_seconds: float) -> None:
-        """Small ones, in one round trip."""
+        """Puts several small values in one round trip."""
 
     def get(self, key: str) -> bytes | None: ...
 
@@ -28,4 +28,4 @@ class Store(Protocol):
     def enlist(self, group: str, member: str, value: bytes, ttl_seconds: float) -> None: ...
 
     def members(self, group: str) -> list[bytes]:
-        """The values enlisted in `group` that have not expired, in order of their names."""
+        """Returns the values enlisted in `group` that have not expired, in order of their names."""

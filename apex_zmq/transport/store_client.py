@@ -1,4 +1,4 @@
-"""The store as roles use it: typed notices, and no exception when the store is away."""
+"""The store as roles use it: typed records, and no exception when the store is away."""
 
 import logging
 import math
@@ -28,7 +28,7 @@ _TROUBLE_SECONDS = 4.0  # longer than a call's time-out, so that a hung store is
 class StoreClient:
     """While the store fails, reads find nothing, writes are lost, and `trouble` says why.
 
-    Threads may share one board.
+    Threads may share one client.
     """
 
     def __init__(self, url: str, run: str) -> None:
@@ -50,7 +50,7 @@ class StoreClient:
         return f"{self.backend.name} ({self._failure})" if recent else ""
 
     def post(self, record: Record, topic: object = "") -> bool:
-        """Returns whether it was written. `topic` keeps apart notices of one kind."""
+        """Returns whether it was written. `topic` keeps apart records of one kind."""
 
         def put() -> bool:
             self.backend.put(f"{record.key}:{topic}", encode(record), record.ttl_seconds)
@@ -59,7 +59,7 @@ class StoreClient:
         return bool(self._call(put))
 
     def post_all(self, records: Mapping[str, Record]) -> bool:
-        """Small ones of one kind, by their topics."""
+        """Posts several small records of one kind, by their topics."""
 
         def put() -> bool:
             values = {f"{each.key}:{topic}": encode(each) for topic, each in records.items()}
@@ -69,7 +69,7 @@ class StoreClient:
         return not records or bool(self._call(put))
 
     def read(self, kind: type[N], topic: object = "", *, run_id: str | None = None) -> N | None:
-        """With `run_id`, a notice of another run is none."""
+        """Reads a record. With `run_id`, one of another run counts as missing."""
         record = self._decode(kind, self._call(lambda: self.backend.get(f"{kind.key}:{topic}")))
         return record if record and run_id in (None, record.run_id) else None
 
@@ -91,7 +91,10 @@ class StoreClient:
         return self.members(Status)
 
     def claim(self, role: str, owner: str) -> bool | None:
-        """Takes or renews the lease on a role that a run has once. None: the store is away."""
+        """Takes or renews the lease on a role that a run has once.
+
+        Returns None if the store is away.
+        """
         return self._call(lambda: self.backend.claim(f"lease:{role}", owner.encode(), LIVE_SECONDS))
 
     def release(self, role: str, owner: str) -> None:

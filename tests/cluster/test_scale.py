@@ -69,7 +69,7 @@ def test_a_hosts_actors_share_a_fetch(redis, tmp_path):
         store.post(Parameters(run_id=run_id, version=version, weights={"w": np.zeros(9 - version)}))
 
     def fetch(run_id, held, newest, fresh_seconds):
-        fetched = weight_cache.WeightCache(store, run_id, tmp_path / "shelf").fetch(
+        fetched = weight_cache.WeightCache(store, run_id, tmp_path / "cache").fetch(
             held, newest, fresh_seconds
         )
         return fetched and fetched.version

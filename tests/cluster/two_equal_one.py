@@ -24,7 +24,7 @@ def half_of(sample, rank, beta):
         {k: v[8 * rank :][:8] for k, v in d.items()} for d in (sample.items, sample.columns)
     )
     if "weight" in items:
-        items["weight"] = importance_weights(items["drawn"], beta)  # as its own dealer would
+        items["weight"] = importance_weights(items["drawn"], beta)  # as its own sampler would
     return Sample(items, columns, b"")
 
 

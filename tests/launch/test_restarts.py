@@ -50,7 +50,7 @@ def test_train_starts_each_killed_child_again_and_needs_no_temp_folder(shell, tm
     )
     wait_to_train(run_dir)
     assert [*map(is_alive, simulators)] == [False, False]
-    psutil.Process(before["learner"]).parent().kill()  # the nursery, and so all that it forked
+    psutil.Process(before["learner"]).parent().kill()  # the fork server, and so all that it forked
     wait_for(lambda: pids().get("learner", 0) not in (0, before["learner"]))
     wait_to_train(run_dir)
     shell("stop", "--run-dir=run").expect(0)

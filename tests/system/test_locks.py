@@ -91,8 +91,8 @@ def test_a_fork_during_a_fetch_does_not_hold_up_the_next(redis, tmp_path, fork, 
     store.post(Parameters(run_id="a", version=1, weights={"w": np.zeros(1)}))
     read = store.read
     monkeypatch.setattr(store, "read", lambda *args, **more: fork() or read(*args, **more))
-    assert WeightCache(store, "a", tmp_path / "shelf").fetch(-1, 1, 0).version == 1
-    assert not is_locked(tmp_path / "shelf")
+    assert WeightCache(store, "a", tmp_path / "cache").fetch(-1, 1, 0).version == 1
+    assert not is_locked(tmp_path / "cache")
 
 
 def test_another_host_is_refused_and_can_watch_and_stop(shell, tmp_path, another_host):
