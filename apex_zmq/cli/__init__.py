@@ -81,7 +81,7 @@ for _command in (
 
 
 def import_roles() -> None:
-    for role in ("launch.learner", "roles.learner", "roles.actor", "roles.evaluator"):
+    for role in ("launch.start_learner", "learner.program", "actor.program", "evaluator.program"):
         importlib.import_module(f"apex_zmq.{role}")
 
 
