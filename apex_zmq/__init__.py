@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,12 +31,16 @@ def train(
     serial: bool = False,
     resume: bool = False,
     init_from: str | os.PathLike[str] | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
 ) -> dict[str, Any]:
     """Trains on this machine until a stop condition or Ctrl-C, and returns the summary.
 
     `config` is a path, a shipped name such as "apex/cartpole", or a mapping. Keys of `overrides`
     may be dotted. With `resume`, the run in `run_dir` goes on, and needs no config. `init_from` is
     a run whose best weights a new one starts from.
+
+    `callback` is called in this process with each line of the metrics. A true result ends the run.
+    If it raises, the run is saved and ended, and the exception reaches the caller.
 
     Raises ConfigError before anything starts, or RunError if a role keeps failing.
     """
@@ -45,7 +49,7 @@ def train(
     from apex_zmq.launch.run_request import RunRequest
 
     request = RunRequest(config, run_dir, overrides, resume, init_from)
-    return launch.train(request, serial=serial, started=started)
+    return launch.train(request, serial=serial, started=started, callback=callback)
 
 
 def load_policy(run_dir: str | os.PathLike[str], checkpoint: str = "best") -> Policy:

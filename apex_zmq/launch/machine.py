@@ -5,6 +5,7 @@ import logging
 import shutil
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -50,6 +51,7 @@ class Machine:
         run_dir: RunDirectory,
         for_learner: list[str],
         interrupt: Interrupt,
+        on_turn: Callable[[], None],
     ) -> None:
         """Runs the roles until the run ends. `for_learner` are further arguments of the learner."""
         self._run_dir, self._interrupt = run_dir, interrupt
@@ -61,7 +63,7 @@ class Machine:
                 private_store(self._process_group, run_dir)
             )
             self._start_roles(resolved.config, for_learner)
-            failed = self._watch(resolved.config)
+            failed = self._watch(resolved.config, on_turn)
             with watchdog.saving():
                 self._end_roles(resolved.config)
             self._conclude(failed)
@@ -92,13 +94,14 @@ class Machine:
 
         return SupervisedProcess(name, start, self._process_group, may_leave=name == "learner")
 
-    def _watch(self, config: Config) -> SupervisedProcess | None:
+    def _watch(self, config: Config, on_turn: Callable[[], None]) -> SupervisedProcess | None:
         """Supervises the roles until the run ends. Returns the one that was given up, if any."""
         store, learner = StoreClient(self._url, _RUN), self._learner
         while not self._interrupt.requested and not self._stop_reason() and learner.status is None:
             learner.supervise(config.restart)
             if failed := self._supervise_redis(config) or self._supervise_others(config, store):
                 return failed
+            on_turn()
             time.sleep(0.05)
         return learner if learner.status else None
 

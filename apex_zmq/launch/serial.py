@@ -1,5 +1,6 @@
 """The whole run in one process. Nothing here depends on the clock, so a seed repeats exactly."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def train_serially(
     started: float,
     initial: Path | None,
     interrupt: Interrupt,
+    on_report: Callable[[], None],
 ) -> None:
     config = resolved.config
     count, envs = config.actors.count, config.actors.envs
@@ -30,6 +32,7 @@ def train_serially(
         stack.enter_context(torch_threads(config.learner.threads or 1))
         stack.enter_context(keeping_global_generators())
         learner = Learner(resolved, run_dir, started, initial)
+        learner.on_report = on_report
         assigned = learner.stats.actors.assigned
         seed_global_generators(config.seed, 2 + assigned)
         stack.enter_context(learner.recording())

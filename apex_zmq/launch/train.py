@@ -4,7 +4,8 @@ import logging
 from contextlib import ExitStack
 from typing import Any
 
-from apex_zmq.errors import RunError
+from apex_zmq.errors import ConfigError, RunError
+from apex_zmq.launch.callbacks import Callback, MetricsCallback
 from apex_zmq.launch.machine import Machine
 from apex_zmq.launch.run_request import RunRequest
 from apex_zmq.launch.start_learner import starting
@@ -15,12 +16,19 @@ log = logging.getLogger(__name__)
 
 
 def train(
-    request: RunRequest, *, serial: bool, started: float, is_command: bool = False
+    request: RunRequest,
+    *,
+    serial: bool,
+    started: float,
+    is_command: bool = False,
+    callback: Callback | None = None,
 ) -> dict[str, Any]:
     """Trains on this machine, and returns the summary.
 
     Unless this `is_command`, a SIGTERM or SIGHUP reaches the caller once the run is saved.
     """
+    if not (callback is None or callable(callback)):
+        raise ConfigError(f"callback: expected a function of one report, not {callback!r}")
     request.settings()  # most mistakes show before any process or slow import
     interrupt = Interrupt()
     with ExitStack() as stack:
@@ -36,16 +44,20 @@ def train(
         log.info("training %s in %s", resolved.config.env.id, run_dir.path)
         started -= run_dir.earlier_seconds()
         updates = (run_dir.latest_report() or {}).get("updates")
+        reports = MetricsCallback(callback, run_dir)
         with progress_bar(run_dir, resolved.config.stop, serial=serial):
             if machine:
                 arguments = [f"--parent-started={started}"]
                 arguments += [f"--init-from={request.initial}"] if request.initial else []
-                machine.train(resolved, run_dir, arguments, interrupt)
+                machine.train(resolved, run_dir, arguments, interrupt, reports.poll)
             else:
                 from apex_zmq.launch.serial import train_serially
 
                 with log_file(run_dir.logs / "serial.log"):
-                    train_serially(resolved, run_dir, started, request.initial, interrupt)
+                    train_serially(
+                        resolved, run_dir, started, request.initial, interrupt, reports.poll
+                    )
+        reports.finish()
     summary = run_dir.read_summary()
     if summary is None and interrupt.requested:
         raise KeyboardInterrupt  # it came before the learner had started

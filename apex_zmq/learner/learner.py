@@ -3,7 +3,7 @@
 import logging
 import math
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -79,6 +79,7 @@ class Learner:
         self.lineage = uuid.uuid4().hex
         self.report: dict[str, Any] = {}  # the latest line of metrics, and at the end the summary
         self.stop_reason = ""
+        self.on_report: Callable[[], None] = lambda: None  # called after each periodic line
         self.evaluated_updates = 0  # behind the newest weights that have been evaluated
         run_dir.tidy()
         if start := find_starting_point(run_dir, initial):
@@ -127,7 +128,7 @@ class Learner:
 
         They are saved first, in case the run is killed meanwhile.
         """
-        is_at_limit = self.stop_reason in ("env_steps", "updates", "seconds")
+        is_at_limit = self.stop_reason in ("env_steps", "updates", "seconds", "callback")
         is_new = self.trainer.updates > max(self.evaluated_updates, self._resumed_updates)
         seconds = final_seconds(self._config, self.stats.wall_seconds)
         return seconds if is_at_limit and is_new and seconds and self._save_last() else 0.0
@@ -138,11 +139,12 @@ class Learner:
     def run_periodic_tasks(self) -> None:
         """Checks the limits, and writes what is due. Call it after each update and each wait."""
         self._check_limits()
-        if self._look_for_stop() and self.run_dir.stop_request.exists():
-            self.stop("stopped")
-        if self._metrics_due():
+        if has_reported := self._metrics_due():
             _check_finite(self.trainer.updates, float(self.trainer.loss_sum), {})
             self._write_metrics()
+            self.on_report()
+        if (has_reported or self._look_for_stop()) and not self.stop_reason:
+            self.stop(self.run_dir.take_stop_request())
         if self._checkpoint_due():
             self._save_last()
             self._checkpoint_due.restart()  # so that a slow disk leaves time to train

@@ -139,6 +139,21 @@ class RunDirectory:
     def checkpoint(self, which: str) -> Path:
         return self.checkpoints / f"{which}.safetensors"
 
+    def request_stop(self, reason: str) -> None:
+        write_atomically(self.stop_request, reason.encode())
+
+    def take_stop_request(self) -> str:
+        """Returns the reason for which the run was asked to stop, or an empty string.
+
+        A callback's request is removed, so that a later `stop` can cut the last evaluation short.
+        """
+        if not self.stop_request.exists():
+            return ""
+        if self.stop_request.read_bytes() != b"callback":
+            return "stopped"
+        self.stop_request.unlink()
+        return "callback"
+
     def checkpoints_for(self, which: str) -> list[Path]:
         """Returns the checkpoints to try, in order.
 
