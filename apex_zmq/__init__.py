@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,16 +52,33 @@ def train(
     return launch.train(request, serial=serial, started=started, callback=callback)
 
 
-def load_policy(run_dir: str | os.PathLike[str], checkpoint: str = "best") -> Policy:
-    """The "best" or the "last" policy of a run, or the one in a checkpoint file."""
+def load_policy(run_dir: str | os.PathLike[str], checkpoint: str | int = "best") -> Policy:
+    """Loads a run's policy, or the one in a checkpoint file.
+
+    `checkpoint` is "best", "last", "previous", or the steps at which one was kept.
+    """
     from apex_zmq.policy import Policy, load_to_act
 
     return Policy(load_to_act(Path(run_dir).expanduser(), checkpoint))
 
 
-def make_env(run_dir: str | os.PathLike[str]) -> gymnasium.Env[Any, Any]:
-    """One environment as the run's policy expects it, Atari preprocessing included."""
-    from apex_zmq.envs.make import make_single
-    from apex_zmq.storage.run_dir import RunDirectory
+def make_env(
+    run_dir: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    render_mode: str | None = None,
+    evaluation: bool = False,
+    allow_import: Collection[str] = (),
+) -> gymnasium.Env[Any, Any]:
+    """Builds one environment as the run's policy expects it, Atari preprocessing included.
 
-    return make_single(RunDirectory(run_dir).read_config().env)
+    `overrides` are config keys, such as "env.kwargs.size". With `evaluation`, the environment is
+    the one that `evaluation.env` describes. `run_dir` may be a checkpoint file, whose environment
+    and wrappers may come only from the modules in `allow_import`.
+    """
+    from apex_zmq.envs.variants import make_with_render_mode
+    from apex_zmq.storage.saved_config import read_saved_config
+
+    path = Path(run_dir).expanduser()
+    config = read_saved_config(path, overrides, allow_import, evaluation=evaluation)
+    return make_with_render_mode(config.env, render_mode)

@@ -19,25 +19,25 @@ from apex_zmq.storage.run_dir import RunDirectory
 log = logging.getLogger(__name__)
 
 
-def load_checkpoint(path: Path, which: str) -> Checkpoint:
-    """Returns a run's "best" or "last" checkpoint, or the one in a file."""
+def load_checkpoint(path: Path, which: str | int) -> Checkpoint:
+    """Returns a run's checkpoint, by its name or its steps, or the one in a file."""
     run_dir = RunDirectory(path)
     paths = [path] if path.is_file() else run_dir.checkpoints_for(which)
     if not paths:
-        raise ConfigError(f"{path} holds no checkpoint")
+        raise ConfigError(f"{path} holds no checkpoint{' named previous' * (which == 'previous')}")
     if which == "best" and paths[1:] and read_counters(paths[1]).get("best_is_stale"):
         paths = run_dir.checkpoints_for("last")
     return Checkpoint.first_whole(paths)
 
 
-def load_to_act(path: Path, which: str) -> Checkpoint:
+def load_to_act(path: Path, which: str | int) -> Checkpoint:
     """Its torso's module must be imported already, or be named by the run's config.yaml too."""
     checkpoint, config = load_checkpoint(path, which), RunDirectory(path).config
     module = (torso := checkpoint.config.network.torso).rpartition(":")[0]
     at_hand = not module or module in sys.modules
     if not (at_hand or (config.is_file() and load_config(config).network.torso == torso)):
         raise ConfigError(f"{path}: its torso is {torso}; import {module} before you load it")
-    log.info("using %s", checkpoint.describe(None if path.is_file() else which))
+    log.info("using %s", checkpoint.describe(None if path.is_file() else str(which)))
     return checkpoint
 
 

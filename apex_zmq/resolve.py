@@ -19,6 +19,7 @@ from apex_zmq.envs.observations import ObservationSpace, images_of
 from apex_zmq.envs.pool import Environments
 from apex_zmq.envs.probe import Measurements, probe
 from apex_zmq.envs.spaces import Spaces
+from apex_zmq.envs.variants import expect_variants_to_fit
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Window
 from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side, padding_for
@@ -46,10 +47,10 @@ class ResolvedConfig:
         return {name: part.model_dump(mode="json") for name, part in vars(self).items()}
 
     def environments(
-        self, count: int, *, render: bool = False, synchronous: bool = False
+        self, count: int, *, render: bool = False, synchronous: bool = False, kwargs: Mapping[str, Any] | None = None
     ) -> Environments:
         arguments = (self.config, self.spaces, count, self.measured)
-        return Environments(*arguments, render=render, synchronous=synchronous)
+        return Environments(*arguments, render=render, synchronous=synchronous, kwargs=kwargs)
 
     @property
     def unused_keys(self) -> list[str]:
@@ -70,7 +71,7 @@ def resolve(config: Config) -> ResolvedConfig:
         raise ConfigError(f"network.recurrent: {name} has no recurrent form; use false")
     if config.checkpoint.replay and algorithm.flow != "prioritized":
         raise ConfigError(f"checkpoint.replay: {name} keeps no experience to save; use false")
-    if not config.evaluation.episodes and config.stop.eval_return is not None:
+    if not config.evaluation.episodes and config.stop.target_key:
         _without_evaluation(config)
     given, config = config, algorithm.apply_defaults(config)
     _refuse_unused(given, _unused_keys(config))
@@ -81,6 +82,8 @@ def resolve(config: Config) -> ResolvedConfig:
         evaluation = evaluation.with_defaults(episodes=5, every_steps=20_000)
     elif env.sticky_actions:
         raise ConfigError(f"env.sticky_actions: only for Atari games, and {env.id} is none")
+    if (metric := evaluation.metric.partition(".")[2]) and metric not in env.info_metrics:
+        env = env.model_copy(update={"info_metrics": (*env.info_metrics, metric)})
     env, spaces, measured = probe(config.model_copy(update={"env": env}))
     if (kind := spaces.action.kind) not in algorithm.action_kinds:
         able = [n for n, other in algorithms.ALGORITHMS.items() if kind in other.action_kinds]
@@ -101,6 +104,7 @@ def resolve(config: Config) -> ResolvedConfig:
             "evaluation": evaluation,
         }
     )
+    expect_variants_to_fit(config, spaces)
     _refuse_huge_layers(config, spaces)
     with torch.random.fork_rng(devices=[]):
         window = algorithms.build(config, spaces).window
@@ -118,12 +122,13 @@ def _unused_keys(config: Config) -> dict[str, str]:
 
 
 def _without_evaluation(config: Config) -> None:
-    if not (config.stop.env_steps or config.stop.updates or config.stop.seconds):
+    key = config.stop.target_key
+    if config.stop.needs_evaluation:
         raise ConfigError(
-            "stop.eval_return: with evaluation.episodes 0 it is never reached, and nothing else "
+            f"stop.{key}: with evaluation.episodes 0 it is never reached, and nothing else "
             "would end the run; set it to null, or give another limit"
         )
-    log.info("with evaluation.episodes 0, stop.eval_return is never reached")
+    log.info("with evaluation.episodes 0, stop.%s is never reached", key)
 
 
 def _refuse_foreign(config: Config) -> None:

@@ -33,7 +33,7 @@ class Actor:
         self.env_steps = 0
         self.sync_seconds = 0.0
         self.callbacks: list[Callable[[Step], None]] = []  # called after each step
-        self._envs = envs
+        self.envs = envs
         self._agent = Agent(resolved, envs.count)
         if resolved.config.learner.mixed_precision:
             use_bfloat16(self._agent.algorithm.network, torch.device("cpu"), trained=False)
@@ -72,7 +72,7 @@ class Actor:
 
     def step(self) -> None:
         """Acts in the environments that are ready, and takes the rows of those that are next."""
-        step = self._envs.step(self._step.envs, self._act())
+        step = self.envs.step(self._step.envs, self._act())
         self._observe(step)
         self.env_steps += len(step.flags) - int(np.count_nonzero(step.flags & FIRST))
         for callback in self.callbacks:
@@ -99,8 +99,8 @@ class Actor:
             returns=list(self._recent.returns),
             version=self._reported_version,
             info=self._recent.info_means(),
-            env_faults=self._envs.faults,
-            latest_fault=self._envs.latest_fault,
+            env_faults=self.envs.faults,
+            latest_fault=self.envs.latest_fault,
             chunks=self._chunks,
             compute_seconds=self._compute_seconds,
             sync_seconds=self.sync_seconds,
@@ -108,7 +108,7 @@ class Actor:
 
     def _observe(self, step: Step) -> None:
         self._step = step
-        if len(failed := self._envs.failed):
+        if len(failed := self.envs.failed):
             self._chunker.truncate(failed)
             self._tracker.end(failed)
         self._chunker.observe(step)
@@ -117,7 +117,7 @@ class Actor:
 
     def _act(self) -> np.ndarray:
         if not len(envs := self._step.envs):
-            return self._envs.no_actions
+            return self.envs.no_actions
         decision = self._agent.decide(self._step, self.exploration)
         acted = {"action": decision.action, "version": np.full(len(envs), self.version)}
         self._chunker.record(envs, acted | decision.extras)

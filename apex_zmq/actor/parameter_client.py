@@ -1,6 +1,7 @@
 """Polls for an actor's parameters and assignment, so that stepping never waits for the network."""
 
 import threading
+from typing import Any
 
 from apex_zmq.actor.weight_cache import WeightCache
 from apex_zmq.system.background import Background
@@ -26,6 +27,7 @@ class ParameterClient:
         self.parameters: Parameters | None = None
         self.assignment: ActorAssignment | None = None
         self.run_env_steps = 0
+        self.env_kwargs: dict[str, Any] = {}  # the curriculum's
         self._store = store
         self._run_id = run_id
         self._role_id = role_id
@@ -53,7 +55,7 @@ class ParameterClient:
             return
         try:
             if beat := self._store.read(LearnerHeartbeat, run_id=self._run_id):
-                self.run_env_steps = beat.env_steps
+                self.run_env_steps, self.env_kwargs = beat.env_steps, beat.env_kwargs
                 if self._version < beat.version:
                     fetched = self._weight_cache.fetch(self._version, beat.version, fresh_seconds)
                     self.parameters = fetched or self.parameters

@@ -52,6 +52,7 @@ def run_actor(
                     settings.envs,
                     render=bool(step_callbacks.window),
                     synchronous=run.layout.flow == "lockstep",
+                    kwargs=parameter_client.env_kwargs,
                 )
                 writer = ReplayWriter(
                     finder, run.run_id, parameter_client.assignment.index, run.layout.flow
@@ -115,6 +116,7 @@ def _refresh(actor: Actor, parameter_client: ParameterClient) -> None:
     parameter_client.thread.check()
     actor.assignment = parameter_client.assignment or actor.assignment
     actor.run_env_steps = parameter_client.run_env_steps
+    actor.envs.change(parameter_client.env_kwargs)
     if parameter_client.parameters:
         actor.load(parameter_client.parameters)
 

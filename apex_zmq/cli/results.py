@@ -1,6 +1,7 @@
 """The commands that use what a run has saved: `evaluate`, `plot` and `export`."""
 
 import json
+import statistics
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -9,16 +10,22 @@ import click
 
 from apex_zmq.cli import options
 from apex_zmq.errors import ConfigError
-from apex_zmq.imports import require
+from apex_zmq.imports import import_own, require
 
 _checkpoint = click.option(
-    "--checkpoint", type=click.Choice(["best", "last"]), default="best", show_default=True
+    "--checkpoint", metavar="best|last|previous|STEPS", default="best", show_default=True
+)
+_allow_import = click.option(
+    "--allow-import", metavar="MODULE", multiple=True,
+    help="A module that a checkpoint file names, and that may be imported for it.",
 )
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.argument("run_dir")
+@click.argument("run_dir", metavar="RUN_DIR|FILE")
+@options.assignments
+@_allow_import
 @click.option(
     "--episodes", type=click.IntRange(1), help="[default: evaluation.episodes, or 1 if shown]"
 )
@@ -36,6 +43,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @options.as_json
 def evaluate(
     run_dir: str,
+    assignments: tuple[str, ...],
+    allow_import: tuple[str, ...],
     episodes: int | None,
     checkpoint: str,
     seed: int,
@@ -44,25 +53,31 @@ def evaluate(
     grad_cam: bool,
     as_json: bool,
 ) -> None:
-    """Play greedy episodes with a run's policy."""
-    from apex_zmq.storage.run_dir import RunDirectory
+    """Play greedy episodes with a run's policy, or with the one in a checkpoint file.
+
+    --set changes the environment or the evaluation, as in env.kwargs.size=12.
+    """
+    from apex_zmq.config.load import parse_assignments
+    from apex_zmq.storage.saved_config import read_saved_config
 
     if grad_cam and not (render or video):
         raise ConfigError("--grad-cam draws over the frames, so it needs --video FILE or --render")
     if render or video:
         require("video", "--video" if video else "--render", "av", "pygame")
-    directory = RunDirectory(run_dir)
-    directory.read_config()  # a wrong one shows before the slow imports
+    path, overrides = Path(run_dir).expanduser(), parse_assignments(assignments)
+    config = read_saved_config(path, overrides, allow_import, evaluation=True)
     from apex_zmq.tools import evaluate as tool
 
     with redirect_stdout(sys.stderr):
+        _import(allow_import)
         showing = tool.Showing(render, video, grad_cam)
-        result = tool.evaluate(directory, checkpoint, episodes, seed, showing)
+        result = tool.evaluate(path, config, checkpoint, episodes, seed, showing)
     if as_json:
         click.echo(json.dumps(result))
         return
     returns = result["returns"]
     click.echo("returns: " + " ".join(f"{value:g}" for value in returns))
+    click.echo(f"episode length: {statistics.fmean(result['lengths']):.1f}")
     for name, value in result["info"].items():
         click.echo(f"{name}: {value:.4g}")
     click.echo(f"mean {result['mean']:.2f}, std {result['std']:.2f} over {len(returns)} episodes")
@@ -91,16 +106,23 @@ def plot(
 
 
 @click.command()
-@click.argument("run_dir")
+@click.argument("run_dir", metavar="RUN_DIR|FILE")
+@_allow_import
 @click.option("--output", type=_FILE, default="policy.onnx", show_default=True)
 @_checkpoint
-def export(run_dir: str, output: Path, checkpoint: str) -> None:
+def export(run_dir: str, output: Path, checkpoint: str, allow_import: tuple[str, ...]) -> None:
     """Write a run's greedy policy as ONNX."""
     require("onnx", "export", "onnx", "onnxscript")
     from apex_zmq.policy import load_to_act
     from apex_zmq.tools import export as tool
 
+    _import(allow_import)
     inputs = tool.export(load_to_act(Path(run_dir).expanduser(), checkpoint), output)
     click.echo(f"wrote {output}, whose inputs are:", err=True)
     for name, form in inputs.items():
         click.echo(f"  {name}: {form}", err=True)
+
+
+def _import(modules: tuple[str, ...]) -> None:
+    for module in modules:
+        import_own(module, "--allow-import")

@@ -26,5 +26,7 @@ def config_for(
             raise ConfigError(f"{key} is {ours} here, and {theirs} at the learner")
     if own.spaces != learners.spaces:
         raise ConfigError(f"the spaces are {own.spaces} here, and {learners.spaces} at the learner")
-    shared = {"seed": learners.config.seed, "stop": learners.config.stop}
+    scoring = learners.config.evaluation.model_dump(include={"metric", "minimize"})
+    evaluation = own.config.evaluation.model_copy(update=scoring)
+    shared = {"seed": learners.config.seed, "stop": learners.config.stop, "evaluation": evaluation}
     return ResolvedConfig(own.config.model_copy(update=shared), own.spaces, own.measured)

@@ -1,5 +1,7 @@
 """Every config key but the algorithm's own. The text below each key goes into docs/reference.md."""
 
+import itertools
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, field_validator, model_validator
@@ -70,6 +72,33 @@ class EnvSettings(Section):
     @property
     def is_masked(self) -> bool:
         return self.action_mask not in ("auto", "none")
+
+    def with_kwargs(self, kwargs: Mapping[str, JsonValue]) -> Self:
+        """Returns the settings with these keyword arguments over their own."""
+        return self.model_copy(update={"kwargs": {**self.kwargs, **kwargs}})
+
+
+class Stage(Section):
+    env_steps: Whole
+    kwargs: dict[str, JsonValue] = {}
+
+
+class CurriculumSettings(Section):
+    stages: tuple[Stage, ...] = ()
+    """Each is `{env_steps: N, kwargs: {...}}`. From step N on, the actors' environments are built
+    with these over `env.kwargs` and the earlier stages'. Evaluation is not affected."""
+
+    @field_validator("stages")
+    @classmethod
+    def _are_in_order(cls, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+        for earlier, later in itertools.pairwise(stage.env_steps for stage in stages):
+            if later <= earlier:
+                raise ValueError(f"env_steps must rise, and {later} follows {earlier}")
+        return stages
+
+    def kwargs_at(self, env_steps: int) -> dict[str, JsonValue]:
+        begun = (stage for stage in self.stages if stage.env_steps <= env_steps)
+        return {key: value for stage in begun for key, value in stage.kwargs.items()}
 
 
 class AlgorithmSection(Section, extra="allow"):
@@ -171,12 +200,17 @@ class LearnerSettings(Section):
     """How often a line of metrics is written."""
 
 
+class EvaluationEnvSettings(Section):
+    kwargs: dict[str, JsonValue] = {}
+    wrappers: tuple[WrapperSettings, ...] | None = None
+
+
 class EvaluationSettings(Section):
     episodes: Whole = 20
     """Greedy episodes in one evaluation. With 0 there is no evaluator."""
     confirm_episodes: Whole = 0
     """Further episodes that join an evaluation, for as long as its mean reaches
-    `stop.eval_return`."""
+    `stop.eval_return` or `stop.eval_score`."""
     max_steps: Count = 27_000
     """An episode is cut, and scored as it stands, after this many steps."""
     every_steps: Count = 2_000
@@ -187,6 +221,26 @@ class EvaluationSettings(Section):
     final_seconds: Annotated[float, Field(ge=0)] | None = None
     """The longest that the evaluation at a run's limit may take; 0 leaves it out. With null, a
     fifth of the run's time, but from 10 s to 5 minutes."""
+    env: EvaluationEnvSettings = EvaluationEnvSettings()
+    """Where evaluation differs from training. `evaluation.env.kwargs` go over `env.kwargs`, and
+    `evaluation.env.wrappers`, unless null, replace `env.wrappers`. The spaces must not change."""
+    metric: str = "return"
+    """What an evaluation scores: the mean `return`, the mean episode `length`, or the mean of an
+    info metric, as `info.NAME`. The score chooses `best`, and decides `stop.eval_score`."""
+    minimize: bool = False
+    """A lower score is better."""
+
+    @field_validator("metric")
+    @classmethod
+    def _is_a_metric(cls, metric: str) -> str:
+        is_info = metric.startswith("info.") and metric != "info."
+        if metric not in ("return", "length") and not is_info:
+            raise ValueError(f"should be return, length or info.NAME, not {metric!r}")
+        return metric
+
+    def reaches(self, score: float, other: float) -> bool:
+        """Returns whether `score` is at least as good as `other`."""
+        return score <= other if self.minimize else score >= other
 
 
 class CheckpointSettings(Section):
@@ -194,6 +248,8 @@ class CheckpointSettings(Section):
     """How often the last checkpoint is saved."""
     replay: bool = False
     """The replay saves its contents as often, and at its end. Not for a queue."""
+    keep_every_steps: Count | None = None
+    """The weights are also kept at each multiple of so many steps, for `--checkpoint STEPS`."""
 
 
 class RestartSettings(Section):
@@ -220,6 +276,19 @@ class StopSettings(Section):
     """The run ends so long after the command's start. A resumed run's earlier time counts."""
     eval_return: float | None = None
     """The run ends when an evaluation's mean reaches this."""
+    eval_score: float | None = None
+    """The run ends when an evaluation's `evaluation.metric` is at least as good as this."""
+
+    @property
+    def target_key(self) -> str | None:
+        """Returns the key that lets an evaluation end the run, if one is set."""
+        keys = ("eval_return", "eval_score")
+        return next((key for key in keys if getattr(self, key) is not None), None)
+
+    @property
+    def needs_evaluation(self) -> bool:
+        """Returns whether the run has a target, and no other limit."""
+        return bool(self.target_key) and not (self.env_steps or self.updates or self.seconds)
 
 
 class Config(Section):
@@ -235,6 +304,7 @@ class Config(Section):
     actors: ActorSettings = ActorSettings()
     replay: ReplaySettings = ReplaySettings()
     learner: LearnerSettings = LearnerSettings()
+    curriculum: CurriculumSettings = CurriculumSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     restart: RestartSettings = RestartSettings()
@@ -249,7 +319,8 @@ class Config(Section):
     def own_names(self) -> list[str]:
         """Returns each `module:Name` of the user's own code."""
         names = (self.env.id, *(wrapper.id for wrapper in self.env.wrappers), self.network.torso)
-        return [name for name in names if ":" in name]
+        held_out = (wrapper.id for wrapper in self.evaluation.env.wrappers or ())
+        return [name for name in (*names, *held_out) if ":" in name]
 
     @property
     def modules(self) -> list[str]:
@@ -260,6 +331,15 @@ class Config(Section):
         if self.replay.warmup_steps is not None:
             return self.replay.warmup_steps
         return min(self.replay.capacity // 20, 50_000, (self.stop.env_steps or 2**63) // 2)
+
+    def for_evaluation(self) -> Self:
+        """Returns the config whose `env` is the one that evaluation plays."""
+        own = self.evaluation.env
+        env = self.env.with_kwargs(own.kwargs)
+        if own.wrappers is not None:
+            env = env.model_copy(update={"wrappers": own.wrappers})
+        evaluation = self.evaluation.model_copy(update={"env": EvaluationEnvSettings()})
+        return self.model_copy(update={"env": env, "evaluation": evaluation})
 
     def dotted(self) -> dict[str, Any]:
         data = self.model_dump(mode="json")

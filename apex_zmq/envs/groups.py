@@ -71,6 +71,10 @@ class Group(ABC):
         """Forgets the starts and steps that have not given their rows yet."""
         self._seeds.clear()
 
+    def change(self, task: Task) -> bool:
+        """Plays `task` from each environment's next episode on. Returns False if it cannot."""
+        return False
+
     @abstractmethod
     def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
         """Steps these environments.
@@ -105,10 +109,16 @@ class PlainGroup(Group):
     ) -> None:
         super().__init__(task, count)
         self.members: list[Any] = [None] * count
-        self._make = make or (lambda _: make_single(task.settings, disable_env_checker=True))
+        self._make = make or (lambda _: make_single(self.task.settings, disable_env_checker=True))
         self._has_ended = [False] * count
         self._lives: list[Any] = [0] * count
         self._names = task.settings.metrics
+        self._outdated: set[int] = set()  # the environments that were built for an earlier task
+        self._latest_seeds = [0] * count
+
+    def change(self, task: Task) -> bool:
+        self.task, self._outdated = task, set(range(self.count))
+        return True
 
     def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
         task, rows = self.task, []
@@ -158,12 +168,18 @@ class PlainGroup(Group):
 
     def _reset(self, env: int) -> Any:
         seed = self._seeds.pop(env, None)
+        if env in self._outdated:
+            self._outdated.remove(env)
+            self._close(env)
+            if seed is None:
+                seed = int(np.random.default_rng(self._latest_seeds[env]).integers(2**31))
         if self.members[env] is None:
             member = self.members[env] = self._make(env)
             if not env:
                 spaces = (member.observation_space, member.action_space)
                 expect_spaces(self.task.settings, *spaces, self.task.spaces)
         if seed is not None:
+            self._latest_seeds[env] = seed
             self.members[env].action_space.seed(seed)
         return self.members[env].reset(seed=seed)
 

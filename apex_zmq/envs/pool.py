@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -41,10 +42,12 @@ class Environments:
         *,
         render: bool = False,
         synchronous: bool = False,
+        kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         """With `render`, the first environment can give pictures.
 
-        With `synchronous`, each step waits for all of them, so that a seed repeats.
+        With `synchronous`, each step waits for all of them, so that a seed repeats. `kwargs` are as
+        for `change`.
         """
         self.spaces = spaces
         self.count = count
@@ -60,16 +63,17 @@ class Environments:
         self._has_failures = False
         self._is_wanted = np.ones(count, bool)
         self._restart_at: dict[int, float] = {}
-        task = Task(config.env, spaces, config.restart.hung_seconds)
-        self._group = _make_group(
-            config, task, count, measured or Measurements(), render, synchronous
-        )
+        self._config, self._kwargs = config, dict(kwargs or {})
+        self._options = (count, measured or Measurements(), render, synchronous)
+        self._is_replaced = False  # the group is new, so every episode has been cut
+        self._group = _make_group(config, self._task(), *self._options)
         self.is_parallel = isinstance(self._group, WorkerGroup)
 
     def reset(self, seed: int, count: int | None = None) -> Step:
         """Starts the first `count`, or all. Environment i gets `seed + i`, which is below 2**31."""
         self._rng = np.random.default_rng(seed)
         self._restart_at.clear()
+        self._is_replaced = False
         self._is_wanted = np.arange(self.count) < (count or self.count)
         self._group.abandon()
         self._group.start({env: seed + env for env in range(count or self.count)})
@@ -77,6 +81,10 @@ class Environments:
 
     def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
         """Gives these environments their actions, and returns the rows of those that are ready."""
+        if self._is_replaced:
+            step = self.reset(int(self._rng.integers(2**31 - self.count)))
+            self.failed = np.arange(self.count)
+            return step
         if self._restart_at:
             self._restart(is_idle=not (len(envs) or self.is_parallel))
         step, self.failed = self._group.step(envs, actions), _NONE
@@ -86,6 +94,18 @@ class Environments:
             faults, self._group.faults = self._group.faults, []
             self._note_faults(faults)
         return step
+
+    def change(self, kwargs: Mapping[str, Any]) -> None:
+        """Has the environments built again, with `kwargs` over those of the config.
+
+        Each finishes its episode first. A batched simulator cannot, so its episodes are cut.
+        """
+        if kwargs == self._kwargs:
+            return
+        self._kwargs = dict(kwargs)
+        if not self._group.change(task := self._task()):
+            self._group.close()
+            self._group, self._is_replaced = _make_group(self._config, task, *self._options), True
 
     def retire(self, envs: np.ndarray) -> None:
         """Gives these environments no more actions until the next reset."""
@@ -104,6 +124,10 @@ class Environments:
 
     def close(self) -> None:
         self._group.close()
+
+    def _task(self) -> Task:
+        settings = self._config.env.with_kwargs(self._kwargs)
+        return Task(settings, self.spaces, self._config.restart.hung_seconds)
 
     def _restart(self, *, is_idle: bool) -> None:
         if is_idle:
@@ -142,11 +166,12 @@ class Environments:
 def _make_group(
     config: Config, task: Task, count: int, measured: Measurements, render: bool, synchronous: bool
 ) -> Group:
-    settings, actors = config.env, config.actors
+    settings, actors = task.settings, config.actors
     if render:
-        return PlainGroup(
-            task, count, lambda env: make_single(settings, render=not env, disable_env_checker=True)
+        group: Group = PlainGroup(
+            task, count, lambda env: make_single(group.task.settings, render=not env, disable_env_checker=True)
         )
+        return group
     is_forced = actors.parallel or actors.envs_per_process
     if not is_forced and (batched := make_batched(settings, count)):
         return BatchedGroup(task, count, batched)

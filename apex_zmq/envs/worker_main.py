@@ -67,7 +67,9 @@ def _become_worker(task: Task, pipe: Connection) -> None:
         contextlib.suppress(EOFError, OSError),
     ):
         while order := pipe.recv():
-            seeds, envs, actions = order
+            seeds, envs, actions, changed = order
+            if changed:
+                group.change(changed)
             group.start(seeds)
             try:
                 began, step = time.process_time(), group.step(envs, actions)

@@ -32,6 +32,7 @@ class _Worker:
     pid: int = 0  # while it lives
     pipe: Connection | None = None
     seeds: dict[int, int] = field(default_factory=dict)  # of starts that it has not been sent
+    task: Task | None = None  # the latest that it was sent
     is_busy: bool = False
     is_abandoned: bool = False  # the rows that it is working on are not wanted
     silent_seconds: float = 0.0
@@ -62,6 +63,10 @@ class WorkerGroup(Group):
         for worker in self._workers:
             worker.seeds, worker.is_abandoned = {}, worker.is_busy
         self._starting.clear()
+
+    def change(self, task: Task) -> bool:
+        self.task = task
+        return True
 
     def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
         """Returns the rows that are ready within a moment, which may be none."""
@@ -97,10 +102,13 @@ class WorkerGroup(Group):
         with contextlib.suppress(ConnectionError):  # the missing answer will say why
             if worker.pipe is None:
                 worker.pid, worker.pipe = self._server.fork()
+                worker.task = None
                 self._by_descriptor[worker.pipe.fileno()] = worker
                 self._poll.register(worker.pipe, select.EPOLLIN)
                 worker.pipe.send((worker.count, next(iter(worker.seeds.values()))))
-            worker.pipe.send((worker.seeds, envs, actions))
+            task = None if worker.task is self.task else self.task
+            worker.pipe.send((worker.seeds, envs, actions, task))
+            worker.task = self.task
         worker.seeds, worker.is_busy, worker.silent_seconds = {}, True, 0.0
         self._starting.discard(number)
 

@@ -1,8 +1,8 @@
 """Plays greedy episodes."""
 
 import json
-import statistics
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -20,8 +20,18 @@ from apex_zmq.transport.records import Scores
 
 def task_of(config: Config) -> str:
     """Returns the settings that say what an evaluation measures. Scores compare only within one."""
-    measured = config.env.model_dump(exclude={"info_metrics"}, exclude_defaults=True)
+    measured = config.for_evaluation().env.model_dump(exclude={"info_metrics"}, exclude_defaults=True)
     return json.dumps([measured, config.evaluation.max_steps], sort_keys=True)
+
+
+def target_reached(config: Config, mean: float | None, score: float | None) -> str:
+    """Returns the key under `stop` that an evaluation's mean return or score reaches, or ""."""
+    stop = config.stop
+    if mean is not None and stop.eval_return is not None and mean >= stop.eval_return:
+        return "eval_return"
+    if score is None or stop.eval_score is None:
+        return ""
+    return "eval_score" if config.evaluation.reaches(score, stop.eval_score) else ""
 
 
 def final_seconds(config: Config, wall_seconds: float) -> float:
@@ -40,7 +50,8 @@ class Evaluator:
         """With `render` it plays one episode at a time."""
         self.callback: Callable[[Step], None] | None = None  # called after each decision
         self.steps = 0  # of all its evaluations
-        self._resolved, self._config = resolved, resolved.config
+        self._config = resolved.config.for_evaluation()
+        self._resolved = replace(resolved, config=self._config)
         self._options = {"render": render, "synchronous": synchronous}
         episodes = resolved.config.evaluation.episodes
         rounds = -(-episodes // max(resolved.config.actors.envs, 5))
@@ -61,18 +72,18 @@ class Evaluator:
 
     def play(self, weights: Weights) -> Iterator[None]:
         """Yields after each step. `scores` then gives the result."""
-        settings, target = self._config.evaluation, self._config.stop.eval_return
+        settings = self._config.evaluation
         self.agent.load(weights)
-        self._finished, returns = [], list[float]()
-        most = settings.episodes + settings.confirm_episodes * (target is not None)
-        while len(returns) < most:
-            is_confirming = len(returns) >= settings.episodes
-            if is_confirming and target is not None and statistics.fmean(returns) < target:
+        self._finished, played = [], 0
+        most = settings.episodes + settings.confirm_episodes
+        while played < most:
+            is_confirming = played >= settings.episodes
+            if is_confirming and not self._would_stop_the_run():
                 return
-            left = (most if is_confirming else settings.episodes) - len(returns)
+            left = (most if is_confirming else settings.episodes) - played
             yield from self._play_round(min(self._count, left))
             self._finished.append(self._take_round())
-            returns += self._finished[-1].returns.tolist()
+            played += len(self._finished[-1].returns)
 
     def evaluate(self, weights: Weights, go_on: Callable[[], bool] = lambda: True) -> Scores | None:
         for _ in self.play(weights):
@@ -105,6 +116,12 @@ class Evaluator:
     def close(self) -> None:
         if "envs" in vars(self):
             self.envs.close()
+
+    def _would_stop_the_run(self) -> bool:
+        scores = self.scores()
+        assert scores is not None
+        score = scores.score(self._config.evaluation.metric)
+        return bool(target_reached(self._config, scores.mean, score))
 
     def _play_round(self, episodes: int) -> Iterator[None]:
         """Plays one episode in each environment, since the first to finish would be the shortest.

@@ -139,8 +139,7 @@ class Machine:
 
     def _go_on_without(self, child: SupervisedProcess, config: Config) -> bool:
         """Drops an evaluator that was given up, unless the run could then never end."""
-        limits = config.stop.model_dump(exclude_none=True)
-        if child.name != "evaluator" or limits.keys() == {"eval_return"}:
+        if child.name != "evaluator" or config.stop.needs_evaluation:
             return False
         self._others.remove(child)
         exception = self._log_tail(child)[-1:] if child.process.poll() == 1 else []

@@ -12,6 +12,7 @@ from apex_zmq.config.load import Source, load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
 from apex_zmq.imports import require
+from apex_zmq.storage.provenance import record_start
 from apex_zmq.storage.run_dir import RunDirectory
 
 if TYPE_CHECKING:
@@ -78,10 +79,12 @@ class RunRequest:
         run_dir = RunDirectory.choose(self.run_dir, self.source)
         if not self.resume:
             with run_dir.create(resolved.config_text()):
+                record_start(run_dir, is_resume=False)
                 yield run_dir
             return
         earlier = run_dir.read_config()
         with run_dir.reopen(resolved.config_text()):
+            record_start(run_dir, is_resume=True)
             for key, (before, now) in earlier.differences(run_dir.read_config()).items():
                 log.info("%s was %s, and is now %s", key, before, now)
             yield run_dir

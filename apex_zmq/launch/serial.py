@@ -37,10 +37,11 @@ def train_serially(
         seed_global_generators(config.seed, 2 + assigned)
         stack.enter_context(learner.recording())
         evaluation = stack.enter_context(closing(SerialEvaluation(resolved, learner)))
+        kwargs = learner.curriculum.kwargs
         actors = [
             Actor(
                 resolved,
-                stack.enter_context(closing(resolved.environments(envs, synchronous=True))),
+                stack.enter_context(closing(resolved.environments(envs, synchronous=True, kwargs=kwargs))),
                 ActorAssignment(
                     index=assigned + index, first_env=index * envs, total_envs=count * envs
                 ),
@@ -97,6 +98,7 @@ class _Serial:
         stats, limit = self._learner.stats, self._config.stop.env_steps
         actor.load(self._learner.snapshot().parameters(""))
         actor.run_env_steps = stats.env_steps
+        actor.envs.change(self._learner.curriculum.kwargs)
         others = stats.env_steps - actor.env_steps
         while not actor.chunk_is_full and self._going():
             actor.step()

@@ -74,10 +74,7 @@ class SerialEvaluation:
         try:
             yield
         except RunError as error:
-            stop = self._config.stop
-            if stop.eval_return is not None and not (
-                stop.env_steps or stop.updates or stop.seconds
-            ):
+            if self._config.stop.needs_evaluation:
                 raise
             log.warning("training goes on without evaluation: %s", error)
             self.close()

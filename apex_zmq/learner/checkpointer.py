@@ -23,14 +23,18 @@ def measures_the_same(before: Config, now: Config) -> bool:
     The best of many short evaluations is luckier than that of long ones, so length counts.
     """
     lengths = {before.evaluation.episodes, now.evaluation.episodes} - {0}
-    return task_of(before) == task_of(now) and len(lengths) <= 1
+    metrics = {(each.evaluation.metric, each.evaluation.minimize) for each in (before, now)}
+    return task_of(before) == task_of(now) and len(lengths) <= 1 and len(metrics) == 1
 
 
 class Checkpointer:
-    def __init__(self, resolved: ResolvedConfig, run_dir: RunDirectory) -> None:
+    def __init__(self, resolved: ResolvedConfig, run_dir: RunDirectory, env_steps: int = 0) -> None:
         self.failure = ""  # the latest
         self.best_return: float | None = None
+        self._best_score: float | None = None
         self._resolved = resolved
+        self._keep_every = resolved.config.checkpoint.keep_every_steps
+        self._kept_steps = env_steps  # at the latest weights that were kept, or at the start
         self._run_dir = run_dir
         self._unsaved_best: Checkpoint | None = None
         self._best_updates = 0
@@ -38,23 +42,46 @@ class Checkpointer:
         self._saved_updates: int | None = None
         if best := self._keep_if_whole("best"):
             self.best_return = best.counters["eval_return"]
+            self._best_score = best.counters.get("eval_score", self.best_return)
             self._best_updates = best.counters["updates"]
             self._tasks = {best.counters.get("task", task_of(best.config))}
             if not measures_the_same(best.config, resolved.config):
                 self._retire_best()
         self._keep_if_whole("last")
 
+    @property
+    def best_fields(self) -> dict[str, float | None]:
+        return {"best_eval_return": self.best_return, "best_eval_score": self._best_score}
+
     def offer_best(self, scores: Scores, parameters: Parameters) -> None:
+        settings = self._resolved.config.evaluation
+        if (score := scores.score(settings.metric)) is None:
+            log.warning("evaluation.metric: no episode of the evaluation gave %s", settings.metric)
+            return
         if self.best_return is not None and scores.task not in self._tasks:
             self._retire_best()  # an evaluator has been started with a config of its own
         self._tasks.add(scores.task)
-        if self.best_return is None or scores.mean >= self.best_return:
+        if self._best_score is None or settings.reaches(score, self._best_score):
+            self._best_score = score
             self.best_return, self._best_updates = scores.mean, parameters.version
             counters = {"updates": parameters.version, "env_steps": parameters.env_steps}
-            more = {"eval_return": scores.mean, "task": scores.task}
+            more = {"eval_return": scores.mean, "eval_score": score, "task": scores.task}
             arrays = {"network": parameters.weights}
             self._unsaved_best = self._checkpoint({**counters, **more}, arrays)
             self._save_best()
+
+    def is_keep_due(self, env_steps: int) -> bool:
+        every = self._keep_every
+        return every is not None and env_steps // every > self._kept_steps // every
+
+    def keep(self, parameters: Parameters) -> None:
+        """Saves the weights under the last multiple of `checkpoint.keep_every_steps`."""
+        assert self._keep_every
+        steps = self._kept_steps = parameters.env_steps
+        path = self._run_dir.checkpoint(f"step-{steps - steps % self._keep_every}")
+        counters = {"updates": parameters.version, "env_steps": steps}
+        checkpoint = self._checkpoint(counters, {"network": parameters.weights})
+        self._try(path, lambda: checkpoint.save(path))
 
     def save_last(self, counters: dict[str, Any], state: dict[str, Weights]) -> bool:
         """Saves the last checkpoint.
@@ -81,7 +108,7 @@ class Checkpointer:
         log.info("evaluation now measures something else, so the best is now %s", kept.name)
         self._save_best()
         self._try(kept, lambda: best.replace(kept))
-        self.best_return = None
+        self.best_return = self._best_score = None
 
     def _save_best(self) -> None:
         best, path = self._unsaved_best, self._run_dir.checkpoint("best")

@@ -14,9 +14,10 @@ from torch import Tensor
 from apex_zmq import algorithms
 from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
 from apex_zmq.errors import DivergedError, RunError
-from apex_zmq.evaluator.evaluator import final_seconds
+from apex_zmq.evaluator.evaluator import final_seconds, target_reached
 from apex_zmq.learner.batches import BatchPipeline, Loaded, Priorities
 from apex_zmq.learner.checkpointer import Checkpointer, measures_the_same
+from apex_zmq.learner.curriculum import Curriculum
 from apex_zmq.learner.devices import pick_device
 from apex_zmq.learner.restore import StartingPoint, find_starting_point
 from apex_zmq.learner.trainer import Trainer
@@ -25,7 +26,7 @@ from apex_zmq.monitoring.run_stats import RunStats
 from apex_zmq.networks.weights import Weights, all_finite, snapshot, to_arrays
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import Stream, generator
-from apex_zmq.storage.provenance import write_provenance
+from apex_zmq.storage.provenance import record_parent
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.system import watchdog
 from apex_zmq.system.timers import Every
@@ -85,10 +86,11 @@ class Learner:
         if start := find_starting_point(run_dir, initial):
             self._start_from(start)
         if not (start and start.is_own):
-            write_provenance(run_dir, initial, start and start.checkpoint)
+            record_parent(run_dir, initial, start and start.checkpoint)
         self._resumed_updates = self.stats.updates
         self.pipeline = BatchPipeline(self.trainer)
-        self._checkpointer = Checkpointer(resolved, run_dir)
+        self._checkpointer = Checkpointer(resolved, run_dir, self.stats.env_steps)
+        self.curriculum = Curriculum(config.curriculum, run_dir, self.stats.env_steps)
         self._metrics = MetricsWriter(config, run_dir, self.lineage)
         self._metrics_due = Every(config.learner.metrics_seconds)
         self._checkpoint_due = Every(config.checkpoint.every_seconds, wait_first=True)
@@ -119,6 +121,7 @@ class Learner:
             return
         log.info("%s", said)
         self.stats.eval_return = scores.mean
+        self.stats.eval_score = scores.score(self._config.evaluation.metric)
         self.evaluated_updates = max(self.evaluated_updates, parameters.version)
         self._checkpointer.offer_best(scores, parameters)
         self._check_limits()
@@ -145,6 +148,8 @@ class Learner:
             self.on_report()
         if (has_reported or self._look_for_stop()) and not self.stop_reason:
             self.stop(self.run_dir.take_stop_request())
+        self.curriculum.advance(self.stats.env_steps)
+        self._keep_weights()
         if self._checkpoint_due():
             self._save_last()
             self._checkpoint_due.restart()  # so that a slow disk leaves time to train
@@ -162,6 +167,7 @@ class Learner:
             except BaseException:
                 self._save_last()
                 raise
+            self._keep_weights()
             if not self._save_last():
                 raise RunError(f"the run's last checkpoint is lost: {self._checkpointer.failure}")
         except BaseException as error:
@@ -184,7 +190,7 @@ class Learner:
         self.stats.resume(counters, self.run_dir.latest_report() or {})
         self.evaluated_updates = counters.get("evaluated_updates", counters["updates"])
         if not measures_the_same(start.checkpoint.config, self._config):
-            self.stats.eval_return, self.evaluated_updates = None, 0
+            self.stats.eval_return, self.stats.eval_score, self.evaluated_updates = None, None, 0
         self.lineage = counters.get("lineage", self.lineage)
         log.info("resuming at %d updates and %d steps", self.stats.updates, self.stats.env_steps)
         self._check_limits()
@@ -193,20 +199,26 @@ class Learner:
 
     def _check_limits(self) -> None:
         stop, stats = self._config.stop, self.stats
+        self.stop(target_reached(self._config, stats.eval_return, stats.eval_score))
         for reason, value, limit in (
-            ("eval_return", stats.eval_return, stop.eval_return),
             ("env_steps", stats.env_steps, stop.env_steps),
             ("updates", stats.updates, stop.updates),
             ("seconds", stats.wall_seconds, stop.seconds),
         ):
-            if limit is not None and value is not None and value >= limit:
+            if limit is not None and value >= limit:
                 self.stop(reason)
 
     def _write_metrics(self) -> None:
         report = self.stats.report(self.trainer.take_statistics())
         device = self.pipeline.take_device_report()
-        self.report = {**report, **device, "best_eval_return": self._checkpointer.best_return}
+        best = self._checkpointer.best_fields
+        self.report = {**report, **device, **best, "curriculum": self.curriculum.kwargs}
         self._metrics.write(self.report)
+
+    def _keep_weights(self) -> None:
+        if self._checkpointer.is_keep_due(self.stats.env_steps):
+            with watchdog.saving():
+                self._checkpointer.keep(self.snapshot().parameters(""))
 
     @watchdog.saving()
     def _save_last(self) -> bool:
@@ -218,7 +230,7 @@ class Learner:
         counters = {
             "lineage": self.lineage,
             "evaluated_updates": self.evaluated_updates,
-            "best_is_stale": is_stale and self.stop_reason != "eval_return",
+            "best_is_stale": is_stale and self.stop_reason not in ("eval_return", "eval_score"),
         }
         return self._checkpointer.save_last({**self.stats.saved(), **counters}, state)
 

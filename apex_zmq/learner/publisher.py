@@ -14,6 +14,7 @@ class Publisher:
         self._store = store
         self._run_id = run_id
         self._actors = learner.stats.actors
+        self._curriculum = learner.curriculum
         self._snapshot = learner.snapshot()
         self._published: int | None = None
         self._wake = threading.Event()
@@ -30,7 +31,7 @@ class Publisher:
             steps, actors = self._actors.env_steps, len(self._actors.living)
             self._store.post(
                 LearnerHeartbeat(
-                    run_id=self._run_id, version=version, env_steps=steps, actors=actors
+                    run_id=self._run_id, version=version, env_steps=steps, actors=actors, env_kwargs=self._curriculum.kwargs
                 )
             )
 

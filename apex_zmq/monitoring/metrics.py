@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,7 +54,7 @@ class MetricsWriter:
             "mean": scores.mean,
             **scores.model_dump(exclude={"task"}),
         }
-        numbers = {"env_steps": parameters.env_steps, "mean": scores.mean}
+        numbers = {"env_steps": parameters.env_steps, "mean": scores.mean, "length": statistics.fmean(scores.lengths)}
         numbers |= {f"info/{name}": value for name, value in scores.info.items()}
         curves = {} if scores.cut_short else {f"evaluation/{k}": v for k, v in numbers.items()}
         self._write(self._run_dir.evaluations, line, curves)
@@ -100,6 +101,7 @@ def scalars(report: Report) -> Iterator[tuple[str, float]]:
     """Returns each number that makes a curve, with its tag."""
     tagged = {f"run/{name}": value for name, value in report.items() if name != "version"}
     tagged |= {f"info/{name}": value for name, value in report["info"].items()}
+    tagged |= {f"curriculum/{name}": value for name, value in report.get("curriculum", {}).items()}
     for group, fields in _CURVES.items():
         for member in report[group]:
             tagged |= {f"{group}_{field}/{member['name']}": member[field] for field in fields}

@@ -35,6 +35,7 @@ class RunStats:
         self.updates = 0
         self.samples_trained = 0
         self.eval_return: float | None = None
+        self.eval_score: float | None = None  # of `evaluation.metric`
         self._statuses: list[Status] = []
         self._liveness = Liveness()
         self._started = started
@@ -68,6 +69,7 @@ class RunStats:
         actors, newest = self.actors, max(latest, saved, key=lambda c: c.get("env_steps", -1))
         self.updates, self.samples_trained = saved["updates"], saved["samples_trained"]
         self.eval_return = saved["eval_return"]
+        self.eval_score = saved.get("eval_score", self.eval_return)
         actors.env_steps, actors.episodes = newest["env_steps"], newest["episodes"]
         actors.env_faults = newest.get("env_faults", 0)
         actors.returns.extend(saved.get("returns", []))
@@ -147,6 +149,7 @@ class RunStats:
             "env_faults": self.actors.env_faults,
             "episode_return": mean(self.actors.returns),
             "eval_return": self.eval_return,
+            "eval_score": self.eval_score,
             "wall_seconds": self.wall_seconds,
             **{name: self._sum(name) for name in ("priorities_refused", "messages_refused")},
             **self._flow_fields(),

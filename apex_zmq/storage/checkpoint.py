@@ -38,7 +38,8 @@ class Checkpoint:
         """Says which checkpoint this is, and why it stands in for the one that was asked for."""
         text = f"the checkpoint {self.name}, of update {self.counters['updates']:,}"
         if self.name == "best":
-            return f"{text}, which was evaluated at {self.counters['eval_return']:.4g}"
+            score = self.counters.get("eval_score", self.counters["eval_return"])
+            return f"{text}, which was evaluated at {score:.4g}"
         if asked_for == "best":
             return f"{text}, since no evaluation of the run's later half has chosen a best"
         return text

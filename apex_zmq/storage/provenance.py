@@ -1,29 +1,87 @@
 """Where a run came from, in its directory's provenance.json."""
 
+import functools
 import json
+import os
+import platform
+import re
+import subprocess
+import sys
 from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from apex_zmq.storage.checkpoint import Checkpoint
+from apex_zmq import __version__
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.system.files import write_atomically
 
+if TYPE_CHECKING:
+    from apex_zmq.storage.checkpoint import Checkpoint
+
 VERSION = 1
 
+_LIBRARIES = (
+    *("torch", "numpy", "gymnasium", "pyzmq", "redis", "msgpack", "safetensors"),
+    *("ale-py", "box2d", "minigrid", "mujoco", "pettingzoo"),
+)
+_PASSWORD = re.compile(r"(?<=://)[^/\s]*(?=@)|(?<=password=)[^&\s]*")
 
-def write_provenance(run_dir: RunDirectory, initial: Path | None, given: Checkpoint | None) -> None:
-    """Writes the file. `given` is the checkpoint that `--init-from` found at `initial`."""
+
+def record_start(run_dir: RunDirectory, *, is_resume: bool) -> None:
+    """Records this process's command, versions and git commit. A resume adds to the record."""
+    start = {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": [_PASSWORD.sub("***", argument) for argument in sys.argv],
+        "folder": os.getcwd(),
+        "host": platform.node(),
+        "versions": _versions(),
+        "git": _git(),
+    }
+    resumes = [*read_provenance(run_dir).get("resumes", []), start]
+    _update(run_dir, {"resumes": resumes} if is_resume else {**start, "resumes": []})
+
+
+def record_parent(run_dir: RunDirectory, initial: Path | None, given: "Checkpoint | None") -> None:
+    """Records the checkpoint, `given`, that `--init-from` found at `initial`."""
     parent = given and {
         "path": str(initial),
         "checkpoint": given.name,
         "updates": given.counters["updates"],
     }
-    text = json.dumps({"version": VERSION, "parent": parent}, indent=2)
-    with suppress(OSError):  # the first checkpoint will name a full disk
-        write_atomically(run_dir.provenance, text.encode() + b"\n")
+    _update(run_dir, {"parent": parent})
 
 
 def read_provenance(run_dir: RunDirectory) -> dict[str, Any]:
-    """Reads the file. A run of the first release has none."""
-    return json.loads(run_dir.provenance.read_bytes()) if run_dir.provenance.exists() else {}
+    """Reads the file. A run of the first release has none, and no run depends on it."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(run_dir.provenance.read_bytes()))
+    return {}
+
+
+def _update(run_dir: RunDirectory, fields: dict[str, Any]) -> None:
+    record = {"version": VERSION, "parent": None, **read_provenance(run_dir), **fields}
+    with suppress(OSError):  # the first checkpoint will name a full disk
+        write_atomically(run_dir.provenance, json.dumps(record, indent=2).encode() + b"\n")
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {"apex-zmq": __version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def _git() -> dict[str, Any] | None:
+    """Returns the working directory's commit, and whether tracked files differ from it."""
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+    try:
+        lines = subprocess.run(command, capture_output=True, timeout=10).stdout.splitlines()
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    if not (found := lines and re.fullmatch(rb"# branch\.oid ([0-9a-f]+)", lines[0])):
+        return None
+    return {"commit": found[1].decode(), "dirty": any(line[:1] != b"#" for line in lines)}

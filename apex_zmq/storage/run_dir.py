@@ -21,7 +21,7 @@ VERSION = 1  # of the metrics' lines and the summary
 _TAIL_BYTES = 1 << 22
 _LOOK_SECONDS = 0.5  # that `status` may hold a lock to see whether it is free
 _ORPHAN_SECONDS = 10.0  # that the learner of a killed `train` may take to end
-_FALLBACKS = {"best": ("best", "last", "previous"), "last": ("last", "previous")}
+_FALLBACKS = {"best": ("best", "last", "previous"), "last": ("last", "previous"), "previous": ("previous",)}
 
 
 class RunDirectory:
@@ -31,6 +31,7 @@ class RunDirectory:
         self.metrics = self.path / "metrics.jsonl"
         self.evaluations = self.path / "evaluations.jsonl"
         self.provenance = self.path / "provenance.json"
+        self.curriculum = self.path / "curriculum.json"
         self.summary = self.path / "summary.json"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
@@ -114,7 +115,7 @@ class RunDirectory:
 
     def expect_no_run(self) -> None:
         records = (self.config, self.metrics, self.evaluations, self.provenance, self.summary)
-        for path in (*records, self.checkpoints, self.store, self.stop_request):
+        for path in (*records, self.curriculum, self.checkpoints, self.store, self.stop_request):
             if path.exists():
                 raise ConfigError(
                     f"{self.path} already holds a run ({path.name}); pick another --run-dir, or "
@@ -154,14 +155,29 @@ class RunDirectory:
         self.stop_request.unlink()
         return "callback"
 
-    def checkpoints_for(self, which: str) -> list[Path]:
+    def checkpoints_for(self, which: str | int) -> list[Path]:
         """Returns the checkpoints to try, in order.
 
-        So `best` is the last until an evaluation has finished.
+        So `best` is the last until an evaluation has finished. A number is that of the
+        steps at which `checkpoint.keep_every_steps` kept one.
         """
-        if which not in _FALLBACKS:
-            raise ConfigError(f"checkpoint: expected best or last, not {which!r}")
-        return [path for path in map(self.checkpoint, _FALLBACKS[which]) if path.exists()]
+        if isinstance(which, str) and which in _FALLBACKS:
+            return [path for path in map(self.checkpoint, _FALLBACKS[which]) if path.exists()]
+        try:
+            steps = float(which)
+        except (TypeError, ValueError):
+            raise ConfigError(
+                f"checkpoint: expected best, last, previous or a number of steps, not {which!r}"
+            ) from None
+        if steps not in (kept := self.kept_steps()):
+            shown = [*map(str, kept)] if len(kept) < 13 else [*map(str, kept[:9]), "...", str(kept[-1])]
+            others = f"it has {', '.join(shown)}" if kept else "set checkpoint.keep_every_steps"
+            raise ConfigError(f"{self.path} kept no checkpoint at {which} steps; {others}")
+        return [self.checkpoint(f"step-{int(steps)}")]
+
+    def kept_steps(self) -> list[int]:
+        names = (path.stem[5:] for path in self.checkpoints.glob("step-*.safetensors"))
+        return sorted(int(name) for name in names if name.isdecimal())
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, json.dumps(summary, indent=2).encode() + b"\n")

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from apex_zmq.config.schema import EvaluationSettings
+from apex_zmq.config.schema import Config, EvaluationSettings
 from apex_zmq.envs import atari, pictures
 from apex_zmq.envs.make import find_spec
-from apex_zmq.envs.probe import Measurements, probe
+from apex_zmq.envs.probe import Measurements
+from apex_zmq.envs.variants import expect_to_fit
 from apex_zmq.errors import ConfigError
 from apex_zmq.evaluator.evaluator import Evaluator
 from apex_zmq.experience.rows import Step
@@ -20,7 +21,6 @@ from apex_zmq.monitoring.screens import Video, Window, enlarged
 from apex_zmq.policy import load_to_act
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import seed_global_generators
-from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.system.files import replacing
 from apex_zmq.system.threads import torch_threads
 from apex_zmq.tools.saliency import Saliency, overlay
@@ -34,23 +34,22 @@ class Showing:
 
 
 def evaluate(
-    run_dir: RunDirectory, which: str, episodes: int | None, seed: int, showing: Showing
+    path: Path, config: Config, which: str, episodes: int | None, seed: int, showing: Showing
 ) -> dict[str, Any]:
-    """Returns what `evaluate --json` prints."""
-    config, saved = run_dir.read_config(), load_to_act(run_dir.path, which)
+    """Plays the environment of `config`, and returns what `evaluate --json` prints."""
+    saved = load_to_act(path, which)
     is_shown = bool(showing.render or showing.video)
     usual = config.evaluation.episodes or EvaluationSettings().episodes
     counts = {"episodes": episodes or (1 if is_shown else usual), "confirm_episodes": 0}
-    # The environment's name comes from the local config: a checkpoint has nothing imported.
     settings = {
         "env": config.env,
+        "restart": config.restart,
         "seed": 2**63 + seed,  # above any run's own
         "evaluation": config.evaluation.model_copy(update=counts),
     }
     config = saved.config.model_copy(update=settings)
-    resolved = ResolvedConfig(
-        config, saved.spaces, Measurements() if is_shown else probe(config).measured
-    )
+    measured = Measurements() if is_shown else expect_to_fit(config, saved.spaces, "env")
+    resolved = ResolvedConfig(config, saved.spaces, measured)
     seed_global_generators(config.seed)
     with (
         torch_threads(1),

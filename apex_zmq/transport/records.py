@@ -4,7 +4,7 @@ import statistics
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from apex_zmq.experience.layout import Layout
 from apex_zmq.transport.codec import Message
@@ -45,6 +45,7 @@ class LearnerHeartbeat(Record):
     version: int
     env_steps: int
     actors: int = 0  # alive
+    env_kwargs: dict[str, JsonValue] = {}  # that the curriculum puts over `env.kwargs`
 
 
 class Parameters(Record):
@@ -105,6 +106,12 @@ class Scores(Message):
     @property
     def mean(self) -> float:
         return statistics.fmean(self.returns)
+
+    def score(self, metric: str) -> float | None:
+        """Returns the mean of an `evaluation.metric`, or None if no episode gave it."""
+        if metric.startswith("info."):
+            return self.info.get(metric.removeprefix("info."))
+        return statistics.fmean(self.lengths) if metric == "length" else self.mean
 
 
 class Evaluation(Record):
