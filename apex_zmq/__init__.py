@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Collection, Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +39,8 @@ def train(
     may be dotted. With `resume`, the run in `run_dir` goes on, and needs no config. `init_from` is
     a run whose best weights a new one starts from.
 
-    `callback` is called in this process with each line of the metrics. A true result ends the run.
+    `callback` is called in this process with each line of the metrics. A true result ends the run,
+    but a mapping instead holds new keyword arguments for the actors' environments.
     If it raises, the run is saved and ended, and the exception reaches the caller.
 
     Raises ConfigError before anything starts, or RunError if a role keeps failing.

@@ -47,7 +47,12 @@ class ResolvedConfig:
         return {name: part.model_dump(mode="json") for name, part in vars(self).items()}
 
     def environments(
-        self, count: int, *, render: bool = False, synchronous: bool = False, kwargs: Mapping[str, Any] | None = None
+        self,
+        count: int,
+        *,
+        render: bool = False,
+        synchronous: bool = False,
+        kwargs: Mapping[str, Any] | None = None,
     ) -> Environments:
         arguments = (self.config, self.spaces, count, self.measured)
         return Environments(*arguments, render=render, synchronous=synchronous, kwargs=kwargs)

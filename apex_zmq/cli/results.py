@@ -16,7 +16,9 @@ _checkpoint = click.option(
     "--checkpoint", metavar="best|last|previous|STEPS", default="best", show_default=True
 )
 _allow_import = click.option(
-    "--allow-import", metavar="MODULE", multiple=True,
+    "--allow-import",
+    metavar="MODULE",
+    multiple=True,
     help="A module that a checkpoint file names, and that may be imported for it.",
 )
 _FILE = click.Path(dir_okay=False, path_type=Path)

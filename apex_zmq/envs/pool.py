@@ -169,7 +169,9 @@ def _make_group(
     settings, actors = task.settings, config.actors
     if render:
         group: Group = PlainGroup(
-            task, count, lambda env: make_single(group.task.settings, render=not env, disable_env_checker=True)
+            task,
+            count,
+            lambda env: make_single(group.task.settings, render=not env, disable_env_checker=True),
         )
         return group
     is_forced = actors.parallel or actors.envs_per_process

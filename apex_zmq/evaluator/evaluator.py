@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,9 @@ from apex_zmq.transport.records import Scores
 
 def task_of(config: Config) -> str:
     """Returns the settings that say what an evaluation measures. Scores compare only within one."""
-    measured = config.for_evaluation().env.model_dump(exclude={"info_metrics"}, exclude_defaults=True)
+    measured = config.for_evaluation().env.model_dump(
+        exclude={"info_metrics"}, exclude_defaults=True
+    )
     return json.dumps([measured, config.evaluation.max_steps], sort_keys=True)
 
 
@@ -52,7 +55,7 @@ class Evaluator:
         self.steps = 0  # of all its evaluations
         self._config = resolved.config.for_evaluation()
         self._resolved = replace(resolved, config=self._config)
-        self._options = {"render": render, "synchronous": synchronous}
+        self._options: dict[str, Any] = {"render": render, "synchronous": synchronous}
         episodes = resolved.config.evaluation.episodes
         rounds = -(-episodes // max(resolved.config.actors.envs, 5))
         self._count = 1 if render else -(-episodes // rounds)

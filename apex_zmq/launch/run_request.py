@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from apex_zmq import __version__
 from apex_zmq.config.load import Source, load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
@@ -79,12 +80,12 @@ class RunRequest:
         run_dir = RunDirectory.choose(self.run_dir, self.source)
         if not self.resume:
             with run_dir.create(resolved.config_text()):
-                record_start(run_dir, is_resume=False)
+                record_start(run_dir, __version__, is_resume=False)
                 yield run_dir
             return
         earlier = run_dir.read_config()
         with run_dir.reopen(resolved.config_text()):
-            record_start(run_dir, is_resume=True)
+            record_start(run_dir, __version__, is_resume=True)
             for key, (before, now) in earlier.differences(run_dir.read_config()).items():
                 log.info("%s was %s, and is now %s", key, before, now)
             yield run_dir

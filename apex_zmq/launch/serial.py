@@ -41,7 +41,9 @@ def train_serially(
         actors = [
             Actor(
                 resolved,
-                stack.enter_context(closing(resolved.environments(envs, synchronous=True, kwargs=kwargs))),
+                stack.enter_context(
+                    closing(resolved.environments(envs, synchronous=True, kwargs=kwargs))
+                ),
                 ActorAssignment(
                     index=assigned + index, first_env=index * envs, total_envs=count * envs
                 ),

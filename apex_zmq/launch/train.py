@@ -44,7 +44,7 @@ def train(
         log.info("training %s in %s", resolved.config.env.id, run_dir.path)
         started -= run_dir.earlier_seconds()
         updates = (run_dir.latest_report() or {}).get("updates")
-        reports = MetricsCallback(callback, run_dir)
+        reports = MetricsCallback(callback, run_dir, resolved)
         with progress_bar(run_dir, resolved.config.stop, serial=serial):
             if machine:
                 arguments = [f"--parent-started={started}"]

@@ -148,7 +148,7 @@ class Learner:
             self.on_report()
         if (has_reported or self._look_for_stop()) and not self.stop_reason:
             self.stop(self.run_dir.take_stop_request())
-        self.curriculum.advance(self.stats.env_steps)
+        self.curriculum.advance(self.stats.env_steps, read_now=has_reported)
         self._keep_weights()
         if self._checkpoint_due():
             self._save_last()

@@ -31,7 +31,11 @@ class Publisher:
             steps, actors = self._actors.env_steps, len(self._actors.living)
             self._store.post(
                 LearnerHeartbeat(
-                    run_id=self._run_id, version=version, env_steps=steps, actors=actors, env_kwargs=self._curriculum.kwargs
+                    run_id=self._run_id,
+                    version=version,
+                    env_steps=steps,
+                    actors=actors,
+                    env_kwargs=self._curriculum.kwargs,
                 )
             )
 

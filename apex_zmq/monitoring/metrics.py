@@ -54,7 +54,11 @@ class MetricsWriter:
             "mean": scores.mean,
             **scores.model_dump(exclude={"task"}),
         }
-        numbers = {"env_steps": parameters.env_steps, "mean": scores.mean, "length": statistics.fmean(scores.lengths)}
+        numbers = {
+            "env_steps": parameters.env_steps,
+            "mean": scores.mean,
+            "length": statistics.fmean(scores.lengths),
+        }
         numbers |= {f"info/{name}": value for name, value in scores.info.items()}
         curves = {} if scores.cut_short else {f"evaluation/{k}": v for k, v in numbers.items()}
         self._write(self._run_dir.evaluations, line, curves)

@@ -13,7 +13,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from apex_zmq import __version__
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.system.files import write_atomically
 
@@ -29,14 +28,17 @@ _LIBRARIES = (
 _PASSWORD = re.compile(r"(?<=://)[^/\s]*(?=@)|(?<=password=)[^&\s]*")
 
 
-def record_start(run_dir: RunDirectory, *, is_resume: bool) -> None:
-    """Records this process's command, versions and git commit. A resume adds to the record."""
+def record_start(run_dir: RunDirectory, release: str, *, is_resume: bool) -> None:
+    """Records this process's command, versions and git commit. A resume adds to the record.
+
+    `release` is this package's version.
+    """
     start = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "command": [_PASSWORD.sub("***", argument) for argument in sys.argv],
         "folder": os.getcwd(),
         "host": platform.node(),
-        "versions": _versions(),
+        "versions": {"apex-zmq": release, **_versions()},
         "git": _git(),
     }
     resumes = [*read_provenance(run_dir).get("resumes", []), start]
@@ -68,7 +70,7 @@ def _update(run_dir: RunDirectory, fields: dict[str, Any]) -> None:
 
 @functools.cache
 def _versions() -> dict[str, str]:
-    versions = {"apex-zmq": __version__, "python": platform.python_version()}
+    versions = {"python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)

@@ -21,7 +21,11 @@ VERSION = 1  # of the metrics' lines and the summary
 _TAIL_BYTES = 1 << 22
 _LOOK_SECONDS = 0.5  # that `status` may hold a lock to see whether it is free
 _ORPHAN_SECONDS = 10.0  # that the learner of a killed `train` may take to end
-_FALLBACKS = {"best": ("best", "last", "previous"), "last": ("last", "previous"), "previous": ("previous",)}
+_FALLBACKS = {
+    "best": ("best", "last", "previous"),
+    "last": ("last", "previous"),
+    "previous": ("previous",),
+}
 
 
 class RunDirectory:
@@ -170,7 +174,9 @@ class RunDirectory:
                 f"checkpoint: expected best, last, previous or a number of steps, not {which!r}"
             ) from None
         if steps not in (kept := self.kept_steps()):
-            shown = [*map(str, kept)] if len(kept) < 13 else [*map(str, kept[:9]), "...", str(kept[-1])]
+            shown = (
+                [*map(str, kept)] if len(kept) < 13 else [*map(str, kept[:9]), "...", str(kept[-1])]
+            )
             others = f"it has {', '.join(shown)}" if kept else "set checkpoint.keep_every_steps"
             raise ConfigError(f"{self.path} kept no checkpoint at {which} steps; {others}")
         return [self.checkpoint(f"step-{int(steps)}")]

@@ -57,5 +57,7 @@ def _expect_open_keys(saved: Config, config: Config) -> None:
     for key, value in config.dotted().items():
         is_open = key.startswith(_OPEN_SECTIONS) and key not in _FIXED_KEYS
         if not is_open and (key not in before or before[key] != value):
-            advice = "use --seed" if key == "seed" else "only the environment and the evaluation can"
+            advice = (
+                "use --seed" if key == "seed" else "only the environment and the evaluation can"
+            )
             raise ConfigError(f"{key}: cannot be changed for a trained policy; {advice}")

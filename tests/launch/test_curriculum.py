@@ -84,3 +84,24 @@ def test_a_wrong_stage_is_refused_before_anything_is_written(tmp_path, curriculu
     with pytest.raises(apex_zmq.ConfigError, match=message):
         apex_zmq.train({**level(), "curriculum": curriculum}, tmp_path / "run", serial=True)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("serial", [True, False])
+def test_a_callback_changes_the_environments_and_a_resume_keeps_its_choice(tmp_path, serial):
+    def promote(report):
+        return {1: {"level": np.int64(2)}, 2: {"level": 3}, 3: True}.get(report["episode_return"])
+
+    overrides = {"learner.metrics_seconds": 0.05, "stop.seconds": 200}
+    first = apex_zmq.train(level(), tmp_path, overrides, serial=serial, callback=promote)
+    assert (first["stop_reason"], first["curriculum"]) == ("callback", {"level": 3})
+    overrides = {"stop.env_steps": first["env_steps"] + 600}
+    assert (
+        apex_zmq.train(None, tmp_path, overrides, serial=True, resume=True)["episode_return"] == 3
+    )
+
+
+def test_a_callbacks_wrong_choice_saves_the_run_and_is_not_kept(tmp_path):
+    with pytest.raises(apex_zmq.ConfigError, match="callback: the spaces become"):
+        apex_zmq.train(level(), tmp_path, serial=True, callback=lambda _: {"width": 2})
+    assert (tmp_path / "checkpoints/last.safetensors").exists()
+    assert not (tmp_path / "curriculum.json").exists()

@@ -28,7 +28,9 @@ def run(tmp_path_factory):
 
 def evaluate(*arguments):
     arguments = [*map(str, arguments), "--json"]
-    return json.loads(CliRunner().invoke(results.evaluate, arguments, catch_exceptions=False).stdout)
+    return json.loads(
+        CliRunner().invoke(results.evaluate, arguments, catch_exceptions=False).stdout
+    )
 
 
 def test_evaluation_plays_its_own_conditions_without_the_training_wrappers(run):
@@ -38,7 +40,9 @@ def test_evaluation_plays_its_own_conditions_without_the_training_wrappers(run):
 
 
 def test_set_goes_over_the_held_out_conditions(run):
-    found = evaluate(run, "--set=env.kwargs={level: 8, length: 6}", "--set=env.info_metrics=[level]")
+    found = evaluate(
+        run, "--set=env.kwargs={level: 8, length: 6}", "--set=env.info_metrics=[level]"
+    )
     assert (found["mean"], found["lengths"], found["info"]) == (8, [6, 6], {"level": 8})
 
 
@@ -75,7 +79,9 @@ def test_a_checkpoint_file_has_its_environment_imported_only_with_consent(run, t
         with pytest.raises(apex_zmq.ConfigError, match=r"--allow-import tests\.levels"):
             use(file)
     assert evaluate(file, "--allow-import=tests.levels")["mean"] == 5
-    assert apex_zmq.make_env(file, evaluation=True, allow_import=["tests.levels"]).unwrapped.level == 5
+    assert (
+        apex_zmq.make_env(file, evaluation=True, allow_import=["tests.levels"]).unwrapped.level == 5
+    )
 
 
 def test_make_env_takes_overrides_and_a_render_mode(run):
