@@ -2,10 +2,12 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from apex_zmq.errors import ConfigError, describe_error
 
@@ -31,6 +33,24 @@ def find_class(name: str, base: type[T], key: str) -> type[T]:
     found = getattr(import_own(module, key), attribute, None)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise ConfigError(f"{key}: {module} has no subclass of {base.__name__} named {attribute}")
+    return found
+
+
+def is_own_function(value: object, module: ModuleType) -> bool:
+    """Returns whether a config may have this called: a Python function that the module defines.
+
+    The standard library's are ruled out, since a config could run commands through them.
+    """
+    is_standard = module.__name__.partition(".")[0] in sys.stdlib_module_names
+    return inspect.isfunction(value) and value.__module__ == module.__name__ and not is_standard
+
+
+def find_function(name: str, key: str) -> Callable[..., Any]:
+    """Returns the function that `module:function` names."""
+    module, _, attribute = name.rpartition(":")
+    found: Any = getattr(own := import_own(module, key), attribute, None)
+    if not is_own_function(found, own):
+        raise ConfigError(f"{key}: {module} defines no function of your own named {attribute}")
     return found
 
 

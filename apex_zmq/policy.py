@@ -60,8 +60,8 @@ class Policy:
     def act(self, observation: Any, reward: float = 0.0) -> Any:
         """Returns the action, as the environment takes it. `reward` came with the observation."""
         decision = self._agent.decide(self._step(observation, reward, 0))
-        self._is_first, actions = False, self._spaces.action.decode(decision.action)
-        return actions.item() if self._spaces.action.kind == "Discrete" else actions[0]
+        self._is_first, action = False, self._spaces.action.decode_each(decision.action)[0]
+        return action.item() if isinstance(action, np.integer) else action
 
     def value(self, observation: Any, reward: float = 0.0) -> float:
         """Returns the estimated discounted return. The frame stack and recurrent state stay."""

@@ -27,6 +27,9 @@ from apex_zmq.system.resources import expect_memory
 
 log = logging.getLogger(__name__)
 
+_MOST_COMBINATIONS = 256
+_ACTION_KINDS = {"Mixed": "of both discrete and continuous parts"}
+
 
 @dataclass(frozen=True)
 class ResolvedConfig:
@@ -90,12 +93,8 @@ def resolve(config: Config) -> ResolvedConfig:
     if (metric := evaluation.metric.partition(".")[2]) and metric not in env.info_metrics:
         env = env.model_copy(update={"info_metrics": (*env.info_metrics, metric)})
     env, spaces, measured = probe(config.model_copy(update={"env": env}))
-    if (kind := spaces.action.kind) not in algorithm.action_kinds:
-        able = [n for n, other in algorithms.ALGORITHMS.items() if kind in other.action_kinds]
-        raise ConfigError(
-            f"env.id: {env.id} has the action space {kind}, which {name} cannot act in; "
-            f"use {' or '.join(able)}"
-        )
+    spaces = _fit_actions(config, spaces, algorithm.action_kinds)
+    config = _fit_envs(config, measured.fixed_envs)
     network = _fit_network(config, spaces.observation)
     if network.motion_gain and (env.frame_stack < 2 or network.torso not in ("nature", "resnet")):
         raise ConfigError(
@@ -115,6 +114,34 @@ def resolve(config: Config) -> ResolvedConfig:
         window = algorithms.build(config, spaces).window
     _refuse_early_stop(config, window)
     return ResolvedConfig(config, spaces, measured)
+
+
+def _fit_actions(config: Config, spaces: Spaces, kinds: tuple[str, ...]) -> Spaces:
+    """An algorithm that makes one discrete choice can choose among a few combinations of parts."""
+    if (kind := spaces.action.kind) in kinds:
+        return spaces
+    described = _ACTION_KINDS.get(kind, kind)
+    if kind == "MultiDiscrete" and "Discrete" in kinds:
+        if math.prod(spaces.action.mask_counts) <= _MOST_COMBINATIONS:
+            return spaces.as_product()
+        described += f" with over {_MOST_COMBINATIONS} combinations"
+    able = [name for name, other in algorithms.ALGORITHMS.items() if kind in other.action_kinds]
+    raise ConfigError(
+        f"env.id: {config.env.id} has the action space {described}, which {config.algorithm.name} "
+        f"cannot act in; use {' or '.join(able)}"
+    )
+
+
+def _fit_envs(config: Config, fixed: int) -> Config:
+    if (
+        fixed
+        and (config := config.with_section_defaults(actors={"envs": fixed})).actors.envs > fixed
+    ):
+        raise ConfigError(
+            f"actors.envs: {config.env.id} always has {fixed} environments; use that, or let it "
+            "take the argument num_envs, and leave that out of env.kwargs"
+        )
+    return config
 
 
 def _unused_keys(config: Config) -> dict[str, str]:

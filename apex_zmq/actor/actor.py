@@ -18,6 +18,8 @@ from apex_zmq.experience.rows import FIRST, Columns, Step
 from apex_zmq.networks.torsos import use_bfloat16
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import Stream, env_seed, generator
+from apex_zmq.self_play.opponents import Opponents
+from apex_zmq.self_play.pool import Members
 from apex_zmq.transport.messages import Progress
 from apex_zmq.transport.records import ActorAssignment, Parameters
 
@@ -34,27 +36,28 @@ class Actor:
         self.sync_seconds = 0.0
         self.callbacks: list[Callable[[Step], None]] = []  # called after each step
         self.envs = envs
-        self._agent = Agent(resolved, envs.count)
+        self._agent = Agent(resolved, envs.slots)
         if resolved.config.learner.mixed_precision:
             use_bfloat16(self._agent.algorithm.network, torch.device("cpu"), trained=False)
         self._layout = self._agent.algorithm.layout
-        self._chunker = Chunker(self._layout, envs.count, resolved.config.actors.chunk_length)
+        self._chunker = Chunker(self._layout, envs.slots, resolved.config.actors.chunk_length)
         self._rng = generator(seed, Stream.EXPLORATION, assignment.index)
-        self._tracker = EpisodeTracker(envs.count, len(envs.metrics))
+        self._tracker = EpisodeTracker(envs.slots, len(envs.metrics))
         self._recent = RecentEpisodes(envs.metrics)
         self._has_acted_since_cut = False
         self._reported_version = 0
         self._chunks = 0
         self._compute_seconds = 0.0
+        self._opponents = None
+        if resolved.config.self_play.enabled:
+            rng = generator(seed, Stream.OPPONENTS, 1 + assignment.index)
+            self._opponents = Opponents(resolved, envs, rng, members_at_once=2, quota=envs.count)
         self._observe(envs.reset(env_seed(seed, Stream.ENVIRONMENTS, assignment.index, envs.count)))
 
     @property
     def exploration(self) -> Exploration:
         """Returns how each of the environments that are ready should explore."""
-        rank = (self.assignment.first_env + self._step.envs) / max(
-            1, self.assignment.total_envs - 1
-        )
-        return Exploration(self._rng, rank, max(self.run_env_steps, self.env_steps))
+        return self._exploration_of(self._step.envs)
 
     @property
     def chunk_is_full(self) -> bool:
@@ -69,11 +72,21 @@ class Actor:
         if parameters.version != self.version and not busy:
             self._agent.load(parameters.weights)
             self.version = parameters.version
+            if self._opponents:
+                self._opponents.stand_in = parameters.weights
+
+    def use_pool(self, members: Members) -> None:
+        """In self-play, later games draw their opponents from these."""
+        if self._opponents:
+            self._opponents.members = members
 
     def step(self) -> None:
         """Acts in the environments that are ready, and takes the rows of those that are next."""
-        step = self.envs.step(self._step.envs, self._act())
-        self._observe(step)
+        slots, actions = self._step.envs, self._act()
+        if self._opponents:
+            slots, actions = self._opponents.answer(actions, self._exploration_of)
+        self._observe(self.envs.step(slots, actions))
+        step = self._step
         self.env_steps += len(step.flags) - int(np.count_nonzero(step.flags & FIRST))
         for callback in self.callbacks:
             callback(step)
@@ -106,8 +119,13 @@ class Actor:
             sync_seconds=self.sync_seconds,
         )
 
+    def _exploration_of(self, slots: np.ndarray) -> Exploration:
+        places = self.assignment.first_env + slots // self.envs.seats
+        rank = places / max(1, self.assignment.total_envs - 1)
+        return Exploration(self._rng, rank, max(self.run_env_steps, self.env_steps))
+
     def _observe(self, step: Step) -> None:
-        self._step = step
+        step = self._step = self._opponents.learning_rows(step) if self._opponents else step
         if len(failed := self.envs.failed):
             self._chunker.truncate(failed)
             self._tracker.end(failed)

@@ -4,6 +4,8 @@ import threading
 from typing import Any
 
 from apex_zmq.actor.weight_cache import WeightCache
+from apex_zmq.self_play.exchange import fetch_pool
+from apex_zmq.self_play.pool import Members
 from apex_zmq.system.background import Background
 from apex_zmq.system.timers import Every
 from apex_zmq.transport.records import (
@@ -23,11 +25,15 @@ class ParameterClient:
         role_id: str,
         poll_seconds: float,
         weight_cache: str | None,
+        *,
+        with_pool: bool = False,
     ) -> None:
         self.parameters: Parameters | None = None
         self.assignment: ActorAssignment | None = None
         self.run_env_steps = 0
         self.env_kwargs: dict[str, Any] = {}  # the curriculum's
+        self.pool: Members = ()  # of self-play
+        self._with_pool = with_pool
         self._store = store
         self._run_id = run_id
         self._role_id = role_id
@@ -63,7 +69,7 @@ class ParameterClient:
             self._fetching.release()
 
     def _poll(self) -> None:
-        assignment_record_due = Every(1.0)
+        assignment_record_due, pool_due = Every(1.0), Every(1.0)
         while not self._closing.is_set():
             self._fetch(self._poll_seconds)
             if (self.assignment is None or assignment_record_due()) and (
@@ -72,5 +78,7 @@ class ParameterClient:
                 )
             ):
                 self.assignment = assignment_record.assignment
+            if self._with_pool and pool_due():
+                self.pool = fetch_pool(self._store, self._run_id, self.pool)
             starting = self.assignment is None or self.parameters is None
             self._closing.wait(0.05 if starting else self._poll_seconds)

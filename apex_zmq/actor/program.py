@@ -37,7 +37,12 @@ def run_actor(
             settings = resolved.config.actors
             watcher.details = {"envs": settings.envs}
             parameter_client = ParameterClient(
-                store, run.run_id, watcher.activity.id, settings.poll_seconds, weight_cache
+                store,
+                run.run_id,
+                watcher.activity.id,
+                settings.poll_seconds,
+                weight_cache,
+                with_pool=resolved.config.self_play.enabled,
             )
             with closing(parameter_client):
                 while watcher.following and not (
@@ -117,6 +122,7 @@ def _refresh(actor: Actor, parameter_client: ParameterClient) -> None:
     actor.assignment = parameter_client.assignment or actor.assignment
     actor.run_env_steps = parameter_client.run_env_steps
     actor.envs.change(parameter_client.env_kwargs)
+    actor.use_pool(parameter_client.pool)
     if parameter_client.parameters:
         actor.load(parameter_client.parameters)
 

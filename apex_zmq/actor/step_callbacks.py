@@ -32,14 +32,14 @@ def _showing(envs: Environments, window: Window) -> StepCallback:
     due = Every(1 / 30)
 
     def show(step: Step) -> None:
-        if window.is_open and 0 in step.envs[:1] and due():
+        if window.is_open and (step.envs[:1] < envs.seats).any() and due():
             window.show(pictures.rendered(envs, step))
 
     return show
 
 
 def _telling(envs: Environments) -> StepCallback:
-    tracker = EpisodeTracker(envs.count, len(envs.metrics))
+    tracker = EpisodeTracker(envs.slots, len(envs.metrics))
 
     def tell(step: Step) -> None:
         tracker.end(envs.failed)

@@ -39,6 +39,13 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     show_default=True,
     help="Of the episodes, which are never those that the run's evaluator played.",
 )
+@click.option(
+    "--opponent",
+    "opponents",
+    metavar="RUN_DIR|FILE|random|MODULE:FUNCTION",
+    multiple=True,
+    help="Play a PettingZoo game against this, on each side in turn.",
+)
 @click.option("--render", is_flag=True, help="Show the episodes in a window.")
 @click.option("--video", type=_FILE, help="Film them, as .mp4, .webm or .gif.")
 @click.option("--grad-cam", is_flag=True, help="Show where the network looks, in either.")
@@ -50,6 +57,7 @@ def evaluate(
     episodes: int | None,
     checkpoint: str,
     seed: int,
+    opponents: tuple[str, ...],
     render: bool,
     video: Path | None,
     grad_cam: bool,
@@ -73,7 +81,7 @@ def evaluate(
     with redirect_stdout(sys.stderr):
         _import(allow_import)
         showing = tool.Showing(render, video, grad_cam)
-        result = tool.evaluate(path, config, checkpoint, episodes, seed, showing)
+        result = tool.evaluate(path, config, checkpoint, episodes, seed, showing, opponents)
     if as_json:
         click.echo(json.dumps(result))
         return

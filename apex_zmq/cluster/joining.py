@@ -22,7 +22,10 @@ def config_for(
             )
         return learners
     for key, (ours, theirs) in own.config.differences(learners.config).items():
-        if key.startswith(("env.", "algorithm.", "network.")) and key not in _LOCAL_KEYS:
+        if (
+            key.startswith(("env.", "algorithm.", "network.", "self_play.enabled"))
+            and key not in _LOCAL_KEYS
+        ):
             raise ConfigError(f"{key} is {ours} here, and {theirs} at the learner")
     if own.spaces != learners.spaces:
         raise ConfigError(f"the spaces are {own.spaces} here, and {learners.spaces} at the learner")

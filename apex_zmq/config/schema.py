@@ -1,6 +1,7 @@
 """Every config key but the algorithm's own. The text below each key goes into docs/reference.md."""
 
 import itertools
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -10,7 +11,15 @@ from apex_zmq.config.section import Count, Fraction, Positive, Section, Whole
 
 UNWRAPPED_RETURN = "unwrapped_return"  # an info metric of every environment that has wrappers
 
+CURRENT, POOL, RANDOM = "current", "pool", "random"  # opponents in self-play
+RATING = "rating"  # an info metric of its evaluations
+
 Layout = Literal["vector", "HW", "HWC", "CHW", "THWC", "TCHW"]
+
+
+def is_scripted(player: str) -> bool:
+    """Returns whether a player is `random` or `module:function`. Any other is a run's path."""
+    return player == RANDOM or re.fullmatch(r"[\w.]+:\w+", player) is not None
 
 
 class WrapperSettings(Section):
@@ -26,12 +35,15 @@ class WrapperSettings(Section):
 class EnvSettings(Section):
     id: str
     """A Gymnasium id. `my_module:MyEnv-v0` imports `my_module` first, and `my_module:MyEnv` is a
-    class of that module."""
+    class of that module, or a function that it defines. Either may also give a `VectorEnv` or a
+    PettingZoo environment. `envpool:Pong-v5` and `pettingzoo:classic/go-v6` are those libraries'
+    ids."""
     kwargs: dict[str, JsonValue] = {}
     """Keyword arguments for the environment."""
     wrappers: tuple[WrapperSettings, ...] = ()
     """Innermost first, each a name or `{id: NAME, kwargs: {...}}`. A name is `my_module:MyWrapper`,
-    or one of `gymnasium.wrappers`."""
+    or one of `gymnasium.wrappers`; for a `VectorEnv` of `gymnasium.wrappers.vector`, and for a
+    PettingZoo environment of `pettingzoo.utils.wrappers`."""
     action_mask: Literal["auto", "observation", "info", "method", "none"] = "auto"
     """Where the mask is: under `action_mask` in the `observation` or the `info`, from the `method`
     `action_masks()`, or `none`. By default each is looked for."""
@@ -48,6 +60,22 @@ class EnvSettings(Section):
     registers it: on for `ALE/Pong-v5`."""
     life_loss_terminal: bool = False
     """A drop in `info["lives"]` cuts the bootstrap. Scores still cover whole games."""
+    agents: tuple[str, ...] = ()
+    """PettingZoo: the agents that share the policy, by names in which `*` stands for any text. By
+    default all do."""
+    other_agents: str = RANDOM
+    """PettingZoo: what plays the rest: `random`, or `my_module:function`, which is called with the
+    observation and the agent."""
+    agent_ids: bool = False
+    """PettingZoo: each observation gets the part `agent_id`, which tells the policy whom it
+    plays."""
+
+    @field_validator("other_agents")
+    @classmethod
+    def _is_scripted(cls, player: str) -> str:
+        if not is_scripted(player):
+            raise ValueError(f"should be random or my_module:function, not {player!r}")
+        return player
 
     @field_validator("layout", mode="before")
     @classmethod
@@ -243,6 +271,47 @@ class EvaluationSettings(Section):
         return score <= other if self.minimize else score >= other
 
 
+class SelfPlaySettings(Section):
+    enabled: bool = False
+    """The agents of a PettingZoo game compete. In each game the policy plays one side, and an
+    opponent the others."""
+    current: Annotated[float, Field(ge=0)] = 0.5
+    """The weight of games against the current policy, in which every side learns."""
+    pool: Annotated[float, Field(ge=0)] = 0.4
+    """The weight of games against the pool of its earlier versions."""
+    fixed: Annotated[float, Field(ge=0)] = 0.1
+    """The weight of games against `opponents`, which share it equally."""
+    opponents: Annotated[tuple[str, ...], Field(min_length=1)] = (RANDOM,)
+    """The fixed opponents. Each is `random`, `my_module:function`, or the path of another run or of
+    a checkpoint."""
+    evaluation_opponents: tuple[str, ...] = ()
+    """The fixed opponents in evaluation; by default `opponents`. Each gets `evaluation.episodes`
+    games, as does the pool."""
+    teams: tuple[tuple[str, ...], ...] = ()
+    """The agents of each side, by names in which `*` stands for any text. An agent that is in no
+    team is a side of its own."""
+    pool_size: Annotated[int, Field(ge=2, le=1000)] = 16
+    """The versions in the pool. A full pool is thinned, so that it stays spread over the run."""
+    every_steps: Count = 20_000
+    """Training steps between two versions that join the pool."""
+    opening_moves: Whole = 1
+    """In evaluation against a network, each agent's first moves are random, so many of them. Two
+    greedy policies would otherwise repeat one game."""
+
+    @model_validator(mode="after")
+    def _has_opponents(self) -> Self:
+        if not self.current + self.pool + self.fixed:
+            raise ValueError("current, pool and fixed are all 0, so no game has an opponent")
+        for name in {CURRENT, POOL} & {*self.opponents, *self.evaluation_opponents}:
+            raise ValueError(f"{name} is no fixed opponent; its weight is self_play.{name}")
+        return self
+
+    @property
+    def fixed_opponents(self) -> list[str]:
+        """Returns those of training and of evaluation."""
+        return [*dict.fromkeys((*self.opponents, *self.evaluation_opponents))] * self.enabled
+
+
 class CheckpointSettings(Section):
     every_seconds: Positive = 60.0
     """How often the last checkpoint is saved."""
@@ -306,6 +375,7 @@ class Config(Section):
     learner: LearnerSettings = LearnerSettings()
     curriculum: CurriculumSettings = CurriculumSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    self_play: SelfPlaySettings = SelfPlaySettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     restart: RestartSettings = RestartSettings()
     wandb: WandbSettings = WandbSettings()
@@ -320,7 +390,8 @@ class Config(Section):
         """Returns each `module:Name` of the user's own code."""
         names = (self.env.id, *(wrapper.id for wrapper in self.env.wrappers), self.network.torso)
         held_out = (wrapper.id for wrapper in self.evaluation.env.wrappers or ())
-        return [name for name in (*names, *held_out) if ":" in name]
+        players = filter(is_scripted, (self.env.other_agents, *self.self_play.fixed_opponents))
+        return [name for name in (*names, *held_out, *players) if ":" in name]
 
     @property
     def modules(self) -> list[str]:

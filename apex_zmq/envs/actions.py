@@ -1,5 +1,6 @@
 """Describes action spaces as plain data, and decodes a network's actions for an environment."""
 
+import math
 from functools import cached_property
 from typing import Any, Literal
 
@@ -7,13 +8,34 @@ import gymnasium as gym
 import numpy as np
 from pydantic import BaseModel
 
+from apex_zmq.envs.layouts import Path, leaves, name_of
+from apex_zmq.envs.nests import ActionPart, Nest, row_of, tuple_paths
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column
 
 _NO_BOUND = 1e30  # environments also write "unbounded" as the largest float
+_MOST_INTEGERS = 10_000  # between the bounds of an integer Box
 
 
-class DiscreteActions(BaseModel, frozen=True):
+class _Actions(BaseModel, frozen=True):
+    nest: Nest | None = None  # of a Dict or Tuple space; the other fields describe it flattened
+
+    @property
+    def mask_counts(self) -> tuple[int, ...]:
+        """Returns the entries that each discrete part has in the environment's mask."""
+        return getattr(self, "factors", ()) or getattr(self, "counts", ())
+
+    def decode(self, actions: np.ndarray) -> Any:
+        """Turns [E, *stored.shape] stored actions into a batch of the environment's."""
+        raise NotImplementedError
+
+    def decode_each(self, actions: np.ndarray) -> Any:
+        """Turns [E, *stored.shape] stored actions into a sequence of E actions."""
+        batch = self.decode(actions)
+        return [row_of(batch, row) for row in range(len(actions))] if self.nest else batch
+
+
+class DiscreteActions(_Actions, frozen=True):
     """Discrete actions are stored as indices from 0."""
 
     kind: Literal["Discrete", "MultiDiscrete"]
@@ -21,17 +43,34 @@ class DiscreteActions(BaseModel, frozen=True):
     counts: tuple[int, ...]  # choices in each part, flattened
     starts: tuple[int, ...]
     dtype: str
+    factors: tuple[int, ...] = ()  # the parts' counts, where one choice stands for all of them
 
     @property
     def stored(self) -> Column:
         return Column("int32", () if self.kind == "Discrete" else (len(self.counts),))
 
-    def decode(self, actions: np.ndarray) -> np.ndarray:
-        """Turns [E, *stored.shape] stored actions into the environment's [E, *shape]."""
-        return (actions + self.starts).astype(self.dtype).reshape(len(actions), *self.shape)
+    def decode(self, actions: np.ndarray) -> Any:
+        if self.factors:
+            actions = np.stack(np.unravel_index(actions, self.factors), axis=1)
+        batch = (actions + self.starts).astype(self.dtype).reshape(len(actions), *self.shape)
+        return self.nest.split(batch, None) if self.nest else batch
+
+    def draw(self, count: int, rng: np.random.Generator, mask: Any = None) -> np.ndarray:
+        """Returns random stored actions, which the environment's [count, choices] mask allows."""
+        scores = rng.random((count, sum(self.mask_counts))) + (0 if mask is None else mask)
+        parts = [p.argmax(1) for p in np.split(scores, np.cumsum(self.mask_counts[:-1]), axis=1)]
+        chosen = np.ravel_multi_index(parts, self.factors) if self.factors else np.stack(parts, 1)
+        return chosen.reshape(count, *self.stored.shape)
+
+    def as_product(self) -> "DiscreteActions":
+        """Returns the same actions as one choice among every combination of the parts."""
+        counts = (math.prod(self.counts),)
+        return self.model_copy(
+            update={"kind": "Discrete", "counts": counts, "factors": self.counts}
+        )
 
 
-class BoxActions(BaseModel, frozen=True):
+class BoxActions(_Actions, frozen=True):
     """Continuous actions are stored so that -1 and 1 are the bounds.
 
     Unbounded ones are not scaled.
@@ -47,13 +86,14 @@ class BoxActions(BaseModel, frozen=True):
     def stored(self) -> Column:
         return Column("float32", (len(self.low),))
 
-    def decode(self, actions: np.ndarray) -> np.ndarray:
-        """Turns [E, *stored.shape] stored actions into the environment's [E, *shape], within the
-        bounds.
-        """
+    def decode(self, actions: np.ndarray) -> Any:
         middle, reach, low, high = self.scaling
         scaled = (middle + reach * actions).clip(low, high)
-        return scaled.astype(self.dtype).reshape(len(actions), *self.shape)
+        batch = scaled.astype(self.dtype).reshape(len(actions), *self.shape)
+        return self.nest.split(None, batch) if self.nest else batch
+
+    def draw(self, count: int, rng: np.random.Generator, mask: Any = None) -> np.ndarray:
+        return rng.uniform(-1, 1, (count, len(self.low))).astype(np.float32)
 
     @property
     def scaling(self) -> np.ndarray:
@@ -79,10 +119,60 @@ class BoxActions(BaseModel, frozen=True):
         ]
 
 
-ActionSpace = DiscreteActions | BoxActions
+class MixedActions(_Actions, frozen=True):
+    """A nest with both kinds of part. It is stored as floats: the indices, then the rest."""
+
+    kind: Literal["Mixed"] = "Mixed"
+    discrete: DiscreteActions
+    box: BoxActions
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return self.discrete.counts
+
+    @property
+    def stored(self) -> Column:
+        return Column("float32", (len(self.counts) + len(self.box.low),))
+
+    def decode(self, actions: np.ndarray) -> Any:
+        assert self.nest
+        indices, values = np.split(actions, [len(self.counts)], axis=1)
+        return self.nest.split(self.discrete.decode(indices.astype(int)), self.box.decode(values))
+
+    def draw(self, count: int, rng: np.random.Generator, mask: Any = None) -> np.ndarray:
+        parts = self.discrete.draw(count, rng, mask), self.box.draw(count, rng)
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+ActionSpace = DiscreteActions | BoxActions | MixedActions
 
 
 def describe_actions(env_id: str, space: gym.Space[Any]) -> ActionSpace:
+    if not isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        return _describe_leaf(env_id, (), space)
+    found = {path: _describe_leaf(env_id, path, leaf) for path, leaf in leaves(space)}
+    if not found:
+        raise ConfigError(f"env.id: {env_id} has an action space with nothing in it")
+    parts = tuple(
+        ActionPart(path=path, shape=leaf.shape, dtype=leaf.dtype, choices=sum(leaf.mask_counts))
+        for path, leaf in found.items()
+    )
+    nest = Nest(parts=parts, tuples=tuple(tuple_paths(space)))
+    choices = [leaf for leaf in found.values() if isinstance(leaf, DiscreteActions)]
+    boxes = [leaf for leaf in found.values() if isinstance(leaf, BoxActions)]
+    counts, starts = sum((c.counts for c in choices), ()), sum((c.starts for c in choices), ())
+    low, high = sum((box.low for box in boxes), ()), sum((box.high for box in boxes), ())
+    discrete = DiscreteActions(
+        kind="MultiDiscrete", shape=(len(counts),), counts=counts, starts=starts, dtype="int64"
+    )
+    box = BoxActions(shape=(len(low),), dtype="float64", low=low, high=high)
+    if choices and boxes:
+        return MixedActions(discrete=discrete, box=box, nest=nest)
+    return (discrete if choices else box).model_copy(update={"nest": nest})
+
+
+def _describe_leaf(env_id: str, path: Path, space: gym.Space[Any]) -> DiscreteActions | BoxActions:
+    subject = f"env.id: {env_id} has the action space {space}" + f" at {name_of(path)}" * bool(path)
     if isinstance(space, gym.spaces.Discrete):
         count, start = int(space.n), int(space.start)
         return DiscreteActions(
@@ -91,15 +181,13 @@ def describe_actions(env_id: str, space: gym.Space[Any]) -> ActionSpace:
     if isinstance(space, gym.spaces.MultiBinary):
         space = gym.spaces.MultiDiscrete(np.full(space.shape, 2), np.int8)
     if isinstance(space, gym.spaces.MultiDiscrete):
-        counts, starts = tuple(space.nvec.ravel().tolist()), tuple(space.start.ravel().tolist())
-        return DiscreteActions(
-            kind="MultiDiscrete",
-            shape=space.shape,
-            counts=counts,
-            starts=starts,
-            dtype=str(space.dtype),
+        return _choices(space, space.nvec, space.start)
+    if not isinstance(space, gym.spaces.Box):
+        raise ConfigError(
+            f"{subject}; it must be Discrete, MultiDiscrete, MultiBinary, a Box, or Dicts and "
+            "Tuples of these"
         )
-    if isinstance(space, gym.spaces.Box) and np.issubdtype(space.dtype, np.floating):
+    if np.issubdtype(space.dtype, np.floating):
         low, high = (
             tuple(
                 float(bound) if abs(float(bound)) < _NO_BOUND else None for bound in bounds.ravel()
@@ -107,7 +195,19 @@ def describe_actions(env_id: str, space: gym.Space[Any]) -> ActionSpace:
             for bounds in (space.low, space.high)
         )
         return BoxActions(shape=space.shape, dtype=str(space.dtype), low=low, high=high)
-    raise ConfigError(
-        f"env.id: {env_id} has the action space {space}; it must be Discrete, MultiDiscrete, "
-        "MultiBinary or a Box of floats"
+    if (space.high.astype(float) - space.low >= _MOST_INTEGERS).any():
+        raise ConfigError(
+            f"{subject}; each integer is a choice of its own, so there can be at most "
+            f"{_MOST_INTEGERS:,} between the bounds. Use a Box of floats, and round"
+        )
+    return _choices(space, space.high.astype(int) - space.low.astype(int) + 1, space.low)
+
+
+def _choices(space: Any, counts: np.ndarray, starts: np.ndarray) -> DiscreteActions:
+    return DiscreteActions(
+        kind="MultiDiscrete",
+        shape=space.shape,
+        counts=tuple(counts.ravel().tolist()),
+        starts=tuple(starts.astype(int).ravel().tolist()),
+        dtype=str(space.dtype),
     )

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from apex_zmq.config.schema import EnvSettings
+from apex_zmq.config.schema import Config, EnvSettings
 from apex_zmq.envs import hangs
 from apex_zmq.envs.checks import (
     as_number,
@@ -21,6 +21,7 @@ from apex_zmq.envs.checks import (
     find_glitches,
     info_numbers,
 )
+from apex_zmq.envs.lineups import TAGS, Lineups
 from apex_zmq.envs.make import make_single
 from apex_zmq.envs.spaces import Spaces, expect_spaces
 from apex_zmq.errors import ConfigError, MalformedError, describe_error
@@ -43,9 +44,28 @@ class Task(NamedTuple):
     settings: EnvSettings
     spaces: Spaces
     hung_seconds: float
+    lineups: Lineups | None = None  # of a PettingZoo game
+
+    @classmethod
+    def of(cls, config: Config, spaces: Spaces) -> "Task":
+        lineups = Lineups.of(config.self_play, spaces.agents) if spaces.agents else None
+        return cls(config.env, spaces, config.restart.hung_seconds, lineups)
+
+    @property
+    def seats(self) -> int:
+        """Returns the slots of each environment: one for each agent that the policy can play."""
+        return len(self.spaces.agents.learners) if self.spaces.agents else 1
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        if not (self.lineups and (agents := self.spaces.agents)):
+            return self.settings.metrics
+        returns = [f"return/{name}" for name in (*agents.learners, *agents.others)]
+        return tuple(dict.fromkeys([*self.settings.metrics, *returns, *self.lineups.metrics]))
 
     def no_rows(self) -> Step:
-        stored, metrics = self.spaces.observation.stored, len(self.settings.metrics)
+        stored = self.spaces.observation.stored
+        metrics = len(self.metrics) + (TAGS if self.lineups else 0)
         return Step(
             np.empty((0, *stored.shape), stored.dtype),
             np.empty(0),
@@ -62,6 +82,11 @@ class Group(ABC):
         self.faults: list[Fault] = []  # for the caller to take
         self.cpu_seconds = 0.0  # that other processes have spent on its environments
         self._seeds: dict[int, int] = {}  # of the environments that are to start
+
+    @property
+    def first(self) -> Any:
+        """Returns the environment that can give pictures, if there is one in this process."""
+        return None
 
     def start(self, seeds: dict[int, int]) -> None:
         """Begins a new episode in these environments. Its first row comes from a later `step`."""
@@ -120,9 +145,13 @@ class PlainGroup(Group):
         self.task, self._outdated = task, set(range(self.count))
         return True
 
+    @property
+    def first(self) -> Any:
+        return self.members[0]
+
     def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
         task, rows = self.task, []
-        orders: Any = zip(envs.tolist(), task.spaces.action.decode(actions), strict=True)
+        orders: Any = zip(envs.tolist(), task.spaces.action.decode_each(actions), strict=True)
         if self._seeds:
             orders = sorted((dict(orders) | dict.fromkeys(self._seeds)).items())
         watch = hangs.watch(task.hung_seconds)

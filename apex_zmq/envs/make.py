@@ -13,12 +13,13 @@ from gymnasium.envs.registration import (
     load_env_creator,
     parse_env_id,
 )
+from gymnasium.vector import VectorEnv, VectorWrapper
 
-from apex_zmq.config.schema import UNWRAPPED_RETURN, EnvSettings, WrapperSettings
+from apex_zmq.config.schema import UNWRAPPED_RETURN, EnvSettings
 from apex_zmq.config.validate import nearest
-from apex_zmq.envs import atari, minigrid
-from apex_zmq.envs.checks import as_number
-from apex_zmq.envs.masks import MaskObserved
+from apex_zmq.envs import atari, games, masks, minigrid, sources
+from apex_zmq.envs.checks import as_number, show
+from apex_zmq.envs.vector import FirstOfBatch, Simulator
 from apex_zmq.errors import ConfigError, describe_error
 from apex_zmq.imports import find_class, import_own, require
 
@@ -31,7 +32,11 @@ _EXTRAS = {
 def find_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     minigrid.register(name)
+    if (package := module.partition(".")[0]) in (sources.ENVPOOL, sources.PETTINGZOO):
+        require(package, f"env.id: {env_id}", package)
     own = import_own(module, "env.id") if module else None
+    if own and module == sources.ENVPOOL:
+        return sources.envpool_spec(own, name)
     try:
         namespace, base, version = parse_env_id(name)
     except gym.error.Error as error:
@@ -50,8 +55,12 @@ def find_spec(env_id: str) -> EnvSpec:
             f"For one of your own, name the module that registers or defines it: my_module:{name}"
         )
     if not hasattr(own, name):
+        if game := sources.registered_games().get(name):
+            return sources.game_spec(*game)
         raise ConfigError(f"env.id: {_describe_missing(own, name)}")
     kind = getattr(own, name)
+    if found := sources.maker_spec(own, name):
+        return found
     if not (isinstance(kind, type) and issubclass(kind, gym.Env)):
         raise ConfigError(f"env.id: {env_id} is {_describe_other(kind)}")
     return EnvSpec(name, cast(Any, kind))
@@ -62,6 +71,7 @@ def _describe_missing(module: ModuleType, name: str) -> str:
     package, found = module.__name__.partition(".")[0], vars(module).items()
     kinds = [key for key, v in found if isinstance(v, type) and issubclass(v, gym.Env)]
     kinds += [key for key, spec in gym.registry.items() if package in str(spec.entry_point)]
+    kinds += sources.registered_games() if "/" in name else []
     functions = [
         f"{key}()"
         for key, value in found
@@ -80,11 +90,14 @@ def _describe_missing(module: ModuleType, name: str) -> str:
 
 def _describe_other(value: Any) -> str:
     """Says what an id names in place of an environment, and what to do about it."""
-    if isinstance(value, gym.Env):
+    if isinstance(value, (gym.Env, VectorEnv, *sources.game_classes())):
         return "an environment that is built already; name its class"
     if not isinstance(value, type):
         kind = "function" if inspect.isroutine(value) else type(value).__name__
-        return f"a {kind}; name a subclass of gymnasium.Env, or an id that the module registers"
+        return (
+            f"a {kind}; name a subclass of gymnasium.Env, an id that the module registers, or a "
+            "function that a module of your own defines"
+        )
     if any(base.__module__.startswith("gym.") for base in value.__mro__):
         return (
             "an environment of the old gym package; make it a subclass of gymnasium.Env, or wrap "
@@ -96,39 +109,82 @@ def _describe_other(value: Any) -> str:
 
 def import_code(settings: EnvSettings) -> None:
     """Makes the imports that building the environment would make."""
-    entry_point = find_spec(settings.id).entry_point
+    spec = find_spec(settings.id)
+    entry_point = spec.entry_point or spec.vector_entry_point
     try:
         if isinstance(entry_point, str):
             load_env_creator(entry_point)
     except Exception as error:
         raise ConfigError(f"env.id: {settings.id}: {describe_error(error)}") from error
     for wrapper in settings.wrappers:
-        _find_wrapper(wrapper)
+        if module := wrapper.id.rpartition(":")[0]:
+            import_own(module, "env.wrappers")
 
 
 def make_single(settings: EnvSettings, *, render: bool = False, **more: Any) -> gym.Env[Any, Any]:
-    """Builds one environment.
+    """Builds one environment: a Gymnasium one, the first of a batch, or a PettingZoo game.
 
     With `render`, it gives pictures if it can. `more` go to `gym.make`.
     """
     spec = find_spec(settings.id)
-    env: gym.Env[Any, Any]
+    drawing = {"render_mode": "rgb_array"} if render and _can_render(spec) else {}
+    env: Any
     if atari.is_preprocessed(spec, settings):
         env = atari.SingleGame(spec, settings, render=render)
-    else:
-        more |= {"render_mode": "rgb_array"} if render and _can_render(spec) else {}
-        more |= atari.stickiness(settings) if atari.is_atari(spec) else {}
+    elif sources.is_for_gym_make(spec):
+        more |= drawing | (atari.stickiness(settings) if atari.is_atari(spec) else {})
         env = gym.make(spec, **{**more, **settings.kwargs})
+    else:
+        env = _build(spec, settings, {"num_envs": 1, **drawing})
+    if isinstance(env, VectorEnv):
+        return FirstOfBatch(_as_simulator(env, settings))
+    if sources.is_game(env):
+        from apex_zmq.envs.game_wrappers import base_of
+
+        env = _wrap(env, settings, base_of(env), "pettingzoo.utils.wrappers")
+        return games.with_masks_observed(games.with_agent_ids(env, settings), settings)
     if settings.wrappers:
-        env = _UnwrappedReturn(env)
-    for wrapper in settings.wrappers:
-        env = _find_wrapper(wrapper)(env, **wrapper.kwargs)
+        env = _wrap(_UnwrappedReturn(env), settings, gym.Wrapper, "gymnasium.wrappers")
     return with_mask_observed(minigrid.adapt(env), settings)
 
 
+def make_simulator(settings: EnvSettings, count: int, seed: int, *, render: bool) -> Simulator:
+    """Builds an environment that exists only as a `VectorEnv`. It may fix a count of its own."""
+    spec = find_spec(settings.id)
+    drawing = {"render_mode": "rgb_array"} if render and _can_render(spec) else {}
+    env = _build(spec, settings, {"num_envs": count, "seed": seed, **drawing})
+    return _as_simulator(env, settings)
+
+
 def with_mask_observed(env: gym.Env[Any, Any], settings: EnvSettings) -> gym.Env[Any, Any]:
-    if settings.action_mask in ("info", "method"):
-        return MaskObserved(env, settings.id, settings.action_mask)
+    if masks.needs_wrapper(settings.action_mask, env.observation_space):
+        return masks.MaskObserved(env, settings.id, settings.action_mask)
+    return env
+
+
+def _build(spec: EnvSpec, settings: EnvSettings, offered: dict[str, Any]) -> Any:
+    """Builds what `gym.make` cannot."""
+    if spec.entry_point is None:
+        kwargs: dict[str, Any] = {k: v for k, v in offered.items() if k != "seed"} | settings.kwargs
+        return gym.make_vec(spec.id, **kwargs)
+    env = sources.call(cast(Any, spec.entry_point), offered, settings.kwargs)
+    if not (isinstance(env, gym.Env | VectorEnv) or sources.is_game(env)):
+        raise ConfigError(
+            f"env.id: {settings.id} returned {show(env)}; expected a gymnasium.Env, a VectorEnv or "
+            "a PettingZoo environment"
+        )
+    return env
+
+
+def _as_simulator(env: Any, settings: EnvSettings) -> Simulator:
+    return Simulator(_wrap(env, settings, VectorWrapper, "gymnasium.wrappers.vector"), settings)
+
+
+def _wrap(env: Any, settings: EnvSettings, base: type[Any], library: str) -> Any:
+    """Applies `env.wrappers`. A name without a module is one of the `library`."""
+    for wrapper in settings.wrappers:
+        name = wrapper.id if ":" in wrapper.id else f"{library}:{wrapper.id}"
+        env = find_class(name, base, "env.wrappers")(env, **wrapper.kwargs)
     return env
 
 
@@ -153,12 +209,7 @@ class _UnwrappedReturn(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def _can_render(spec: EnvSpec) -> bool:
-    maker: Any = spec.entry_point
+    maker: Any = spec.entry_point or spec.vector_entry_point
     maker = load_env_creator(maker) if isinstance(maker, str) else maker
     metadata = getattr(maker, "metadata", None)  # a function has none, and is simply asked
     return not isinstance(metadata, dict) or "rgb_array" in metadata.get("render_modes", ())
-
-
-def _find_wrapper(wrapper: WrapperSettings) -> type[gym.Wrapper[Any, Any, Any, Any]]:
-    name = wrapper.id if ":" in wrapper.id else f"gymnasium.wrappers:{wrapper.id}"
-    return find_class(name, gym.Wrapper, "env.wrappers")

@@ -3,12 +3,13 @@
 So it is stored with each row, and reaches exploration, targets, evaluation and exported policies.
 """
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 
-from apex_zmq.envs.actions import ActionSpace, DiscreteActions, describe_actions
+from apex_zmq.envs.actions import ActionSpace, describe_actions
 from apex_zmq.envs.observations import Composite, ObservationSpace
 from apex_zmq.errors import ConfigError, MalformedError
 
@@ -18,27 +19,92 @@ _METHOD = "action_masks"
 Source = Literal["observation", "info", "method", "none"]
 
 
-def find_source(env: gym.Env[Any, Any], info: dict[str, Any]) -> Source:
-    """Returns where the environment keeps its action mask. `info` is that of a reset."""
-    if isinstance(env.action_space, gym.spaces.Box):
+def find_source(
+    env_id: str,
+    observations: gym.Space[Any],
+    actions: gym.Space[Any],
+    info: Mapping[str, Any],
+    *,
+    has_method: bool,
+) -> Source:
+    """Returns where an environment keeps its action mask. `info` is that of a reset."""
+    if not describe_actions(env_id, actions).mask_counts:
         return "none"
-    if isinstance(env.observation_space, gym.spaces.Dict) and KEY in env.observation_space.spaces:
+    if isinstance(observations, gym.spaces.Dict) and KEY in observations.spaces:
         return "observation"
-    if env.has_wrapper_attr(_METHOD):
+    if has_method:
         return "method"
     return "info" if KEY in info else "none"
 
 
-class MaskObserved(gym.Wrapper[Any, Any, Any, Any]):
-    """Its observations are {"observation": the environment's, "action_mask": ...}."""
+def method_of(env: Any) -> Any:
+    """Returns the `action_masks` of an environment or of one that it wraps, or else None."""
+    while not hasattr(env, _METHOD) and hasattr(env, "env"):
+        env = env.env
+    return getattr(env, _METHOD, None)
 
-    def __init__(self, env: gym.Env[Any, Any], name: str, source: Source) -> None:
+
+def needs_wrapper(source: str, observations: gym.Space[Any]) -> bool:
+    """Returns whether the mask is anything but one array in the observation."""
+    if source == "observation" and isinstance(observations, gym.spaces.Dict):
+        return isinstance(observations.spaces.get(KEY), gym.spaces.Dict | gym.spaces.Tuple)
+    return source in ("info", "method")
+
+
+def count_choices(env_id: str, actions: gym.Space[Any]) -> int:
+    return _choices(describe_actions(env_id, actions))
+
+
+def beside_mask(observations: gym.Space[Any], choices: int) -> gym.spaces.Dict:
+    return gym.spaces.Dict({"observation": observations, KEY: gym.spaces.MultiBinary(choices)})
+
+
+class MaskReader:
+    """Reads a mask that is flat, or that is nested as the action space is."""
+
+    def __init__(self, name: str, actions: gym.Space[Any]) -> None:
+        self._name, self.actions = name, describe_actions(name, actions)
+        self.size = _choices(self.actions)
+
+    def flatten(self, mask: Any) -> np.ndarray:
+        """Returns one entry for each choice of each discrete part. None allows them all."""
+        try:
+            if mask is None:
+                flat = np.ones(self.size)
+            elif self.actions.nest and _is_nested(mask):
+                flat = self.actions.nest.flatten_mask(mask)
+            else:
+                flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
+        except (LookupError, TypeError, ValueError):
+            raise MalformedError(
+                f"{self._name} returned an action mask that is not nested as its action space is"
+            ) from None
+        if len(flat) != self.size:
+            raise MalformedError(
+                f"{self._name} returned an action mask of {len(flat)} entries; expected {self.size}"
+            )
+        return (flat != 0).astype(np.int8)
+
+
+def _is_nested(mask: Any) -> bool:
+    is_sequence = isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))
+    return is_sequence or isinstance(mask, Mapping)
+
+
+class MaskObserved(gym.Wrapper[Any, Any, Any, Any]):
+    """Its observations are {"observation": the environment's, "action_mask": ...}.
+
+    A nested mask that is in the observation already is flattened in its place.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], name: str, source: str) -> None:
         super().__init__(env)
-        self._name, actions = name, describe_actions(name, env.action_space)
-        self._source, self._size = source, _choices(actions)
-        self.observation_space = gym.spaces.Dict(
-            {"observation": env.observation_space, KEY: gym.spaces.MultiBinary(self._size)}
-        )
+        self._name, self._source, self._reader = name, source, MaskReader(name, env.action_space)
+        space: Any = env.observation_space
+        self.observation_space = beside_mask(space, self._reader.size)
+        if source == "observation":
+            flat = gym.spaces.MultiBinary(self._reader.size)
+            self.observation_space = gym.spaces.Dict({**space.spaces, KEY: flat})
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -52,18 +118,12 @@ class MaskObserved(gym.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
     def _observe(self, observation: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:
+        if self._source == "observation":
+            return {**observation, KEY: self._reader.flatten(observation[KEY])}
         mask = self.env.get_wrapper_attr(_METHOD)() if self._source == "method" else info.get(KEY)
         if mask is None and not ended:
             raise MalformedError(f'{self._name} gave no info["{KEY}"] (env.action_mask)')
-        if mask is None:
-            mask = np.ones(self._size)
-        flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
-        if len(flat) != self._size:
-            raise MalformedError(
-                f"{self._name} returned an action mask of {len(flat)} entries; "
-                f"expected {self._size}"
-            )
-        return {"observation": observation, KEY: (flat != 0).astype(np.int8)}
+        return {"observation": observation, KEY: self._reader.flatten(mask)}
 
 
 def with_mask(env_id: str, space: ObservationSpace, actions: ActionSpace) -> Composite:
@@ -89,12 +149,11 @@ def mask_of(space: Composite, rows: np.ndarray) -> np.ndarray:
 
 def allows_an_action(space: Composite, actions: ActionSpace, rows: np.ndarray) -> np.ndarray:
     """Returns, for each of [E, ...] stored observations, whether every part has a choice left."""
-    assert isinstance(actions, DiscreteActions)
-    starts = np.cumsum((0, *actions.counts[:-1]))
+    starts = np.cumsum((0, *actions.mask_counts[:-1]))
     return np.asarray(np.logical_or.reduceat(mask_of(space, rows), starts, axis=1).all(axis=1))
 
 
 def _choices(actions: ActionSpace) -> int:
-    if not isinstance(actions, DiscreteActions):
+    if not actions.mask_counts:
         raise ConfigError("env.action_mask: continuous actions cannot be masked; use none")
-    return sum(actions.counts)
+    return sum(actions.mask_counts)

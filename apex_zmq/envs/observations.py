@@ -140,6 +140,7 @@ class Composite(BaseModel, frozen=True):
     parts: tuple[Part, ...]
     dtype: Literal["uint8", "float32"]
     mask: int | None = None  # the part that says which actions are allowed
+    mask_factors: tuple[int, ...] = ()  # its parts, where the network chooses among their product
 
     @functools.cached_property
     def spans(self) -> list[slice]:
@@ -188,7 +189,9 @@ class Composite(BaseModel, frozen=True):
 
         Networks for the two have the same weights.
         """
-        return Composite(parts=self.parts, dtype="float32", mask=self.mask)
+        return Composite(
+            parts=self.parts, dtype="float32", mask=self.mask, mask_factors=self.mask_factors
+        )
 
     def unscaled(self) -> "Composite":
         parts = tuple(Part(path=part.path, leaf=part.leaf.unscaled()) for part in self.parts)

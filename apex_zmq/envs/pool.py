@@ -5,12 +5,13 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.batched import BatchedGroup, make_batched
+from apex_zmq.envs.game_group import GameGroup
 from apex_zmq.envs.groups import Fault, Group, PlainGroup, Task
+from apex_zmq.envs.lineups import TAGS
 from apex_zmq.envs.make import make_single
 from apex_zmq.envs.probe import Measurements
 from apex_zmq.envs.spaces import Spaces
@@ -31,6 +32,8 @@ class Environments:
 
     That is at once, and after a pause that doubles if it fails again without progress. Once every
     environment has failed `restart.tries` times in that way, `step` raises RunError.
+
+    Rows and actions belong to slots. An environment has one, or one for each agent of a game.
     """
 
     def __init__(
@@ -51,9 +54,12 @@ class Environments:
         """
         self.spaces = spaces
         self.count = count
-        self.metrics = config.env.metrics
+        task = Task.of(config, spaces)
+        self.seats, self.slots, self.lineups = task.seats, count * task.seats, task.lineups
+        self.metrics = task.metrics
+        self.tags = np.empty((0, TAGS))  # of the latest step's rows, in a game
         self.no_actions = np.empty((0, *spaces.action.stored.shape), spaces.action.stored.dtype)
-        self.failed = _NONE  # the environments whose episodes the latest step cut
+        self.failed = _NONE  # the slots whose episodes the latest step cut
         self.faults = 0
         self.latest_fault = ""
         self._name, self._tries = config.env.id, config.restart.tries
@@ -71,7 +77,7 @@ class Environments:
 
     def reset(self, seed: int, count: int | None = None) -> Step:
         """Starts the first `count`, or all. Environment i gets `seed + i`, which is below 2**31."""
-        self._rng = np.random.default_rng(seed)
+        self._seed, self._rng = seed, np.random.default_rng(seed)
         self._restart_at.clear()
         self._is_replaced = False
         self._is_wanted = np.arange(self.count) < (count or self.count)
@@ -83,7 +89,7 @@ class Environments:
         """Gives these environments their actions, and returns the rows of those that are ready."""
         if self._is_replaced:
             step = self.reset(int(self._rng.integers(2**31 - self.count)))
-            self.failed = np.arange(self.count)
+            self.failed = np.arange(self.slots)
             return step
         if self._restart_at:
             self._restart(is_idle=not (len(envs) or self.is_parallel))
@@ -93,6 +99,8 @@ class Environments:
         if self._group.faults:
             faults, self._group.faults = self._group.faults, []
             self._note_faults(faults)
+        if self.lineups:
+            self.tags, step = step.info[:, -TAGS:], step._replace(info=step.info[:, :-TAGS])
         return step
 
     def change(self, kwargs: Mapping[str, Any]) -> None:
@@ -117,17 +125,16 @@ class Environments:
         return time.process_time() + self._group.cpu_seconds
 
     @property
-    def first(self) -> gym.Env[Any, Any] | None:
+    def first(self) -> Any:
         """Returns the environment that can give pictures, unless it has just failed."""
-        assert isinstance(self._group, PlainGroup)
-        return self._group.members[0]
+        return self._group.first
 
     def close(self) -> None:
         self._group.close()
 
     def _task(self) -> Task:
         settings = self._config.env.with_kwargs(self._kwargs)
-        return Task(settings, self.spaces, self._config.restart.hung_seconds)
+        return Task.of(self._config, self.spaces)._replace(settings=settings)
 
     def _restart(self, *, is_idle: bool) -> None:
         if is_idle:
@@ -135,19 +142,23 @@ class Environments:
         now = time.monotonic()
         for env in [env for env, at in self._restart_at.items() if at <= now]:
             del self._restart_at[env]
-            self._group.start({env: int(self._rng.integers(2**31 - self.count))})
+            lineups = self.lineups.number if self.lineups else 1
+            seed = int(self._rng.integers(2**31 - self.count - lineups + 1))
+            self._group.start({env: seed + (self._seed + env - seed) % lineups})  # the same lineup
 
     def _note_progress(self, step: Step) -> None:
-        self._rows_since[step.envs] += 1
-        is_sound = (self._rows_since[step.envs] >= _SOUND_ROWS) | ((step.flags & FINAL) != 0)
-        self._failures[step.envs[is_sound]] = 0
+        envs = step.envs // self.seats
+        self._rows_since[envs] += 1
+        has_ended = np.isfinite(step.info[:, -1]) if self.lineups else (step.flags & FINAL) != 0
+        self._failures[envs[has_ended | (self._rows_since[envs] >= _SOUND_ROWS)]] = 0
         self._has_failures = bool(self._failures.any())
 
     def _note_faults(self, faults: list[Fault]) -> None:
-        self.failed, now = np.array([fault.env for fault in faults]), time.monotonic()
+        envs, now = np.array([fault.env for fault in faults]), time.monotonic()
+        self.failed = (envs[:, None] * self.seats + np.arange(self.seats)).ravel()
         self.faults += len(faults)
-        self._failures[self.failed] += 1
-        self._rows_since[self.failed], self._has_failures = 0, True
+        self._failures[envs] += 1
+        self._rows_since[envs], self._has_failures = 0, True
         for env, cause, details in faults:
             self.latest_fault = f"{self._name} {cause}"[:1000]
             pause = min(0.125 * 2.0 ** min(self._failures[env], 10), _LONGEST_PAUSE_SECONDS)
@@ -167,8 +178,11 @@ def _make_group(
     config: Config, task: Task, count: int, measured: Measurements, render: bool, synchronous: bool
 ) -> Group:
     settings, actors = task.settings, config.actors
+    plain = GameGroup if task.lineups else PlainGroup
+    if task.spaces.is_batched:
+        return BatchedGroup(task, count, render=render)
     if render:
-        group: Group = PlainGroup(
+        group: Group = plain(
             task,
             count,
             lambda env: make_single(group.task.settings, render=not env, disable_env_checker=True),
@@ -179,4 +193,4 @@ def _make_group(
         return BatchedGroup(task, count, batched)
     if is_forced or (actors.parallel is None and count > 1 and measured.is_slow):
         return WorkerGroup(task, count, actors.envs_per_process or 1, synchronous=synchronous)
-    return PlainGroup(task, count)
+    return plain(task, count)

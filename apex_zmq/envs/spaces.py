@@ -7,15 +7,37 @@ import numpy as np
 from pydantic import BaseModel
 
 from apex_zmq.config.schema import EnvSettings
-from apex_zmq.envs.actions import ActionSpace, BoxActions, describe_actions
+from apex_zmq.envs.actions import ActionSpace, DiscreteActions, describe_actions
 from apex_zmq.envs.masks import mask_of, with_mask
 from apex_zmq.envs.observations import Composite, ObservationSpace, describe_observations
 from apex_zmq.errors import ConfigError
 
 
+class Agents(BaseModel, frozen=True):
+    """The agents of a PettingZoo environment, by name."""
+
+    learners: tuple[str, ...]  # those that share the policy
+    others: tuple[str, ...]
+
+
 class Spaces(BaseModel, frozen=True):
     observation: ObservationSpace
     action: ActionSpace
+    agents: Agents | None = None
+    is_batched: bool = False  # the environment exists only as a VectorEnv
+
+    def as_product(self) -> "Spaces":
+        """Returns the spaces with one discrete action for each combination of the parts."""
+        observation, action = self.observation, self.action
+        assert isinstance(action, DiscreteActions)
+        if isinstance(observation, Composite) and observation.mask is not None:
+            observation = observation.model_copy(update={"mask_factors": action.counts})
+        return self.model_copy(update={"observation": observation, "action": action.as_product()})
+
+    def like(self, other: "Spaces") -> "Spaces":
+        """Returns the spaces as the algorithm sees them whose spaces are `other`."""
+        is_product = isinstance(other.action, DiscreteActions) and other.action.factors
+        return self.as_product() if is_product and self.action.kind == "MultiDiscrete" else self
 
 
 def describe_spaces(
@@ -31,7 +53,12 @@ def describe_spaces(
 def expect_spaces(
     settings: EnvSettings, observation: gym.Space[Any], action: gym.Space[Any], expected: Spaces
 ) -> None:
-    if (found := describe_spaces(settings, observation, action)) != expected:
+    found = describe_spaces(settings, observation, action)
+    expect_same(settings, found.model_copy(update={"is_batched": expected.is_batched}), expected)
+
+
+def expect_same(settings: EnvSettings, found: Spaces, expected: Spaces) -> None:
+    if found.like(expected) != expected:
         raise ConfigError(
             f"the spaces of {settings.id} are {found} here, and {expected} in the run"
         )
@@ -39,11 +66,7 @@ def expect_spaces(
 
 def random_actions(spaces: Spaces, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Returns an action that is not masked for each of the [N, ...] rows, as actions are stored."""
-    space, actions, count = spaces.observation, spaces.action, len(observation)
-    if isinstance(actions, BoxActions):
-        return rng.uniform(-1, 1, (count, len(actions.low))).astype(np.float32)
-    scores = rng.random((count, sum(actions.counts)))
+    space, mask = spaces.observation, None
     if isinstance(space, Composite) and space.mask is not None:
-        scores += mask_of(space, observation)
-    parts = np.split(scores, np.cumsum(actions.counts[:-1]), axis=1)
-    return np.stack([part.argmax(1) for part in parts], 1).reshape(count, *actions.stored.shape)
+        mask = mask_of(space, observation)
+    return spaces.action.draw(len(observation), rng, mask)

@@ -29,7 +29,7 @@ def expect_to_fit(config: Config, spaces: Spaces, key: str) -> Measurements:
         found = probe(config)
     except ConfigError as error:
         raise ConfigError(f"{key}: {str(error).removeprefix('env: ')}") from error
-    if found.spaces != spaces:
+    if found.spaces.like(spaces) != spaces:
         raise ConfigError(
             f"{key}: the spaces become {found.spaces}, and the policy's are {spaces}; they must "
             "stay the same"

@@ -17,6 +17,7 @@ import time
 from multiprocessing.connection import Connection
 
 from apex_zmq.envs import definitions
+from apex_zmq.envs.game_group import GameGroup
 from apex_zmq.envs.groups import PlainGroup, Task
 from apex_zmq.envs.make import import_code
 from apex_zmq.errors import ConfigError, MalformedError
@@ -63,7 +64,7 @@ def _become_worker(task: Task, pipe: Connection) -> None:
     count, seed = pipe.recv()
     seed_global_generators(seed)
     with (
-        contextlib.closing(PlainGroup(task, count)) as group,
+        contextlib.closing((GameGroup if task.lineups else PlainGroup)(task, count)) as group,
         contextlib.suppress(EOFError, OSError),
     ):
         while order := pipe.recv():

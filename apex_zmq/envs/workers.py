@@ -70,7 +70,7 @@ class WorkerGroup(Group):
 
     def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
         """Returns the rows that are ready within a moment, which may be none."""
-        numbers, own = np.divmod(envs, self._per_process)
+        numbers, own = np.divmod(envs, self._per_process * self.task.seats)
         edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(envs)]
         for start, end in zip(edges, edges[1:] if len(envs) else [], strict=False):
             self._send(int(numbers[start]), own[start:end], actions[start:end])
@@ -128,7 +128,8 @@ class WorkerGroup(Group):
             (observation, reward, flags, envs, info), faults, cpu_seconds = answer
             self.cpu_seconds += cpu_seconds
             if not worker.is_abandoned:
-                steps[worker.first] = Step(observation, reward, flags, envs + worker.first, info)
+                slots = envs + worker.first * self.task.seats
+                steps[worker.first] = Step(observation, reward, flags, slots, info)
                 self.faults += [fault._replace(env=fault.env + worker.first) for fault in faults]
             worker.is_busy = worker.is_abandoned = False
         if self._look_for_hangs():
@@ -160,6 +161,7 @@ class _ForkServer:
 
     def __init__(self, task: Task) -> None:
         names = [task.settings.id, *(wrapper.id for wrapper in task.settings.wrappers)]
+        names += [task.settings.other_agents, *(task.lineups.opponents if task.lineups else ())]
         setup = pickle.dumps((definitions.dump(task.settings.id, names), task))
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)

@@ -16,6 +16,7 @@ from apex_zmq.experience.rows import FIRST, Step
 from apex_zmq.networks.weights import Weights
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import Stream, env_seed
+from apex_zmq.self_play.pool import Members
 from apex_zmq.transport.records import Scores
 
 
@@ -24,7 +25,10 @@ def task_of(config: Config) -> str:
     measured = config.for_evaluation().env.model_dump(
         exclude={"info_metrics"}, exclude_defaults=True
     )
-    return json.dumps([measured, config.evaluation.max_steps], sort_keys=True)
+    play = config.self_play
+    games = [[play.evaluation_opponents or play.opponents, play.teams, play.opening_moves]]
+    task = [measured, config.evaluation.max_steps, *games * play.enabled]
+    return json.dumps(task, sort_keys=True)
 
 
 def target_reached(config: Config, mean: float | None, score: float | None) -> str:
@@ -52,12 +56,16 @@ class Evaluator:
     ) -> None:
         """With `render` it plays one episode at a time."""
         self.callback: Callable[[Step], None] | None = None  # called after each decision
+        # In self-play, it is given the members that are at hand, and returns the pool.
+        self.find_pool: Callable[[Members], Members] = lambda known: known
         self.steps = 0  # of all its evaluations
         self._config = resolved.config.for_evaluation()
         self._resolved = replace(resolved, config=self._config)
         self._options: dict[str, Any] = {"render": render, "synchronous": synchronous}
         episodes = resolved.config.evaluation.episodes
-        rounds = -(-episodes // max(resolved.config.actors.envs, 5))
+        rounds = -(
+            -episodes // (resolved.measured.fixed_envs or max(resolved.config.actors.envs, 5))
+        )
         self._count = 1 if render else -(-episodes // rounds)
         self.agent = Agent(resolved, self._count)
         self._rounds_played = 0

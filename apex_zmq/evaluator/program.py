@@ -4,13 +4,16 @@ import logging
 import time
 from collections.abc import Callable, Collection
 from contextlib import closing
+from functools import partial
 
 from apex_zmq.cluster.joining import config_for
 from apex_zmq.cluster.run_watcher import RunWatcher
 from apex_zmq.config.schema import EvaluationSettings
 from apex_zmq.evaluator.evaluator import Evaluator
+from apex_zmq.evaluator.games import make_evaluator
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import seed_global_generators
+from apex_zmq.self_play.exchange import fetch_pool
 from apex_zmq.system import watchdog
 from apex_zmq.system.signals import Interrupt
 from apex_zmq.system.threads import torch_threads
@@ -36,7 +39,8 @@ def run_evaluator(
                 log.info("evaluation.episodes is 0, so there is nothing to evaluate")
                 return
             seed_global_generators(resolved.config.seed, 1)
-            with closing(Evaluator(resolved)) as evaluator:
+            with closing(make_evaluator(resolved)) as evaluator:
+                evaluator.find_pool = partial(fetch_pool, store, run.run_id)
                 program = _Program(evaluator, resolved.config.evaluation, run.run_id, watcher)
                 program.evaluate_in_turns()
                 program.evaluate_last_weights(interrupt)

@@ -6,6 +6,7 @@ from apex_zmq import algorithms
 from apex_zmq.errors import ConfigError
 from apex_zmq.replay.shard import expect_room
 from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.self_play.runs import expect_opponents
 from apex_zmq.system.resources import expect_memory
 from apex_zmq.transport.sockets import MOST_MESSAGE_BYTES
 
@@ -24,7 +25,9 @@ def expect_feasible(resolved: ResolvedConfig, *, all_roles: bool, serial: bool) 
         algorithm = algorithms.build(*resolved)
     layout, window = algorithm.layout, algorithm.window
     items = -(-actors.chunk_length // window.stride)
-    rows = actors.envs * window.rows_for(items)
+    expect_opponents(resolved)
+    slots = actors.envs * (len(resolved.spaces.agents.learners) if resolved.spaces.agents else 1)
+    rows = slots * window.rows_for(items)
     row_bytes = layout.row_bytes + (layout.frame.bytes if layout.frame else 0)
     batch_bytes = config.learner.batch_size * window.size * row_bytes
     expect_memory(4 * batch_bytes, "learner.batch_size: the batches", "lower it")
@@ -44,7 +47,7 @@ def expect_feasible(resolved: ResolvedConfig, *, all_roles: bool, serial: bool) 
         )
     chunk_bytes = sum(column.bytes for column in layout.items.values())
     if layout.columns:
-        chunk_bytes *= actors.envs * items
+        chunk_bytes *= slots * items
         chunk_bytes += rows * (layout.row_bytes + round(resolved.measured.frame_bytes))
     if chunk_bytes > MOST_MESSAGE_BYTES:
         advice = "lower actors.envs or actors.chunk_length"

@@ -99,6 +99,7 @@ class _Serial:
     def _act(self, actor: Actor) -> None:
         stats, limit = self._learner.stats, self._config.stop.env_steps
         actor.load(self._learner.snapshot().parameters(""))
+        actor.use_pool(self._learner.pool.members if self._learner.pool else ())
         actor.run_env_steps = stats.env_steps
         actor.envs.change(self._learner.curriculum.kwargs)
         others = stats.env_steps - actor.env_steps

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from apex_zmq.errors import RunError
-from apex_zmq.evaluator.evaluator import Evaluator
+from apex_zmq.evaluator.games import make_evaluator
 from apex_zmq.learner.learner import Learner
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.transport.records import Parameters
@@ -24,7 +24,9 @@ class SerialEvaluation:
         self._config = resolved.config
         self._learner = learner
         is_on = resolved.config.evaluation.episodes > 0
-        self._evaluator = Evaluator(resolved, synchronous=True) if is_on else None
+        self._evaluator = make_evaluator(resolved, synchronous=True) if is_on else None
+        if self._evaluator and (pool := learner.pool):
+            self._evaluator.find_pool = lambda _: pool.members
         self._first_step = learner.stats.env_steps
         self._due_steps = 0
         self._under_way: tuple[Iterator[None], Parameters] | None = None

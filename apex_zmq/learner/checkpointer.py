@@ -1,12 +1,13 @@
 """Writes a run's checkpoints and its summary. A disk that refuses them does not stop training."""
 
 import logging
+import statistics
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from apex_zmq.config.schema import Config
+from apex_zmq.config.schema import RATING, Config
 from apex_zmq.evaluator.evaluator import task_of
 from apex_zmq.networks.weights import Weights
 from apex_zmq.resolve import ResolvedConfig
@@ -32,6 +33,7 @@ class Checkpointer:
         self.failure = ""  # the latest
         self.best_return: float | None = None
         self._best_score: float | None = None
+        self._best_rating: float | None = None
         self._resolved = resolved
         self._keep_every = resolved.config.checkpoint.keep_every_steps
         self._kept_steps = env_steps  # at the latest weights that were kept, or at the start
@@ -43,6 +45,7 @@ class Checkpointer:
         if best := self._keep_if_whole("best"):
             self.best_return = best.counters["eval_return"]
             self._best_score = best.counters.get("eval_score", self.best_return)
+            self._best_rating = best.counters.get(RATING)
             self._best_updates = best.counters["updates"]
             self._tasks = {best.counters.get("task", task_of(best.config))}
             if not measures_the_same(best.config, resolved.config):
@@ -61,11 +64,12 @@ class Checkpointer:
         if self.best_return is not None and scores.task not in self._tasks:
             self._retire_best()  # an evaluator has been started with a config of its own
         self._tasks.add(scores.task)
-        if self._best_score is None or settings.reaches(score, self._best_score):
-            self._best_score = score
+        if self._is_better(score, scores):
+            self._best_score, self._best_rating = score, scores.info.get(RATING)
             self.best_return, self._best_updates = scores.mean, parameters.version
             counters = {"updates": parameters.version, "env_steps": parameters.env_steps}
             more = {"eval_return": scores.mean, "eval_score": score, "task": scores.task}
+            more |= {RATING: self._best_rating} if RATING in scores.info else {}
             arrays = {"network": parameters.weights}
             self._unsaved_best = self._checkpoint({**counters, **more}, arrays)
             self._save_best()
@@ -99,6 +103,18 @@ class Checkpointer:
     def write_summary(self, summary: dict[str, Any]) -> None:
         self._try(self._run_dir.summary, lambda: self._run_dir.write_summary(summary))
         self._run_dir.stop_request.unlink(missing_ok=True)
+
+    def _is_better(self, score: float, scores: Scores) -> bool:
+        """In self-play the rating decides between scores that are within a standard error."""
+        config, rating = self._resolved.config, scores.info.get(RATING)
+        if self._best_score is None:
+            return True
+        is_outcome = config.self_play.enabled and config.evaluation.metric == "return"
+        if is_outcome and rating is not None and self._best_rating is not None:
+            error = statistics.pstdev(scores.returns) / len(scores.returns) ** 0.5
+            if abs(score - self._best_score) <= error:
+                return rating >= self._best_rating
+        return config.evaluation.reaches(score, self._best_score)
 
     def _checkpoint(self, counters: dict[str, Any], arrays: dict[str, Weights]) -> Checkpoint:
         return Checkpoint(self._resolved.config, self._resolved.spaces, counters, arrays)

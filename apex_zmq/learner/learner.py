@@ -13,6 +13,7 @@ from torch import Tensor
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
+from apex_zmq.config.schema import RATING
 from apex_zmq.errors import DivergedError, RunError
 from apex_zmq.evaluator.evaluator import final_seconds, target_reached
 from apex_zmq.learner.batches import BatchPipeline, Loaded, Priorities
@@ -26,6 +27,7 @@ from apex_zmq.monitoring.run_stats import RunStats
 from apex_zmq.networks.weights import Weights, all_finite, snapshot, to_arrays
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import Stream, generator
+from apex_zmq.self_play.pool import OpponentPool
 from apex_zmq.storage.provenance import record_parent
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.system import watchdog
@@ -95,6 +97,9 @@ class Learner:
         self._metrics_due = Every(config.learner.metrics_seconds)
         self._checkpoint_due = Every(config.checkpoint.every_seconds, wait_first=True)
         self._look_for_stop = Every(0.25)
+        is_self_play = config.self_play.enabled
+        self.pool = OpponentPool(resolved, run_dir, self.stats.updates) if is_self_play else None
+        self._grow_pool()
 
     def train(self, loaded: Loaded) -> list[Priorities]:
         stats, priorities = self.stats, []
@@ -123,6 +128,8 @@ class Learner:
         self.stats.eval_return = scores.mean
         self.stats.eval_score = scores.score(self._config.evaluation.metric)
         self.evaluated_updates = max(self.evaluated_updates, parameters.version)
+        if self.pool and RATING in scores.info:
+            self.pool.record_rating(parameters.version, scores.info[RATING])
         self._checkpointer.offer_best(scores, parameters)
         self._check_limits()
 
@@ -142,6 +149,7 @@ class Learner:
     def run_periodic_tasks(self) -> None:
         """Checks the limits, and writes what is due. Call it after each update and each wait."""
         self._check_limits()
+        self._grow_pool()
         if has_reported := self._metrics_due():
             _check_finite(self.trainer.updates, float(self.trainer.loss_sum), {})
             self._write_metrics()
@@ -196,6 +204,11 @@ class Learner:
         self._check_limits()
         if self.stop_reason:
             log.warning("stop.%s is reached already; raise it with --set", self.stop_reason)
+
+    def _grow_pool(self) -> None:
+        if self.pool and self.pool.is_due(self.trainer.updates, self.stats.env_steps):
+            parameters = self.snapshot().parameters("")
+            self.pool.add(parameters.version, parameters.env_steps, parameters.weights)
 
     def _check_limits(self) -> None:
         stop, stats = self._config.stop, self.stats

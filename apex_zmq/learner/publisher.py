@@ -3,6 +3,7 @@
 import threading
 
 from apex_zmq.learner.learner import Learner, Snapshot
+from apex_zmq.self_play.exchange import PoolPublisher
 from apex_zmq.system.background import Background
 from apex_zmq.system.timers import Every
 from apex_zmq.transport.records import LIVE_SECONDS, TICK_SECONDS, LearnerHeartbeat
@@ -16,6 +17,7 @@ class Publisher:
         self._actors = learner.stats.actors
         self._curriculum = learner.curriculum
         self._snapshot = learner.snapshot()
+        self._pool, self._pool_publisher = learner.pool, PoolPublisher(store, run_id)
         self._published: int | None = None
         self._wake = threading.Event()
         self._closing = False
@@ -48,6 +50,8 @@ class Publisher:
         repeat_due = Every(LIVE_SECONDS)  # in case the store has lost them
         while not self._closing:
             self._wake.clear()
+            if self._pool:
+                self._pool_publisher.publish(self._pool.members)
             snapshot = self._snapshot
             stale = repeat_due() or snapshot.version != self._published
             if stale and self._store.post(snapshot.parameters(self._run_id)):

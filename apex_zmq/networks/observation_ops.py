@@ -25,6 +25,10 @@ def allowed(observation: Tensor, space: ObservationSpace) -> Tensor | None:
     if not isinstance(space, Composite) or space.mask is None:
         return None
     mask = _part(observation[..., -space.stored.shape[0] :], space, space.mask) != 0
+    if space.mask_factors:  # a combination is allowed if each of its parts is
+        mask, *parts = mask.split(list(space.mask_factors), -1)
+        for part in parts:
+            mask = (mask[..., :, None] & part[..., None, :]).flatten(-2)
     return mask | ~mask.any(-1, keepdim=True)
 
 

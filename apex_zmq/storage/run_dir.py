@@ -39,6 +39,7 @@ class RunDirectory:
         self.summary = self.path / "summary.json"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
+        self.pool = self.checkpoints / "pool"  # of self-play
         self.snapshots = self.path / "replay"
         self.logs = self.path / "logs"
         self.store = self.path / "store"  # the embedded one, while the run lasts
@@ -114,6 +115,7 @@ class RunDirectory:
         self.summary.unlink(missing_ok=True)
         remove_drafts(self.path)
         remove_drafts(self.checkpoints)
+        remove_drafts(self.pool)
         for path in (self.metrics, self.evaluations):
             _cut_torn_line(path)
 

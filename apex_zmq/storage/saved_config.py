@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from apex_zmq.config.load import load_config
-from apex_zmq.config.schema import Config
+from apex_zmq.config.schema import Config, is_scripted
 from apex_zmq.errors import ConfigError
 from apex_zmq.storage.run_dir import RunDirectory
 
-_OPEN_SECTIONS = ("env.", "evaluation.", "restart.")
+_OPEN_SECTIONS = ("env.", "evaluation.", "restart.", "self_play.")
 _FIXED_KEYS = ("env.frame_stack", "env.layout")  # the weights depend on them
 
 
@@ -23,7 +23,7 @@ def read_saved_config(
     """Returns the config with `overrides`. With `evaluation`, its `env` is the one of evaluation.
 
     A run's config.yaml is the user's own. A checkpoint file may come from anyone, so the modules of
-    its environment and wrappers must be among the `allowed_imports`.
+    its environment, wrappers and opponents must be among the `allowed_imports`.
     """
     if path.is_file():
         from apex_zmq.storage.checkpoint import Checkpoint
@@ -49,7 +49,8 @@ def read_saved_config(
 
 
 def _names(config: Config) -> set[str]:
-    return {config.env.id, *(wrapper.id for wrapper in config.env.wrappers)}
+    players = filter(is_scripted, (config.env.other_agents, *config.self_play.fixed_opponents))
+    return {config.env.id, *(wrapper.id for wrapper in config.env.wrappers), *players}
 
 
 def _expect_open_keys(saved: Config, config: Config) -> None:

@@ -8,8 +8,9 @@ from apex_zmq import algorithms
 from apex_zmq.actor.actor import Actor
 from apex_zmq.config.schema import UNWRAPPED_RETURN
 from apex_zmq.envs import atari
-from apex_zmq.envs.actions import BoxActions
+from apex_zmq.envs.actions import ActionSpace, BoxActions, DiscreteActions
 from apex_zmq.envs.layouts import name_of
+from apex_zmq.envs.lineups import Lineups
 from apex_zmq.envs.make import find_spec
 from apex_zmq.envs.observations import Composite, parts_of
 from apex_zmq.errors import RunError
@@ -23,6 +24,7 @@ from apex_zmq.monitoring.text import number
 from apex_zmq.replay.prioritized import bytes_per_step
 from apex_zmq.replay.shard import make_shard
 from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.self_play.runs import expect_opponents
 from apex_zmq.system.resources import memory_bytes
 from apex_zmq.system.threads import torch_threads
 from apex_zmq.tools import pitfalls
@@ -58,7 +60,7 @@ def check(resolved: ResolvedConfig) -> Iterator[Line]:
         yield "episodes", f"{progress.episodes:,} ended in {progress.env_steps:,} steps"
         if progress.env_faults:
             yield "faults", f"{progress.env_faults:,}; the latest: {progress.latest_fault}"
-        if config.env.wrappers:
+        if config.env.wrappers and not (envs.lineups or resolved.spaces.is_batched):
             yield "return", _returns(progress)
         for name in config.env.info_metrics:
             value = progress.info.get(name)
@@ -85,10 +87,28 @@ def _shapes(resolved: ResolvedConfig) -> Iterator[Line]:
         stickiness = (atari.stickiness(env) | env.kwargs)["repeat_action_probability"]
         frames = env.kwargs.get("frameskip", 4)
         yield "atari", f"sticky actions {stickiness} (env.sticky_actions), {frames} frames a step"
-    choices = list(action.shape if isinstance(action, BoxActions) else action.counts)
     masked = isinstance(space, Composite) and space.mask is not None
     mask = f", masked by the {resolved.config.env.action_mask}" if masked else ""
-    yield "action", f"{action.kind} {choices}{mask}"
+    yield "action", f"{_describe_actions(action)}{mask}"
+    for each in action.nest.parts if action.nest else ():
+        how = f"{each.choices} choices in all" if each.choices else "continuous"
+        yield f"action {each.name}", f"{each.dtype} {list(each.shape)}, {how}"
+    if agents := resolved.spaces.agents:
+        others = f"; {env.other_agents} plays {', '.join(agents.others)}" * bool(agents.others)
+        yield "agents", f"the policy plays {', '.join(agents.learners)}{others}"
+    if agents and resolved.config.self_play.enabled:
+        expect_opponents(resolved)
+        names, shares, _ = Lineups.of(resolved.config.self_play, agents)
+        yield "opponents", ", ".join(f"{n} {s:.0%}" for n, s in zip(names, shares, strict=True))
+
+
+def _describe_actions(action: ActionSpace) -> str:
+    if isinstance(action, BoxActions):
+        return f"Box {list(action.shape)}"
+    if isinstance(action, DiscreteActions):
+        product = f", the combinations of {list(action.factors)}" * bool(action.factors)
+        return f"{action.kind} {list(action.counts)}{product}"
+    return f"{_describe_actions(action.discrete)} and {_describe_actions(action.box)}"
 
 
 def _returns(progress: Progress) -> str:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import PolicyInput
-from apex_zmq.envs.actions import ActionSpace, BoxActions
+from apex_zmq.envs.actions import ActionSpace, BoxActions, DiscreteActions, MixedActions
 from apex_zmq.envs.observations import Composite, Leaf, parts_of
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError, RunError
@@ -39,7 +39,9 @@ class _Whole(nn.Module):
         self.examples = {
             part.name or "observation": _example(part.leaf) for part in parts_of(observation)
         }
-        self.outputs = ["action", "value"]
+        nest = self._actions.nest
+        actions = [f"action.{part.name}" for part in nest.parts] if nest else ["action"]
+        self.outputs = [*actions, "value"]
         if any(sizes):
             for name in {"reward", "state"} & self.examples.keys():  # parts with these names
                 self.examples = {
@@ -65,7 +67,7 @@ class _Whole(nn.Module):
             kept = [torch.ones_like(reward)[:, None], history[:, 1:].flatten(1)]
         action, value, memory = self._algorithm.greedy(PolicyInput(join(history), reward, memory))
         kept += [memory] if self._sizes[2] else []
-        return _decode(action, self._actions), value, *([torch.cat(kept, dim=1)] if kept else [])
+        return *_decode(action, self._actions), value, *([torch.cat(kept, dim=1)] if kept else [])
 
 
 def export(checkpoint: Checkpoint, path: Path) -> dict[str, str]:
@@ -116,11 +118,28 @@ def _encode(x: Tensor, leaf: Leaf) -> Tensor:
     return x.float().reshape(x.shape[0], *leaf.stored.shape)
 
 
-def _decode(action: Tensor, space: ActionSpace) -> Tensor:
-    """Decodes an action in torch, as the spaces' `decode` does in NumPy."""
+def _decode(action: Tensor, space: ActionSpace) -> list[Tensor]:
+    """Decodes an action in torch, as the spaces' `decode` does in NumPy. A nest gives each part."""
+    if isinstance(space, MixedActions):
+        count = len(space.counts)
+        discrete = _decode_flat(action[:, :count].long(), space.discrete)
+        continuous = _decode_flat(action[:, count:], space.box)
+    else:
+        discrete = continuous = _decode_flat(action, space)
+    if not space.nest:
+        return [discrete]
+    return [
+        (discrete if part.choices else continuous)[:, span].reshape(action.shape[0], *part.shape)
+        for part, span in space.nest.spans()
+    ]
+
+
+def _decode_flat(action: Tensor, space: DiscreteActions | BoxActions) -> Tensor:
     if isinstance(space, BoxActions):
         middle, reach, low, high = map(torch.from_numpy, space.scaling.astype(np.float32))
         action = (middle + reach * action).maximum(low).minimum(high)
+    elif space.factors:
+        action = torch.from_numpy(np.argwhere(np.ones(space.factors)) + space.starts)[action]
     else:
         action = action + torch.tensor(space.starts)
     return action.reshape(action.shape[0], *space.shape)

@@ -23,6 +23,7 @@ _CONFIRM_STEPS = 50_000
 _CHOICES = {
     "Discrete": ("apex", "discrete actions, on few steps"),
     "MultiDiscrete": ("appo", "actions of several parts"),
+    "Mixed": ("appo", "actions with discrete and continuous parts"),
     "Box": ("dpg", "continuous actions, on few steps"),
 }
 _SHOWN = {

@@ -22,12 +22,13 @@ _STEPS = 10
 
 def find(resolved: ResolvedConfig) -> Iterator[str]:
     yield from _blind_spots(resolved)
+    is_plain = not (resolved.spaces.agents or resolved.spaces.is_batched)
     if (
         resolved.config.actors.envs * resolved.config.actors.count > 1
         or resolved.config.evaluation.episodes
     ):
         yield from _single_instance(resolved)
-    if resolved.config.env.wrappers:
+    if resolved.config.env.wrappers and is_plain:
         yield from _wrapper_with_state(resolved)
 
 

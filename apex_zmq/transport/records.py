@@ -58,6 +58,24 @@ class Parameters(Record):
     weights: dict[str, np.ndarray]
 
 
+class PoolIndex(Record):
+    """In self-play, the learner lists the pool: each member's updates, env_steps and rating."""
+
+    key = "pool"
+    ttl_seconds = 60.0
+
+    members: list[tuple[int, int, float]]
+
+
+class PoolWeights(Record):
+    """The learner posts one for each member of the pool, under that member's updates."""
+
+    key = "opponent"
+    ttl_seconds = 600.0
+
+    weights: dict[str, np.ndarray]
+
+
 class ActorAssignment(Message):
     index: int  # never given twice in a run; seeds derive from it
     first_env: int  # its place among the environments of all living actors

@@ -112,7 +112,7 @@ def test_a_simulator_that_runs_once_on_a_host_trains(tmp_path, caplog, serial, e
 def test_a_batched_simulator_that_fails_is_built_again():
     with closing(resolve_config("apex/cartpole").environments(3)) as envs:
         envs.reset(0)
-        envs._group._batched.state[0, 1] = np.nan
+        envs.first.env.state[0, 1] = np.nan
         step = envs.step(np.arange(3), np.zeros(3, int))
         assert (len(step.envs), envs.failed.tolist()) == (0, [0, 1, 2])
         assert envs.step(step.envs, envs.no_actions).flags.tolist() == [FIRST] * 3

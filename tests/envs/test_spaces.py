@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text
 
 from apex_zmq import ConfigError
 from apex_zmq.config.schema import EnvSettings
@@ -56,8 +56,8 @@ def test_the_largest_float_is_no_bound():
 
 
 def test_other_action_spaces_are_named():
-    with pytest.raises(ConfigError, match="must be Discrete, MultiDiscrete, MultiBinary or a Box"):
-        describe_actions("toy", Box(0, 9, (2,), np.int64))
+    with pytest.raises(ConfigError, match="at say; it must be Discrete, MultiDiscrete"):
+        describe_actions("toy", Dict(say=Text(9)))
 
 
 def test_an_observation_of_another_shape_is_named():

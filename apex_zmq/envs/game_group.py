@@ -1,0 +1,220 @@
+"""PettingZoo games, one after another. Each agent that the policy can play has a slot.
+
+A slot gives a row when it is that agent's turn, or when its episode ends. So each agent has a
+trajectory of its own, and the rest of the system sees ordinary environments.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from apex_zmq.config.schema import CURRENT, is_scripted
+from apex_zmq.envs import hangs, turns
+from apex_zmq.envs.checks import as_number, find_glitches, info_numbers
+from apex_zmq.envs.games import describe_game
+from apex_zmq.envs.groups import FAULTS, Fault, Group, Task, close_quietly, fault_of
+from apex_zmq.envs.lineups import RESULTS, TAGS
+from apex_zmq.envs.make import make_single
+from apex_zmq.envs.scripted import Player, make_player
+from apex_zmq.envs.spaces import expect_same
+from apex_zmq.errors import MalformedError
+from apex_zmq.experience.rows import FINAL, Step
+from apex_zmq.system import watchdog
+
+Row = tuple[Any, float, int, np.ndarray]  # the observation's copy, reward, flags, metrics and tags
+
+
+class GameGroup(Group):
+    """Game g has the slots from g * `task.seats` on. A game's rows get their actions together."""
+
+    def __init__(self, task: Task, count: int, make: Callable[[int], Any] | None = None) -> None:
+        super().__init__(task, count)
+        self._make = make or (lambda _: make_single(self.task.settings))
+        self._games: list[_Game | None] = [None] * count
+
+    @property
+    def first(self) -> Any:
+        return self._games[0] and self._games[0].env
+
+    def change(self, task: Task) -> bool:
+        self.task = task
+        return True
+
+    def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
+        task, seats = self.task, self.task.seats
+        orders: dict[int, dict[int, Any]] = {game: {} for game in self._seeds}
+        for slot, action in zip(
+            envs.tolist(), task.spaces.action.decode_each(actions), strict=True
+        ):
+            orders.setdefault(slot // seats, {})[slot % seats] = action
+        rows: dict[int, Row] = {}
+        watch = hangs.watch(task.hung_seconds)
+        for game, own in orders.items():
+            try:
+                watch.call = object()
+                rows |= {game * seats + seat: row for seat, row in self._advance(game, own).items()}
+            except FAULTS as error:
+                watch.call = None
+                self._drop(fault_of(game, error))
+            watchdog.beat()
+        watch.call = None
+        return self._checked(rows) if rows else task.no_rows()
+
+    def close(self) -> None:
+        for game in range(self.count):
+            self._close(game)
+
+    def _advance(self, number: int, actions: dict[int, Any]) -> dict[int, Row]:
+        seed, game = self._seeds.pop(number, None), self._games[number]
+        if game and game.task is not self.task and (game.is_over or seed is not None):
+            seed, game = game.draw_seed() if seed is None else seed, None
+            self._close(number)
+        if game is None:
+            game = self._games[number] = _Game(self.task, self._make(number))
+            if not number:
+                found = describe_game(game.env, self.task.settings)
+                expect_same(self.task.settings, found, self.task.spaces)
+        if seed is not None:
+            game.begin(seed)
+        return game.advance(actions)
+
+    def _checked(self, rows: dict[int, Row]) -> Step:
+        slots = sorted(rows)
+        copies, rewards, flags, info = zip(*(rows[slot] for slot in slots), strict=True)
+        try:
+            observation = self.task.spaces.observation.encode_copies(copies)
+        except ValueError as error:
+            raise MalformedError(f"{self.task.settings.id} returned {error}") from None
+        columns = np.array(rewards, float), np.array(flags, np.uint8), np.array(slots)
+        step, seats = Step(observation, *columns, np.array(info)), self.task.seats
+        glitches = {
+            slot // seats: why for slot, why in find_glitches(self.task.spaces, step).items()
+        }
+        for game, glitch in glitches.items():
+            self._drop(Fault(game, f"returned {glitch}"))
+        return step.select(~np.isin(step.envs // seats, [*glitches])) if glitches else step
+
+    def _drop(self, fault: Fault) -> None:
+        self.faults.append(fault)
+        self._close(fault.env)
+
+    def _close(self, number: int) -> None:
+        game, self._games[number] = self._games[number], None
+        if game is not None:
+            close_quietly(game.env, self.task.hung_seconds)
+
+
+class _Game:
+    """Plays the scripted agents itself, and stops wherever a network is to act.
+
+    A final row waits for the next such stop, so a game's end always comes with rows to tell of it.
+    """
+
+    def __init__(self, task: Task, env: Any) -> None:
+        assert task.lineups
+        assert task.spaces.agents
+        self.env = env
+        self.task, self._lineups, settings = task, task.lineups, task.settings
+        names = {str(agent): agent for agent in env.possible_agents}
+        order = (*task.spaces.agents.learners, *task.spaces.agents.others)
+        self._seats = {names.get(name): seat for seat, name in enumerate(order)}
+        self._others = make_player(settings.other_agents, "env.other_agents", env, settings)
+        self._scripted = {
+            index: make_player(name, "self_play.opponents", env, settings)
+            for index, name in enumerate(self._lineups.opponents)
+            if is_scripted(name)
+        }
+        self._columns = {name: column for column, name in enumerate(task.metrics)}
+        self._return_columns = [self._columns[f"return/{name}"] for name in order]
+        self._no_info = np.full(len(task.metrics) + TAGS, np.nan)
+        self._info_names = settings.metrics
+        self.is_over = True
+
+    def begin(self, seed: int | None) -> None:
+        """A seed also picks the lineup, so that an evaluation can play each equally often."""
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+            for agent in self.env.possible_agents:
+                self.env.action_space(agent).seed(self.draw_seed())
+        lineups = self._lineups
+        self._lineup = lineups.draw(self._rng) if seed is None else lineups.numbered(seed)
+        self._turns = turns.play(self.env, self.task.settings.id, seed)
+        self._reply: Any = None  # the actions for the latest turns
+        self._held: list[turns.Turn] = []  # turns whose seats still had a row to give
+        self._awaited: dict[int, Any] = {}  # the agents that a network acts for, by their seats
+        self._returns = [0.0] * len(self._seats)  # of the whole game
+        self._earlier = [0.0] * len(self._seats)  # of an agent's earlier episodes in this game
+        self._latest: dict[int, Any] = {}  # each seat's observation
+        self.is_over = False
+
+    def draw_seed(self) -> int:
+        return int(self._rng.integers(2**31))
+
+    def advance(self, actions: dict[int, Any]) -> dict[int, Row]:
+        """Takes the actions for the rows that it gave last, and returns the next by their seats."""
+        if self.is_over:
+            self.begin(None)
+        for seat, agent in self._awaited.items():
+            self._reply[agent] = actions[seat]
+        rows: dict[int, Row] = {}
+        self._awaited = {}
+        with suppress(StopIteration):
+            while not self._awaited:
+                came, self._held = self._held or self._turns.send(self._reply), []
+                if rows and any(self._seats.get(turn.agent) in rows for turn in came):
+                    self._held = came
+                    break
+                self._reply = {}
+                for turn in came:
+                    self._take(turn, rows)
+            return rows
+        self._end(rows)
+        return rows or self.advance({})
+
+    def _take(self, turn: turns.Turn, rows: dict[int, Row]) -> None:
+        name, is_final = self.task.settings.id, turn.flags & FINAL
+        if (seat := self._seats.get(turn.agent)) is None:
+            raise MalformedError(f"{name} has the agent {turn.agent}, not in its possible_agents")
+        player = self._player_of(seat)
+        try:
+            reward = as_number(turn.reward, "reward")
+            self._returns[seat] += float(reward)
+            if player is None:
+                rows[seat] = (self._copy(turn, seat), reward, turn.flags, self._info(turn, seat))
+        except ValueError as error:
+            raise MalformedError(f"{name} returned for {turn.agent} {error}") from None
+        if player and not is_final:
+            self._reply[turn.agent] = player(turn, self._rng)
+        elif not is_final:
+            self._awaited[seat] = turn.agent
+
+    def _player_of(self, seat: int) -> Player | None:
+        if seat >= self.task.seats:
+            return self._others
+        return None if seat in self._lineup.side else self._scripted.get(self._lineup.opponent)
+
+    def _copy(self, turn: turns.Turn, seat: int) -> Any:
+        if not (turn.observation is None and turn.flags & FINAL and seat in self._latest):
+            self._latest[seat] = self.task.spaces.observation.copy_one(turn.observation)
+        return self._latest[seat]
+
+    def _info(self, turn: turns.Turn, seat: int) -> np.ndarray:
+        info = self._no_info.copy()
+        if names := self._info_names:
+            info[: len(names)] = info_numbers(turn.info, names)
+        if turn.flags & FINAL:
+            info[self._return_columns[seat]] = self._returns[seat] - self._earlier[seat]
+            self._earlier[seat] = self._returns[seat]
+        info[-TAGS:-1] = seat not in self._lineup.side, self._lineup.opponent
+        return info
+
+    def _end(self, rows: dict[int, Row]) -> None:
+        self.is_over, seats = True, self.task.seats
+        outcome = self._lineups.outcome(self._lineup, self._returns)
+        opponent = self._lineups.opponents[self._lineup.opponent]
+        for *_, info in rows.values():
+            info[-1], info[self._return_columns[seats:]] = outcome, self._returns[seats:]
+            for result, value in RESULTS.items() if opponent != CURRENT else ():
+                info[self._columns[f"{result}/{opponent}"]] = outcome == value
