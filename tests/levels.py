@@ -1,5 +1,8 @@
 """Environments whose results show the keyword arguments that they were built with."""
 
+import time
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -28,6 +31,23 @@ class Level(gym.Env):
 
     def render(self):
         return np.full((2, 2, 3), self.level, np.uint8)
+
+
+class Gated(Level):
+    """After 200 steps it crawls, for as long as its level is below the number in the file `gate`.
+
+    At level 13 it then fails.
+    """
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 200 and self.level == 13:
+            return "nonsense"
+        if self.steps > 200 and self.level < float(Path("gate").read_text() or "inf"):
+            time.sleep(0.05)
+        return super().step(action)
 
 
 class Tradeoff(Level):

@@ -115,7 +115,7 @@ class Shell:
 
     def __call__(self, name, *arguments, env=None, fresh=False):
         """Those that would import torch are forked, unless they are to be `fresh`."""
-        if name in ("train", "learner", "actor", "evaluator", "evaluate") and not fresh:
+        if name in ("train", "learner", "actor", "evaluator", "evaluate", "sweep") and not fresh:
             return self.start([name, *map(str, arguments)], env, Fork)
         return self.start([ROOT / "bin" / name, *map(str, arguments)], env)
 

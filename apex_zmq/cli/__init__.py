@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from apex_zmq import __version__
-from apex_zmq.cli import inspection, preparing, results, roles, training
+from apex_zmq.cli import experiments, inspection, preparing, results, roles, training
 from apex_zmq.errors import ConfigError, RunError
 from apex_zmq.launch import fork_server, role_inputs
 from apex_zmq.monitoring.logs import log_to_stderr
@@ -26,6 +26,7 @@ _BUILD_ENVIRONMENTS = {
     "actor",
     "evaluator",
     "evaluate",
+    "sweep",
     "export",
 }
 
@@ -76,6 +77,8 @@ for _command in (
     results.evaluate,
     results.plot,
     results.export,
+    experiments.sweep,
+    experiments.report,
 ):
     commands.add_command(_command)
 
@@ -91,5 +94,5 @@ def main() -> None:
     arguments = sys.argv[1:]
     if arguments == [fork_server.ARGUMENT]:
         import_roles()
-        arguments = fork_server.serve()
+        arguments = sys.argv[1:] = fork_server.serve()
     commands(arguments, prog_name="apex-zmq")

@@ -117,7 +117,7 @@ class RunDirectory:
         remove_drafts(self.checkpoints)
         remove_drafts(self.pool)
         for path in (self.metrics, self.evaluations):
-            _cut_torn_line(path)
+            cut_torn_line(path)
 
     def expect_no_run(self) -> None:
         records = (self.config, self.metrics, self.evaluations, self.provenance, self.summary)
@@ -156,8 +156,8 @@ class RunDirectory:
         """
         if not self.stop_request.exists():
             return ""
-        if self.stop_request.read_bytes() != b"callback":
-            return "stopped"
+        if (reason := self.stop_request.read_bytes()) != b"callback":
+            return "pruned" if reason == b"pruned" else "stopped"
         self.stop_request.unlink()
         return "callback"
 
@@ -257,7 +257,7 @@ class RunDirectory:
             raise ConfigError(f"{self.path} is not a run directory: it has no config.yaml")
 
 
-def _cut_torn_line(path: Path) -> None:
+def cut_torn_line(path: Path) -> None:
     """Removes what follows the file's last line end, however long that is."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         end = size = file.seek(0, os.SEEK_END)

@@ -1,0 +1,1 @@
+"""`report`: compares groups of runs, with intervals over their seeds."""
