@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import VectorWrapper
 
 from apex_zmq.envs.actions import ActionSpace, describe_actions
 from apex_zmq.envs.observations import Composite, ObservationSpace
@@ -39,7 +40,7 @@ def find_source(
 
 def method_of(env: Any) -> Any:
     """Returns the `action_masks` of an environment or of one that it wraps, or else None."""
-    while not hasattr(env, _METHOD) and hasattr(env, "env"):
+    while not hasattr(env, _METHOD) and isinstance(env, gym.Wrapper | VectorWrapper):
         env = env.env
     return getattr(env, _METHOD, None)
 

@@ -214,7 +214,7 @@ def _naming_wrong_results(env_id: str, env: gym.Env[Any, Any]) -> Iterator[None]
 
         def call(*arguments: Any, **keywords: Any) -> Any:
             latest.clear()
-            latest.extend([method, function(*arguments, **keywords)])
+            latest[:] = method, function(*arguments, **keywords)  # a step may call reset
             return latest[1]
 
         setattr(inner, method, call)

@@ -5,8 +5,8 @@ env:
 algorithm:
   name: appo
   unroll_length: 12
-  learning_rate: [[0, 2e-3], [2e6, 3e-4]]
-  entropy_cost: [[0, 0.15], [2e6, 0.05]]
+  learning_rate: [[0, 2e-3], [1e6, 3e-4]]
+  entropy_cost: [[0, 0.15], [1e6, 0.05]]
 actors:
   envs: 128
 learner:
@@ -21,4 +21,4 @@ evaluation:
   episodes: 200
   every_steps: 100_000
 stop:
-  env_steps: 2e6
+  env_steps: 1e6

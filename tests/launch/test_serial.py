@@ -4,6 +4,8 @@ import pytest
 import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.config.load import shipped_names
+from apex_zmq.envs import turns
+from apex_zmq.envs.sources import is_game
 from apex_zmq.storage.checkpoint import Checkpoint
 from tests.pipeline import quick_config, simulator
 
@@ -38,7 +40,12 @@ def test_every_shipped_config_runs(tmp_path, name):
     assert (summary["stop_reason"], summary["updates"]) == ("updates", 2)
     assert np.isfinite(summary["loss"])
     env = apex_zmq.make_env(tmp_path)
-    assert apex_zmq.load_policy(tmp_path).act(env.reset(seed=0)[0]) in env.action_space
+    if is_game(env):
+        agent, observation, *_ = next(turns.play(env, name, seed=0))[0]
+        actions = env.action_space(agent)
+    else:
+        observation, actions = env.reset(seed=0)[0], env.action_space
+    assert apex_zmq.load_policy(tmp_path).act(observation) in actions
 
 
 def test_divergence_stops_the_run_and_says_why(tmp_path):
