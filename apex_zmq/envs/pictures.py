@@ -39,4 +39,4 @@ def observed(envs: Environments, step: Step) -> np.ndarray:
 
 
 def _draws_itself(envs: Environments) -> bool:
-    return envs.first is not None and envs.first.render_mode == "rgb_array"
+    return getattr(envs.first, "render_mode", None) == "rgb_array"  # a game may have none

@@ -101,7 +101,7 @@ def _callback(
 ) -> Callable[[Step], None]:
     envs, agent, window, video = evaluator.envs, evaluator.agent, None, None
     pictures.expect_pictures(envs)
-    fps = (envs.first and envs.first.metadata.get("render_fps")) or 30
+    fps = getattr(envs.first, "metadata", {}).get("render_fps") or 30
     saliency = Saliency(agent) if showing.grad_cam else None
     # Only there is the drawing known to cover the same area as the observation.
     lines_up = (
