@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+_WIDTH = 48  # of a value
+
 
 def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Returns each value that is no mapping under its dotted key, as in `env.kwargs.size`."""
@@ -22,7 +24,11 @@ def as_text(value: Any) -> str:
     return text if text.isprintable() else json.dumps(value)
 
 
-def as_assignments(settings: Mapping[str, Any]) -> str:
-    """Returns `KEY=VALUE` for each setting, with floats rounded for reading."""
+def as_assignments(settings: Mapping[str, Any], *, exact: bool = False) -> str:
+    """Returns `KEY=VALUE` for each setting, with floats rounded and long values cut short."""
+    if exact:
+        return " ".join(f"{as_text(key)}={as_text(value)}" for key, value in settings.items())
     rounded = {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in settings.items()}
-    return " ".join(f"{as_text(key)}={as_text(value)}" for key, value in rounded.items())
+    texts = {key: as_text(value) for key, value in rounded.items()}
+    short = {k: t if len(t) <= _WIDTH else f"{t[: _WIDTH - 3]}..." for k, t in texts.items()}
+    return as_assignments(short, exact=True)

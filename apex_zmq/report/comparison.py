@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from apex_zmq.config.flat import as_assignments
+from apex_zmq.config.flat import as_assignments, as_text
 from apex_zmq.errors import ConfigError
 from apex_zmq.monitoring import scores as scoring
 from apex_zmq.monitoring.scores import COSTS, TARGETS, Point
@@ -104,11 +104,11 @@ def _labels(settings: list[dict[str, Any]], differing: list[str]) -> list[str]:
     naming = [key for key in _NAMING_KEYS if key in differing]
     implied = _kinds(settings, naming)
     keys = naming + [key for key in differing if _kinds(settings, [*naming, key]) > implied]
-    return [
-        as_assignments({key: each[key] for key in keys if key in each})
-        or f"{each['algorithm.name']} on {each['env.id']}"
-        for each in settings
-    ]
+    if not keys:
+        return [as_text(f"{each['algorithm.name']} on {each['env.id']}") for each in settings]
+    chosen = [{key: each[key] for key in keys if key in each} for each in settings]
+    look_alike = len({*map(as_assignments, chosen)}) < len(chosen)
+    return [as_assignments(each, exact=look_alike) or "the defaults" for each in chosen]
 
 
 def _notes(groups: list[Group], metric: str, scored: dict[str, Point]) -> Iterator[str]:
