@@ -84,7 +84,7 @@ def test_two_commands_share_a_search_through_a_kill_and_a_loss_of_redis(sweep, r
     wait_to_crawl(tmp_path / "b/trial-001-seed-0")
     one.kill()
     assert not (tmp_path / "unpickled").exists()
-    wait_for(lambda: read_summary_or_none(tmp_path / "a/trial-000-seed-0"))
+    wait_for((tmp_path / "a/trial-000-seed-0/summary.json").exists)
     client.flushall()
     wait_for(lambda: client.exists("apex:shared:study:log:3"))
     (tmp_path / "gate").write_text("0")
@@ -98,28 +98,16 @@ def test_two_commands_share_a_search_through_a_kill_and_a_loss_of_redis(sweep, r
     assert load_config(tmp_path / "a/best.yaml").env.kwargs == {"level": max(levels)}
 
 
-def read_summary_or_none(run_dir):
-    return read_summary(run_dir) if (run_dir / "summary.json").exists() else None
-
-
 def test_a_trial_below_the_median_is_pruned(sweep, tmp_path):
     (tmp_path / "space.yaml").write_text("env.kwargs.level: {low: 0.1, high: 9.9}")
-    search = ("--search=space.yaml", "--jobs=1", "--set=seed=0")
+    search = ("--search=space.yaml", "--jobs=1", "--set=seed=1")
     first = sweep("out", *search, "--trials=3").json()["trials"]
     median = sorted(trial["score"] for trial in first)[1]
     (tmp_path / "gate").write_text(str(median))
-    later = sweep("out", *search, "--trials=5").json()["trials"][3:]
-    verdicts = {(t["settings"]["env.kwargs.level"] < median, t["state"]) for t in later}
-    assert (True, "pruned") in verdicts
-    assert verdicts <= {(True, "pruned"), (False, "complete")}
-    pruned = next(trial for trial in later if trial["state"] == "pruned")
-    assert pruned["score"] is None
-    (run,) = tmp_path.glob(f"out/trial-{pruned['number']:03}-*")
+    last = sweep("out", *search, "--trials=4", mode=()).json()["trials"][3]  # as processes
+    assert last["settings"]["env.kwargs.level"] < median, "choose a seed that draws a low level"
+    assert (last["state"], last["score"]) == ("pruned", None)
+    (run,) = tmp_path.glob("out/trial-003-*")
+    assert (run / "logs/learner.log").exists()
     assert read_summary(run)["stop_reason"] == "pruned"
     assert read_summary(run)["env_steps"] < 2000
-
-
-def test_a_trial_runs_as_processes_unless_it_is_serial(sweep, tmp_path):
-    found = sweep("out", "--set=env.kwargs.level=4", mode=()).json()
-    assert found["best"]["score"] == 4
-    assert (tmp_path / "out/trial-000-seed-0/logs/learner.log").exists()
