@@ -31,12 +31,13 @@ def load_checkpoint(path: Path, which: str | int) -> Checkpoint:
 
 
 def load_to_act(path: Path, which: str | int) -> Checkpoint:
-    """Its torso's module must be imported already, or be named by the run's config.yaml too."""
+    """Loads a checkpoint whose own modules are imported, or named by the run's config.yaml too."""
     checkpoint, config = load_checkpoint(path, which), RunDirectory(path).config
-    module = (torso := checkpoint.config.network.torso).rpartition(":")[0]
-    at_hand = not module or module in sys.modules
-    if not (at_hand or (config.is_file() and load_config(config).network.torso == torso)):
-        raise ConfigError(f"{path}: its torso is {torso}; import {module} before you load it")
+    for part, name in zip(("torso", "algorithm"), checkpoint.config.policy_names, strict=True):
+        module = name.rpartition(":")[0]
+        at_hand = not module or module in sys.modules
+        if not (at_hand or (config.is_file() and name in load_config(config).policy_names)):
+            raise ConfigError(f"{path}: its {part} is {name}; import {module} before you load it")
     log.info("using %s", checkpoint.describe(None if path.is_file() else str(which)))
     return checkpoint
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from apex_zmq import algorithms
+from apex_zmq.algorithms.base import Algorithm
 from apex_zmq.config.load import dump_config, shipped_names
 from apex_zmq.config.schema import AlgorithmSection, Config, NetworkSettings
 from apex_zmq.config.validate import nearest, parse_config
@@ -21,7 +22,7 @@ from apex_zmq.envs.probe import Measurements, probe
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.envs.variants import expect_variants_to_fit
 from apex_zmq.errors import ConfigError
-from apex_zmq.experience.layout import Window
+from apex_zmq.experience.flows import FLOWS
 from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side, padding_for
 from apex_zmq.system.resources import expect_memory
 
@@ -77,7 +78,7 @@ def resolve(config: Config) -> ResolvedConfig:
     settings = algorithm.read_settings(config)
     if config.network.recurrent and not algorithm.can_recur:
         raise ConfigError(f"network.recurrent: {name} has no recurrent form; use false")
-    if config.checkpoint.replay and algorithm.flow != "prioritized":
+    if config.checkpoint.replay and not FLOWS[algorithm.flow].replays:
         raise ConfigError(f"checkpoint.replay: {name} keeps no experience to save; use false")
     if not config.evaluation.episodes and config.stop.target_key:
         _without_evaluation(config)
@@ -111,8 +112,7 @@ def resolve(config: Config) -> ResolvedConfig:
     expect_variants_to_fit(config, spaces)
     _refuse_huge_layers(config, spaces)
     with torch.random.fork_rng(devices=[]):
-        window = algorithms.build(config, spaces).window
-    _refuse_early_stop(config, window)
+        _refuse_early_stop(algorithms.build(config, spaces))
     return ResolvedConfig(config, spaces, measured)
 
 
@@ -166,6 +166,7 @@ def _without_evaluation(config: Config) -> None:
 def _refuse_foreign(config: Config) -> None:
     keys = {name: kind.settings_class.model_fields for name, kind in algorithms.ALGORITHMS.items()}
     chosen = config.algorithm.name
+    keys[chosen] = algorithms.find(chosen).settings_class.model_fields
     faults = [
         f"algorithm.{key}: {chosen} does not use it, only {', '.join(owners)}; "
         f"its own nearest key is {nearest(key, [*keys[chosen]])}"
@@ -186,15 +187,24 @@ def _refuse_unused(config: Config, unused: dict[str, str]) -> None:
             raise ConfigError(f"{key}: {user} does not use it; remove it from the config")
 
 
-def _refuse_early_stop(config: Config, window: Window) -> None:
-    actors, steps = config.actors, config.stop.env_steps
+def _refuse_early_stop(algorithm: Algorithm[Any]) -> None:
+    """Refuses a limit on the steps that would end the run before its first update."""
+    config, window, flow = algorithm.config, algorithm.window, FLOWS[algorithm.flow]
+    actors, limit = config.actors, config.stop.env_steps
     rows = window.rows_for(-(-actors.chunk_length // window.stride)) - window.before
-    if steps is not None and steps < (first := actors.envs * (rows - 1)):
-        raise ConfigError(
-            f"stop.env_steps ({steps}) is below the {first} steps of an actor's first chunk, so "
-            "the run would end before its first update; raise it, or lower actors.envs or "
-            "actors.chunk_length"
-        )
+    unrolls = actors.envs if flow.sends_gradients else config.learner.batch_size
+    needs = [
+        (config.warmup_steps + 1, "the warm-up", "replay.warmup_steps")
+        if flow.replays
+        else (unrolls * window.trained + 1, "one batch", "its unrolls or their length"),
+        (actors.envs * (rows - 1), "an actor's first chunk", "actors.envs or actors.chunk_length"),
+    ]
+    for steps, what, keys in needs:
+        if limit is not None and limit < steps:
+            raise ConfigError(
+                f"stop.env_steps ({limit}) is below the {steps} steps that {what} needs, so the "
+                f"run would end before its first update; raise it, or lower {keys}"
+            )
 
 
 def _refuse_huge_layers(config: Config, spaces: Spaces) -> None:

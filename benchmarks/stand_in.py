@@ -14,10 +14,11 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.actor.replay_writer import ReplayWriter
 from apex_zmq.cluster.discovery import ReplayFinder
+from apex_zmq.experience.flows import FLOWS
 from apex_zmq.learner.batches import BatchPipeline, Priorities
-from apex_zmq.learner.devices import pick_device
 from apex_zmq.learner.prefetcher import Prefetcher
 from apex_zmq.learner.trainer import Trainer
+from apex_zmq.system.devices import pick_device
 from apex_zmq.transport.records import Announcement, LearnerHeartbeat
 from apex_zmq.transport.store_client import StoreClient
 from tests.pipeline import make_actor, play, resolve_config
@@ -31,7 +32,10 @@ PAPER = {"learner.batch_size": 512, "algorithm.n_step": 3, "replay.samples_per_s
 class StandIn(contextlib.ExitStack):
     def __init__(self, overrides, actors=1, config="apex/pong"):
         super().__init__()
-        self.resolved = resolve_config(config, {**PAPER, "replay.warmup_steps": 1, **overrides})
+        self.resolved = resolve_config(
+            config,
+            {**PAPER, "replay.warmup_steps": 1, "learner.batches_per_request": 1, **overrides},
+        )
         self.trainer = Trainer(
             algorithms.build(*self.resolved), pick_device(self.resolved.config.learner.device)
         )
@@ -50,7 +54,7 @@ class StandIn(contextlib.ExitStack):
         self.callback(closing.set)
         threading.Thread(target=self._announce, args=[closing], daemon=True).start()
         outboxes = [
-            ReplayWriter(self._finder, RUN, index, "prioritized") for index in range(actors)
+            ReplayWriter(self._finder, RUN, index, FLOWS["prioritized"]) for index in range(actors)
         ]
         for writer in outboxes:
             self.callback(writer.close)
@@ -74,14 +78,14 @@ class StandIn(contextlib.ExitStack):
         self.pipeline = BatchPipeline(self.trainer)
         self.pipeline._prepares_ahead = False
         if not unpacking:
-            self.pipeline.load = lambda sample: sample
+            self.pipeline.load = lambda sample: [sample]
         return contextlib.closing(Prefetcher(self._finder, RUN, self.pipeline, threads))
 
     def take(self, prefetcher, batches):
         """With nothing for a training step, but new priorities. Returns the samples."""
         for _ in range(batches):
             items = prefetcher.get(30).items
-            values = self.trainer.algorithm.rng.random(len(items["key"]), "float32")
+            values = self.trainer.algorithm.rng.generator.random(len(items["key"]), "float32")
             prefetcher.priorities.append(Priorities(items["key"], torch.from_numpy(values)))
             prefetcher.news.clear()
         return batches * self.resolved.config.learner.batch_size

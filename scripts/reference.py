@@ -3,7 +3,6 @@
 import json
 
 from apex_zmq.algorithms import ALGORITHMS
-from apex_zmq.config.describe import descriptions
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.resolve import resolve
@@ -53,13 +52,13 @@ def page():
             defaults(name, env_id),
             defaults(name, env_id, kind.can_recur),
         )
-    atari, sections = defaults("apex", "ALE/Pong-v5"), {"The run": descriptions(Config)}
+    atari, sections = defaults("apex", "ALE/Pong-v5"), {"The run": Config.descriptions()}
     for heading, field in Config.model_fields.items():
         kinds = [field.annotation] if heading not in sections["The run"] else []
         if heading == "algorithm":
             kinds = [kind.settings_class for kind in ALGORITHMS.values()]
         for kind in kinds:
-            texts = {f"{heading}.{key}": descriptions(kind)[key] for key in kind.model_fields}
+            texts = {f"{heading}.{key}": kind.descriptions()[key] for key in kind.model_fields}
             sections[heading] = sections.get(heading, {}) | texts
     lines = [HEAD]
     for heading, texts in sections.items():

@@ -5,7 +5,8 @@ import torch
 
 from apex_zmq import algorithms
 from apex_zmq.actor.actor import Actor
-from apex_zmq.algorithms.optimizers import take_gradients
+from apex_zmq.algorithms import Exploration, Noise, UpdateContext
+from apex_zmq.algorithms.schedules import ScheduleValues
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import ReplaySettings
 from apex_zmq.networks.weights import snapshot, to_arrays
@@ -65,7 +66,7 @@ def every_item(resolved, chunks):
     """One batch that holds each item once, in the order of the chunks."""
     algorithm = algorithms.build(*resolved)
     layout, kind = algorithm.layout, algorithm.batch_class
-    if layout.queued:
+    if not layout.rules.replays:
         table = QueueTable(layout)
         for chunk in chunks:
             table.insert(chunk, 0)
@@ -77,18 +78,58 @@ def every_item(resolved, chunks):
         items = sum(np.count_nonzero(chunk.items["steps"]) for chunk in chunks)
         sample = table.sample(items)  # equal weights, and one draw from each part
         assert len(set(sample.items["key"])) == items
-    arrays = sample.unpack(layout)
+    arrays = {"weight": np.ones(len(sample.items["steps"]), np.float32), **sample.unpack(layout)}
     return kind(*(torch.from_numpy(arrays[name]) for name in kind._fields))
 
 
-def prepared(resolved, steps, envs=1):
-    """An algorithm, and every item of so many steps, with its own network as the target."""
-    algorithm, batch = (
-        algorithms.build(*resolved),
-        every_item(resolved, play(make_actor(resolved, envs), steps)),
+def context_of(algorithm, target=None, env_steps=0):
+    """By default the algorithm's own network is the target. The noise starts anew."""
+    algorithm.rng.generator = np.random.default_rng(0)
+    schedule = ScheduleValues(algorithm.settings, torch.device("cpu"))
+    schedule.advance_to(env_steps)
+    return UpdateContext(
+        algorithm.rng, schedule, target or algorithm.network, algorithm.make_optimizers()
     )
-    with torch.no_grad():
-        return algorithm, algorithm.prepare(batch, algorithm.network)
+
+
+@torch.no_grad()
+def begin(algorithm, batch, target=None):
+    """What `loss` gets of a batch from the replay."""
+    return algorithm.begin_batch(algorithm.prepare(batch), context_of(algorithm, target))
+
+
+def loss_of(algorithm, ready, target=None, env_steps=0):
+    """An algorithm that has only an `update` makes it with a learning rate of 0."""
+    context = context_of(algorithm, target, env_steps)
+    if type(algorithm).loss is not algorithms.Algorithm.loss:
+        return algorithm.loss(ready, context)
+    context.schedule["learning_rate"].zero_()
+    return algorithm.update(ready, context)
+
+
+def prepared(resolved, steps, envs=1):
+    """An algorithm, and every item of so many steps."""
+    algorithm = algorithms.build(*resolved)
+    return algorithm, begin(
+        algorithm, every_item(resolved, play(make_actor(resolved, envs), steps))
+    )
+
+
+def train_on(trainer, batch, env_steps=0):
+    return [*trainer.train(trainer.prepare(batch), env_steps)]
+
+
+def exploring(scale, seed=0, memory=0):
+    rng = Noise(np.random.default_rng(seed), per_row=True)
+    return Exploration(rng, torch.as_tensor(scale).float(), torch.zeros(len(scale), memory))
+
+
+def take_gradients(parameters):
+    """What `backward` left. None is left behind."""
+    gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+    for parameter in parameters:
+        parameter.grad = None
+    return gradients
 
 
 def parameters_of(algorithm, version=0):
@@ -101,5 +142,5 @@ def expect_the_same_update(algorithm, one, other):
     results = []
     for loss in (one, other):
         loss.total.backward()
-        results.append((vars(loss), take_gradients([*algorithm.network.parameters()])))
+        results.append((loss._asdict(), take_gradients([*algorithm.network.parameters()])))
     torch.testing.assert_close(*results)

@@ -22,7 +22,7 @@ from tests.processes import wait_for
 
 def ask(address, key, seconds):
     with closing(Requester(address.for_learner, key)) as requester:
-        sent = requester.send(encode(Request(run_id=address.run_id, leads=False, count=1)), seconds)
+        sent = requester.send(encode(Request(run_id=address.run_id, rank=1, count=1)), seconds)
         reply = requester.receive(seconds) if sent else None
         return reply and decode(Reply, reply)
 

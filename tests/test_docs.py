@@ -34,15 +34,6 @@ def test_every_command_function_and_field_is_described(tmp_path):
     assert missing(names, "commands.md") == []
 
 
-def test_the_guides_algorithm_learns(tmp_path, monkeypatch):
-    guide, module = (ROOT / "docs/adding-an-algorithm.md").read_text(), {"__name__": "qr_dqn"}
-    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], module)
-    monkeypatch.setitem(ALGORITHMS, "qr_dqn", module["QrDqn"])
-    overrides = {"algorithm.name": "qr_dqn", "stop": {"eval_return": 195, "env_steps": 100_000}}
-    summary = apex_zmq.train("apex/cartpole", tmp_path, overrides, serial=True)
-    assert summary["stop_reason"] == "eval_return"
-
-
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):

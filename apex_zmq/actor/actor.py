@@ -6,10 +6,8 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
-from apex_zmq.agent import Agent
-from apex_zmq.algorithms.base import Exploration
+from apex_zmq.agent import Agent, Exploring
 from apex_zmq.envs.episodes import EpisodeTracker, RecentEpisodes
 from apex_zmq.envs.pool import Environments
 from apex_zmq.experience.chunker import Chunker
@@ -20,6 +18,7 @@ from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import Stream, env_seed, generator
 from apex_zmq.self_play.opponents import Opponents
 from apex_zmq.self_play.pool import Members
+from apex_zmq.system.devices import pick_device
 from apex_zmq.transport.messages import Progress
 from apex_zmq.transport.records import ActorAssignment, Parameters
 
@@ -36,9 +35,10 @@ class Actor:
         self.sync_seconds = 0.0
         self.callbacks: list[Callable[[Step], None]] = []  # called after each step
         self.envs = envs
-        self._agent = Agent(resolved, envs.slots)
+        device = pick_device(resolved.config.actors.device, "actors.device")
+        self._agent = Agent(resolved, envs.slots, device)
         if resolved.config.learner.mixed_precision:
-            use_bfloat16(self._agent.algorithm.network, torch.device("cpu"), trained=False)
+            use_bfloat16(self._agent.algorithm.network, device, trained=False)
         self._layout = self._agent.algorithm.layout
         self._chunker = Chunker(self._layout, envs.slots, resolved.config.actors.chunk_length)
         self._rng = generator(seed, Stream.EXPLORATION, assignment.index)
@@ -46,7 +46,7 @@ class Actor:
         self._recent = RecentEpisodes(envs.metrics)
         self._has_acted_since_cut = False
         self._reported_version = 0
-        self._chunks = 0
+        self._chunks = self._steps_dropped = 0
         self._compute_seconds = 0.0
         self._opponents = None
         if resolved.config.self_play.enabled:
@@ -55,7 +55,7 @@ class Actor:
         self._observe(envs.reset(env_seed(seed, Stream.ENVIRONMENTS, assignment.index, envs.count)))
 
     @property
-    def exploration(self) -> Exploration:
+    def exploration(self) -> Exploring:
         """Returns how each of the environments that are ready should explore."""
         return self._exploration_of(self._step.envs)
 
@@ -64,16 +64,16 @@ class Actor:
         return self._chunker.is_full
 
     def load(self, parameters: Parameters) -> None:
-        """Loads new weights.
-
-        In lockstep a rollout has one set of weights, so none are taken while it lasts.
-        """
-        busy = self._layout.flow == "lockstep" and self._has_acted_since_cut
-        if parameters.version != self.version and not busy:
-            self._agent.load(parameters.weights)
-            self.version = parameters.version
-            if self._opponents:
-                self._opponents.stand_in = parameters.weights
+        """Loads new weights. Where a chunk has one version, none are taken while it lasts."""
+        holds_weights = self._layout.rules.holds_weights
+        if parameters.version == self.version or (holds_weights and self._has_acted_since_cut):
+            return
+        self._agent.load(parameters.weights)
+        self.version = parameters.version
+        if self._opponents:
+            self._opponents.stand_in = parameters.weights
+        if holds_weights and not self._layout.rules.sends_gradients:
+            self._steps_dropped += self._chunker.drop_unfinished()
 
     def use_pool(self, members: Members) -> None:
         """In self-play, later games draw their opponents from these."""
@@ -107,7 +107,7 @@ class Actor:
             host=socket.gethostname(),
             pid=os.getpid(),
             env_steps=self.env_steps,
-            steps_dropped=steps_dropped,
+            steps_dropped=steps_dropped + self._steps_dropped,
             episodes=self._recent.count,
             returns=list(self._recent.returns),
             version=self._reported_version,
@@ -119,10 +119,10 @@ class Actor:
             sync_seconds=self.sync_seconds,
         )
 
-    def _exploration_of(self, slots: np.ndarray) -> Exploration:
+    def _exploration_of(self, slots: np.ndarray) -> Exploring:
         places = self.assignment.first_env + slots // self.envs.seats
         rank = places / max(1, self.assignment.total_envs - 1)
-        return Exploration(self._rng, rank, max(self.run_env_steps, self.env_steps))
+        return Exploring(self._rng, rank, max(self.run_env_steps, self.env_steps))
 
     def _observe(self, step: Step) -> None:
         step = self._step = self._opponents.learning_rows(step) if self._opponents else step
@@ -143,9 +143,9 @@ class Actor:
         return decision.action
 
     def _pack(self, rows: Columns) -> Chunk:
-        began, algorithm = time.monotonic(), self._agent.algorithm
-        algorithm.env_steps = self.exploration.env_steps
-        chunk = Chunk.pack(rows, algorithm.describe_items(rows), self._layout)
+        began = time.monotonic()
+        items = self._agent.describe_items(rows, self.exploration.env_steps)
+        chunk = Chunk.pack(rows, items, self._layout)
         self._reported_version = max(0, int(rows["version"][0, self._layout.window.before]))
         self._has_acted_since_cut = False
         self._chunks += 1

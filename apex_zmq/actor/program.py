@@ -56,11 +56,11 @@ def run_actor(
                 envs = resolved.environments(
                     settings.envs,
                     render=bool(step_callbacks.window),
-                    synchronous=run.layout.flow == "lockstep",
+                    synchronous=run.layout.rules.holds_weights,
                     kwargs=parameter_client.env_kwargs,
                 )
                 writer = ReplayWriter(
-                    finder, run.run_id, parameter_client.assignment.index, run.layout.flow
+                    finder, run.run_id, parameter_client.assignment.index, run.layout.rules
                 )
                 with closing(envs), closing(writer):
                     actor = Actor(resolved, envs, parameter_client.assignment)
@@ -92,7 +92,7 @@ def _act(
         # A gradient can be lost on its way from the replay, and then that version never comes.
         given_up = time.monotonic() - max(held_at, sent_at) > _AWAIT_SECONDS
         fresh = parameter_client.has_version(writer.awaited_version) or given_up
-        return "" if fresh else "the weights that include its gradient"
+        return "" if fresh else "the weights that its last chunk leads to"
 
     report()
     while _wait_out(obstacle, watcher):

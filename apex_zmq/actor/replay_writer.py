@@ -10,7 +10,7 @@ from collections import deque
 from apex_zmq.cluster.discovery import ReplayFinder
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.chunks import Chunk
-from apex_zmq.experience.layout import Flow
+from apex_zmq.experience.flows import Flow
 from apex_zmq.system.timers import Every
 from apex_zmq.transport.codec import encode
 from apex_zmq.transport.keys import Key
@@ -45,7 +45,7 @@ class ReplayWriter:
         self._finder = finder
         self._run_id = run_id
         self._index = index
-        self._most_unreleased = 1 if flow == "lockstep" else 2
+        self._most_unreleased = flow.chunks_in_flight
         self._connections: deque[_ShardConnection] = deque()  # the next one first
         self._sent = 0
         self._lookup_due, self._search_due = Every(LIVE_SECONDS / 2), Every(TICK_SECONDS / 2)

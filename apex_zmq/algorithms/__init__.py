@@ -1,39 +1,101 @@
-"""The algorithms, by the name that a config gives them."""
+"""The algorithms, and the public names from which users write their own."""
 
 from typing import Any
 
 from apex_zmq.algorithms.a3c import A3c
-from apex_zmq.algorithms.apex import Apex
+from apex_zmq.algorithms.apex import Apex, ApexSettings
 from apex_zmq.algorithms.appo import Appo
-from apex_zmq.algorithms.base import Algorithm
+from apex_zmq.algorithms.base import (
+    Algorithm,
+    Decision,
+    Exploration,
+    Greedy,
+    Loss,
+    PolicyInput,
+    UpdateContext,
+)
 from apex_zmq.algorithms.dpg import Dpg
 from apex_zmq.algorithms.impala import Impala
-from apex_zmq.algorithms.iqn import Iqn
+from apex_zmq.algorithms.iqn import Iqn, quantile_loss
+from apex_zmq.algorithms.optimizers import Optimizer
+from apex_zmq.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings, Rollouts
+from apex_zmq.algorithms.ppo import Ppo
+from apex_zmq.algorithms.q_learning import QLearning, QSettings, double_q, masked, of_action
 from apex_zmq.algorithms.r2d2 import R2d2
 from apex_zmq.algorithms.rainbow import Rainbow
+from apex_zmq.algorithms.returns import NStep, n_step, rescale, unscale, v_trace
+from apex_zmq.algorithms.sac import Sac
+from apex_zmq.algorithms.schedules import Schedule
+from apex_zmq.algorithms.settings import Settings
+from apex_zmq.algorithms.transitions import Transitions
 from apex_zmq.config.schema import Config
 from apex_zmq.config.validate import nearest
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
+from apex_zmq.imports import find_class
+from apex_zmq.networks.noise import Noise
 
-ALGORITHMS: dict[str, type[Algorithm[Any, Any]]] = {
+__all__ = [
+    "Algorithm",
+    "Apex",
+    "ApexSettings",
+    "Decision",
+    "Exploration",
+    "Greedy",
+    "Loss",
+    "NStep",
+    "Noise",
+    "Optimizer",
+    "PolicyGradient",
+    "PolicyGradientSettings",
+    "PolicyInput",
+    "QLearning",
+    "QSettings",
+    "Rollouts",
+    "Schedule",
+    "Settings",
+    "Transitions",
+    "UpdateContext",
+    "double_q",
+    "masked",
+    "n_step",
+    "of_action",
+    "quantile_loss",
+    "rescale",
+    "unscale",
+    "v_trace",
+]
+
+ALGORITHMS: dict[str, type[Algorithm[Any]]] = {
     "apex": Apex,
     "rainbow": Rainbow,
     "iqn": Iqn,
     "r2d2": R2d2,
     "dpg": Dpg,
+    "sac": Sac,
     "impala": Impala,
     "appo": Appo,
+    "ppo": Ppo,
     "a3c": A3c,
 }
 
 
-def find(name: str) -> type[Algorithm[Any, Any]]:
+def find(name: str) -> type[Algorithm[Any]]:
+    """Returns a built-in algorithm by its name, or the user's by `my_module:MyAlgorithm`."""
+    if ":" in name:
+        kind: type[Algorithm[Any]] = find_class(name, Algorithm, "algorithm.name")  # type: ignore[type-abstract]
+        if kind.__abstractmethods__:
+            missing = ", ".join(sorted(kind.__abstractmethods__))
+            raise ConfigError(f"algorithm.name: {name} does not define {missing}")
+        return kind
     if name not in ALGORITHMS:
         suggestion = "apex" if "dqn" in name.lower() else nearest(name, [*ALGORITHMS])
-        raise ConfigError(f"algorithm.name: unknown algorithm {name}; did you mean {suggestion}?")
+        raise ConfigError(
+            f"algorithm.name: unknown algorithm {name}; did you mean {suggestion}? Name one of "
+            "your own as my_module:MyAlgorithm"
+        )
     return ALGORITHMS[name]
 
 
-def build(config: Config, spaces: Spaces) -> Algorithm[Any, Any]:
+def build(config: Config, spaces: Spaces) -> Algorithm[Any]:
     return find(config.algorithm.name)(config, spaces)

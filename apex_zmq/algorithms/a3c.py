@@ -1,4 +1,14 @@
-"""A3C (Mnih et al., 2016): actors compute gradients, and the learner applies them as they come."""
+"""A3C (Mnih et al., 2016): actors compute gradients, and the learner applies them as they come.
+
+    advantage  A by GAE (Schulman et al., 2016), and value target v = V + A
+    loss       mean of -A log pi(a) + value_cost (V - v)^2 / 2 - entropy_cost entropy
+
+Departures from the paper:
+- The advantage is GAE. `trace_lambda: 1` gives the paper's n-step one.
+- A gradient is the mean over one unroll from each of an actor's environments.
+- One learner applies the gradients in turn, with Adam by default. The paper's threads write to
+  shared weights without a lock.
+"""
 
 from typing import NamedTuple
 
@@ -6,12 +16,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from apex_zmq.algorithms.base import Loss
-from apex_zmq.algorithms.optimizers import take_gradients
-from apex_zmq.algorithms.policy_gradient import PolicyGradient, PolicyGradientSettings, Unrolls
+from apex_zmq.algorithms.base import Loss, UpdateContext
+from apex_zmq.algorithms.policy_gradient import (
+    PolicyGradient,
+    PolicyGradientSettings,
+    Rollouts,
+    Unrolls,
+)
+from apex_zmq.algorithms.returns import v_trace
+from apex_zmq.capture.captured import Captured
 from apex_zmq.config.schema import Config
+from apex_zmq.envs.spaces import Spaces
 from apex_zmq.experience.layout import Column, Layout
 from apex_zmq.experience.rows import Columns
+from apex_zmq.networks.own_torso import OwnTorso
 
 _STATISTICS = ("policy_loss", "value_loss", "entropy", "mean_value")
 
@@ -25,8 +43,7 @@ class Gradient(NamedTuple):
     buffers: Tensor  # [1, ...] float64: the running statistics of a user's torso, afterwards
 
 
-class A3c(PolicyGradient[PolicyGradientSettings, Gradient]):
-    settings_class = PolicyGradientSettings
+class A3c(PolicyGradient[PolicyGradientSettings]):
     batch_class = Gradient
     flow = "lockstep"
     unused_keys = (
@@ -34,6 +51,14 @@ class A3c(PolicyGradient[PolicyGradientSettings, Gradient]):
         *("replay.capacity", "actors.chunk_length", "learner.batch_size"),
         "network.subtract_background",  # its learner sees no image
     )
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        self._captured: Captured | None = None
+
+    @property
+    def batch_unrolls(self) -> int:
+        return self.config.actors.envs
 
     @classmethod
     def apply_defaults(cls, config: Config) -> Config:
@@ -46,7 +71,7 @@ class A3c(PolicyGradient[PolicyGradientSettings, Gradient]):
     def layout(self) -> Layout:
         """No row leaves the actor."""
         sizes = {
-            "gradient": sum(parameter.numel() for parameter in self.network.parameters()),
+            "gradient": sum(parameter.numel() for parameter in self._trained),
             "statistics": 1 + len(_STATISTICS),
             "measured": sum(self.network.measured_sizes),
         }
@@ -56,54 +81,63 @@ class A3c(PolicyGradient[PolicyGradientSettings, Gradient]):
         return Layout(self.flow, self.window, {}, items, frame=None)
 
     @property
+    def _trained(self) -> list[Tensor]:
+        return [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+
+    @property
     def _buffers(self) -> list[Tensor]:
-        own = self.network.torso.own
-        return [] if own is None else own.running_statistics()
+        torsos = (module for module in self.network.modules() if isinstance(module, OwnTorso))
+        return [buffer for torso in torsos for buffer in torso.running_statistics()]
 
-    def rollout_loss(self, batch: Unrolls) -> Loss:
-        """The rollout is on-policy, where V-trace's advantage is GAE (Schulman et al., 2016)."""
-        rollouts = self.rollouts(batch)
-        outputs = self.network(rollouts.observation, rollouts.first, rollouts.state)
-        log_prob = self.distribution.log_prob(outputs.policy[:, :-1], rollouts.action)
-        log_ratio = torch.zeros_like(log_prob)
-        target, advantage = self.estimate(rollouts, outputs.value, log_ratio, self.network)
-        return self.total_loss(rollouts, outputs, log_prob * advantage, target)
+    def loss(self, batch: Rollouts, context: UpdateContext) -> Loss:
+        s = self.settings
+        outputs = self.network(batch.observation, batch.first, batch.state)
+        log_prob = self.distribution.log_prob(outputs.policy[:, :-1], batch.action)
+        on_policy = torch.zeros_like(log_prob)  # for which V-trace is GAE
+        target, advantage = v_trace(
+            outputs.value.detach(), batch.reward, batch.flags, on_policy, s.gamma, s.trace_lambda
+        )
+        advantage = self.scaled(advantage, batch.weight, self.network, context.group)
+        return self.actor_critic_loss(batch, outputs, log_prob * advantage, target, context)
 
-    def describe_items(self, rows: Columns) -> Columns:
-        """One unroll from each environment makes one item, computed in training mode."""
-        own = super().describe_items(rows)
+    def gradient(self, unrolls: Unrolls, context: UpdateContext) -> Gradient:
+        loss = self.loss(super().prepare(unrolls), context)
+        gradients = torch.autograd.grad(loss.total, self._trained, materialize_grads=True)
+        buffers = [buffer.flatten().double() for buffer in self._buffers]
+        assert loss.moments is not None
+        return Gradient(
+            torch.cat([gradient.flatten() for gradient in gradients]),
+            torch.stack([loss.total, *(loss.statistics[name] for name in _STATISTICS)]).detach(),
+            loss.moments,
+            torch.cat([loss.moments.new_empty(0).double(), *buffers]),
+        )
+
+    def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
+        """Makes one item of one unroll from each environment, with the network in training mode."""
+        own, device = super().describe_items(rows, context), context.rng.device
         arrays = {**rows, "state": own["state"][:, 0], "reward": rows["reward"].astype(np.float32)}
+        unrolls = Unrolls(*(torch.from_numpy(arrays[name]).to(device) for name in Unrolls._fields))
+        if self._captured is None:
+            enabled = self.config.captures(device.type)
+            self._captured = Captured(self.gradient, self, "the gradient", enabled=enabled)
         self.network.train()
-        loss = self.rollout_loss(Unrolls(*(torch.from_numpy(arrays[n]) for n in Unrolls._fields)))
-        loss.total.backward()
+        gradient = self._captured(unrolls, context)
         self.network.eval()
-        gradients = take_gradients([*self.network.parameters()])
-        buffers = [buffer.detach().flatten() for buffer in self._buffers]
-        item = {
-            "gradient": torch.cat([gradient.flatten() for gradient in gradients]),
-            "statistics": [loss.total.item(), *(loss.statistics[n].item() for n in _STATISTICS)],
-            "measured": loss.measured,
-            "buffers": torch.cat([torch.empty(0).double(), *buffers]),
-            "steps": own["steps"].sum(),
-            "version": own["version"].min(),
-        }
+        item = {name: value.cpu().numpy().copy() for name, value in gradient._asdict().items()}
+        item |= {"steps": own["steps"].sum(), "version": own["version"].min()}
         return {name: np.asarray(value)[None, None] for name, value in item.items()}
 
-    def prepare(self, batch: Gradient, target: None) -> Gradient:
+    def prepare(self, batch: Gradient) -> Gradient:
         return batch
 
-    def loss(self, prepared: Gradient) -> Loss:
-        total, *statistics = prepared.statistics[0]
-        return Loss(total, dict(zip(_STATISTICS, statistics, strict=True)))
-
-    def backward(self, loss: Loss, prepared: Gradient) -> None:
-        parameters = [*self.network.parameters()]
-        parts = prepared.gradient[0].split([parameter.numel() for parameter in parameters])
-        for parameter, part in zip(parameters, parts, strict=True):
-            parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
-        self.network.absorb(prepared.measured[0])
+    def update(self, batch: Gradient, context: UpdateContext) -> Loss:
+        self.network.absorb(batch.measured[0])
         # The actor's values replace ours. Adding its changes would overshoot with many actors.
         buffers = self._buffers
-        parts = prepared.buffers[0].split([buffer.numel() for buffer in buffers])
+        parts = batch.buffers[0].split([buffer.numel() for buffer in buffers]) if buffers else ()
         for buffer, part in zip(buffers, parts, strict=True):
             buffer.copy_(part.view(buffer.shape))
+        optimizer = context.optimizers[""]
+        optimizer.step(optimizer.unflatten(batch.gradient[0]), context.schedule["learning_rate"])
+        total, *statistics = batch.statistics[0]
+        return Loss(total, dict(zip(_STATISTICS, statistics, strict=True)))

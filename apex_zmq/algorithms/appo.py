@@ -1,31 +1,36 @@
-"""APPO: PPO's clipped objective (Schulman et al., 2017) on IMPALA's pipeline.
+"""APPO: PPO's clipped objective on IMPALA's pipeline, close to IMPACT (Luo et al., 2020).
 
-A target network stands between the actors' old policies and the one being trained. V-trace
-corrects from the actors to the target, once for a batch. The clipping, and the optional KL
-penalty, keep the trained policy near the target while the batch is used again and again.
+A target network stands between the actors' old policies mu and the policy pi that is trained.
+
+    once a batch  advantage A and value target v by V-trace, from mu to the target's policy
+    objective     min(q A, clip(q, 1 - clip, 1 + clip) A) - kl_cost KL(pi_target || pi),
+                  q = pi(a) / pi_target(a)
+    loss          mean of -objective + value_cost (V - v)^2 / 2 - entropy_cost entropy
+
+Departures from IMPACT:
+- V-trace's cut ratio is part of A. IMPACT puts a cut ratio into q instead.
+- `normalize_advantages` centres A after that ratio, so a step whose ratio is near 0 still gets a
+  gradient.
+- A batch is used `passes` times in a row, and not from a circular buffer.
 """
 
 from typing import Annotated, NamedTuple
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
-from apex_zmq.algorithms.base import Loss, Updates
+from apex_zmq.algorithms.base import Loss, UpdateContext, Updates
 from apex_zmq.algorithms.policy_gradient import (
     PolicyGradient,
     PolicyGradientSettings,
     Rollouts,
-    Unrolls,
 )
-from apex_zmq.algorithms.returns import Estimates
+from apex_zmq.algorithms.ppo import clipped_objective
+from apex_zmq.algorithms.returns import Estimates, v_trace
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count, Positive, Whole
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
-from apex_zmq.networks.actor_critic import ActorCritic
-
-_MOST_LOG_RATIO = 20.0  # beyond it the ratio would overflow long before it told us anything
 
 
 class AppoSettings(PolicyGradientSettings):
@@ -40,7 +45,7 @@ class AppoSettings(PolicyGradientSettings):
     minibatches: Count = 1
     """Updates in each pass, each on its own part of the batch's unrolls."""
     target_every_updates: Count = 2
-    """How often the target network is replaced by a copy of the online one."""
+    """How often the target network moves towards the online one."""
 
 
 class AppoBatch(NamedTuple):
@@ -52,7 +57,7 @@ class AppoBatch(NamedTuple):
     estimates: Estimates
 
 
-class Appo(PolicyGradient[AppoSettings, AppoBatch]):
+class Appo(PolicyGradient[AppoSettings]):
     settings_class = AppoSettings
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
@@ -70,24 +75,23 @@ class Appo(PolicyGradient[AppoSettings, AppoBatch]):
                 f"through its own {self.updates.per_batch} updates"
             )
 
-    def prepare(self, batch: Unrolls, target: ActorCritic) -> AppoBatch:
-        rollouts = self.rollouts(batch)
-        policy, value, _ = target(rollouts.observation, rollouts.first, rollouts.state)
-        log_prob = self.distribution.log_prob(policy[:, :-1], rollouts.action)
-        estimates = self.estimate(rollouts, value, log_prob - rollouts.log_prob, target)
-        return AppoBatch(rollouts, policy[:, :-1], log_prob, estimates)
-
-    def loss(self, prepared: AppoBatch) -> Loss:
-        rollouts, (target, advantage), clip = (
-            prepared.rollouts,
-            prepared.estimates,
-            self.settings.clip,
+    def begin_batch(self, batch: Rollouts, context: UpdateContext) -> AppoBatch:
+        s = self.settings
+        policy, value, _ = context.target(batch.observation, batch.first, batch.state)
+        log_prob = self.distribution.log_prob(policy[:, :-1], batch.action)
+        target, advantage = v_trace(
+            value, batch.reward, batch.flags, log_prob - batch.log_prob, s.gamma, s.trace_lambda
         )
+        advantage = self.scaled(advantage, batch.weight, context.target, context.group)
+        return AppoBatch(batch, policy[:, :-1], log_prob, Estimates(target, advantage))
+
+    def loss(self, batch: AppoBatch, context: UpdateContext) -> Loss:
+        rollouts, (target, advantage) = batch.rollouts, batch.estimates
         outputs = self.network(rollouts.observation[:, :-1], rollouts.first[:, :-1], rollouts.state)
-        log_ratio = self.distribution.log_prob(outputs.policy, rollouts.action) - prepared.log_prob
-        ratio = log_ratio.clamp(max=_MOST_LOG_RATIO).exp()
-        objective = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
-        kl = self.distribution.kl(prepared.policy, outputs.policy)
-        clipped = ((ratio.detach() - 1).abs() > clip).float()
+        log_ratio = self.distribution.log_prob(outputs.policy, rollouts.action) - batch.log_prob
+        objective, clipped = clipped_objective(log_ratio, advantage, self.settings.clip)
+        kl = self.distribution.kl(batch.policy, outputs.policy)
         objective = objective - self.settings.kl_cost * kl
-        return self.total_loss(rollouts, outputs, objective, target, kl=kl, clipped_share=clipped)
+        return self.actor_critic_loss(
+            rollouts, outputs, objective, target, context, kl=kl, clipped_share=clipped
+        )

@@ -1,65 +1,34 @@
-"""What the roles ask of an algorithm. It opens no socket, starts no thread and writes no file."""
+"""What the programs ask of an algorithm. It opens no socket, starts no thread and writes no file.
+
+`act`, `begin_batch` and `update` are functions of tensors. Randomness, schedules and the target
+network are passed in, so that they run on any device, and can be recorded once and replayed.
+"""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
-from pydantic import field_validator
 from torch import Tensor
 
-from apex_zmq.algorithms.learner_group import ALONE
-from apex_zmq.algorithms.schedules import Schedule, is_always_zero
+from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
+from apex_zmq.algorithms.optimizers import Optimizer, move_towards
+from apex_zmq.algorithms.settings import Settings
 from apex_zmq.config.schema import Config
-from apex_zmq.config.section import Fraction, Positive, Section
 from apex_zmq.config.validate import validate
 from apex_zmq.envs.observations import images_of
 from apex_zmq.envs.spaces import Spaces
-from apex_zmq.experience.layout import Column, Flow, Layout, Window
+from apex_zmq.experience.flows import FlowName
+from apex_zmq.experience.layout import Column, Layout, Window
 from apex_zmq.experience.rows import Columns
 from apex_zmq.networks.network import Network
-
-
-class Settings(Section):
-    """The keys under `algorithm:` that all algorithms have."""
-
-    name: str
-    """`apex`, `rainbow`, `iqn`, `r2d2`, `dpg`, `impala`, `appo` or `a3c`."""
-    gamma: Fraction = 0.99
-    """The discount."""
-    clip_rewards: bool = False
-    """The loss sees rewards clipped to [-1, 1], on Atari unless values are rescaled. Reported
-    scores never are."""
-    optimizer: Literal["adam", "rmsprop"] = "adam"
-    """`adam`, or `rmsprop`, which is centred, with a decay of 0.95 and its epsilon under the
-    root."""
-    learning_rate: Schedule = 5e-4
-    """A schedule. Losses are means over the batch, not sums."""
-    optimizer_epsilon: Positive = 2.5e-6
-    """Keeps the optimizer's divisor above 0."""
-    max_grad_norm: Positive | None = None
-    """Gradients are scaled down to this norm."""
-    normalize_observations: bool = False
-    """Observations are scaled by their running mean and deviation, and cut at 5 deviations. The
-    statistics are saved with the weights."""
-
-    @field_validator("learning_rate")
-    @classmethod
-    def _can_train(cls, rate: Schedule) -> Schedule:
-        if is_always_zero(rate):
-            raise ValueError("at 0 throughout, nothing would be learnt")
-        return rate
-
-    def completed(self) -> Self:
-        """With the defaults that depend on other keys."""
-        return self
-
-    def for_atari(self) -> Self:
-        return self.with_defaults(clip_rewards=True)
+from apex_zmq.networks.noise import Noise
+from apex_zmq.seeds import Stream, generator
 
 
 class PolicyInput(NamedTuple):
-    """What an action is chosen from, on the CPU."""
+    """What an action is chosen from, in each of E environments."""
 
     observation: Tensor  # [E, ...] stacked
     reward: Tensor  # [E] that came with it
@@ -67,13 +36,9 @@ class PolicyInput(NamedTuple):
 
 
 class Exploration(NamedTuple):
-    rng: np.random.Generator
-    rank: np.ndarray  # [E] each environment's place among all the run's, from 0 to 1
-    env_steps: int  # of the whole run
-
-    def falling_to(self, ladder: np.ndarray, steps: int) -> np.ndarray:
-        """From 1, in a straight line over so many steps."""
-        return ladder if self.env_steps >= steps else 1 + (ladder - 1) * (self.env_steps / steps)
+    rng: Noise
+    scale: Tensor  # [E] from `exploration_scale`, such as each environment's epsilon
+    memory: Tensor  # [E, exploration_size] for correlated noise; zeros at an episode's start
 
 
 class Greedy(NamedTuple):
@@ -83,18 +48,34 @@ class Greedy(NamedTuple):
 
 
 class Decision(NamedTuple):
-    action: np.ndarray  # [E, ...] as stored
-    value: np.ndarray  # [E] the estimated return
-    extras: Columns  # each [E, ...]; they join the row
-    state: np.ndarray  # [E, S] recurrent, after this row
+    action: Tensor  # [E, ...] as stored
+    extras: dict[str, Tensor]  # each [E, ...]; they join the row
+    state: Tensor  # [E, S] recurrent, after this row
+    memory: Tensor  # [E, exploration_size] after this row
 
 
-@dataclass(frozen=True)
-class Loss:
+class Loss(NamedTuple):
     total: Tensor  # a scalar to minimise
-    statistics: dict[str, Tensor]  # detached scalars for the metrics
-    priorities: Tensor | None = None  # [B], detached, for the prioritized table
-    measured: Tensor | None = None  # what the network's normalizers should absorb
+    statistics: dict[str, Tensor]  # scalars for the metrics
+    priorities: Tensor | None = None  # [B], for the prioritized table
+    moments: Tensor | None = None  # that the network's normalizers should absorb
+
+
+@dataclass(frozen=True, eq=False)
+class UpdateContext:
+    """What an update uses besides its batch and the online network."""
+
+    rng: Noise
+    schedule: Mapping[str, Tensor]  # the present value of each setting that is a `Schedule`
+    target: Any = None  # the target network, if `updates.target_every` asks for one
+    optimizers: Mapping[str, Optimizer] = field(default_factory=dict)
+    group: LearnerGroup = ALONE
+
+    def minimize(self, loss: Tensor, optimizer: str = "", rate: Tensor | None = None) -> None:
+        """Makes one step of the named optimizer, by default at `algorithm.learning_rate`."""
+        chosen = self.optimizers[optimizer]
+        rate = self.schedule["learning_rate"] if rate is None else rate
+        chosen.step(chosen.gradients(loss, self.group), rate)
 
 
 class Updates(NamedTuple):
@@ -102,8 +83,10 @@ class Updates(NamedTuple):
 
     passes: int = 1
     minibatches: int = 1
-    target_every: int | None = None  # updates between copies to the target network, if any
+    target_every: int | None = None  # updates between calls of `update_target`, if there is one
     max_policy_lag: int | None = None  # for a queue
+    target_rate: float = 1.0
+    shuffles: bool = False  # each pass takes the batch's rows in a new order
 
     @property
     def per_batch(self) -> int:
@@ -111,45 +94,48 @@ class Updates(NamedTuple):
 
 
 S = TypeVar("S", bound=Settings)
-Prepared = TypeVar("Prepared")
 
 
-class Algorithm(ABC, Generic[S, Prepared]):
-    settings_class: ClassVar[Any]  # of S
-    flow: ClassVar[Flow] = "prioritized"
+class Algorithm(ABC, Generic[S]):
+    settings_class: ClassVar[Any] = Settings
+    flow: ClassVar[FlowName] = "prioritized"
     action_kinds: ClassVar[tuple[str, ...]] = ("Discrete",)
     can_recur: ClassVar[bool] = False
     unused_keys: ClassVar[tuple[str, ...]] = ()  # of other sections; a config may not set them
     recurrent_keys: ClassVar[tuple[str, ...]] = ("network.lstm_size",)  # nor these, unless it is
 
-    batch_class: Any  # a named tuple of the sample's arrays that it wants
-    state_size = 0
-    group = ALONE  # the trainer sets it
+    # A subclass sets these in its constructor.
     network: Network
     window: Window
     updates: Updates
+    batch_class: Any  # a named tuple of the sample's arrays that `prepare` wants
+    state_size = 0
+    exploration_size = 0
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
         self.config = config
         self.spaces = spaces
         self.settings = self.read_settings(config)
-        self.env_steps = 0  # of the whole run, for schedules; whoever runs the algorithm sets it
+        self.rng = Noise(generator(config.seed, Stream.LEARNING))  # an update's `context.rng`
 
     @classmethod
     def read_settings(cls, config: Config) -> S:
         return validate(cls.settings_class, config.algorithm.model_dump(), "algorithm.").completed()
 
     @classmethod
-    @abstractmethod
     def apply_defaults(cls, config: Config) -> Config:
         """Fills in the defaults of other sections that depend on the algorithm."""
+        if cls.flow != "prioritized":
+            return config
+        return config.with_section_defaults(replay={"warmup_steps": config.warmup_steps})
 
     @property
-    @abstractmethod
-    def layout(self) -> Layout: ...
+    def layout(self) -> Layout:
+        """Returns what the actors send. By default each item has only its priority."""
+        return self.layout_with({}, {"priority": Column("float32")})
 
     def layout_with(self, extras: dict[str, Column], items: dict[str, Column]) -> Layout:
-        """The columns that every row has, and some more."""
+        """Returns a layout with the columns that every row and item has, and these."""
         columns = {"reward": Column("float32"), "flags": Column("uint8"), **extras}
         columns["action"] = self.spaces.action.stored
         items, observation = {"steps": Column("uint32"), **items}, self.spaces.observation
@@ -159,27 +145,57 @@ class Algorithm(ABC, Generic[S, Prepared]):
         choices = () if self.spaces.action.kind == "Box" else self.spaces.action.counts
         return Layout(self.flow, self.window, columns, items, frame, choices)
 
+    # On the actors.
+
+    def exploration_scale(self, rank: np.ndarray, env_steps: int) -> np.ndarray:
+        """Returns how much each environment explores. Ranks go from 0 to 1 over the whole run."""
+        return np.ones_like(rank)
+
     @abstractmethod
     def act(self, inputs: PolicyInput, exploration: Exploration) -> Decision: ...
 
     @abstractmethod
     def greedy(self, inputs: PolicyInput) -> Greedy:
-        """In torch alone, so that it can be exported, and its value has a gradient."""
+        """Returns the best action. It must be exportable, and its value must have a gradient."""
 
     @abstractmethod
-    def describe_items(self, rows: Columns) -> Columns:
-        """On the actor: a chunk's [E, T] rows and notes -> the layout's [E, K] item columns."""
+    def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
+        """Returns the layout's [E, K] item columns, for a chunk's [E, T] rows and extras."""
+
+    # On the learner.
+
+    def make_optimizers(self) -> dict[str, Optimizer]:
+        """Returns the optimizers by their names. The network is on its device by now."""
+        return {"": Optimizer(self.network.parameters(), self.settings)}
 
     @abstractmethod
-    def prepare(self, batch: Any, target: Any) -> Prepared:
-        """The part of an update that needs no online weights, so another core can run it ahead."""
+    def prepare(self, batch: Any) -> Any:
+        """Turns stored rows into the tensors of an update, and uses no network.
 
-    @abstractmethod
-    def loss(self, prepared: Prepared) -> Loss: ...
+        It gets many batches at once, so each tensor that it returns has one row for each item.
+        """
 
-    def backward(self, loss: Loss, prepared: Prepared) -> None:
-        """Leaves the gradients on the network's parameters, and updates its normalizers."""
-        loss.total.backward()
-        if loss.measured is not None and loss.measured.numel():
-            for measured in self.group.gather(loss.measured):
-                self.network.absorb(measured)
+    def begin_batch(self, batch: Any, context: UpdateContext) -> Any:
+        """Computes, without gradients, what all the updates on one batch share."""
+        return batch
+
+    def loss(self, batch: Any, context: UpdateContext) -> Loss:
+        raise NotImplementedError(f"{type(self).__name__} must define `loss` or `update`")
+
+    def update(self, batch: Any, context: UpdateContext) -> Loss:
+        """Makes one step on `loss`. Override it to use several optimizers."""
+        loss, optimizer = self.loss(batch, context), context.optimizers[""]
+        gradients = optimizer.gradients(loss.total, context.group)
+        self.absorb(loss.moments, context)
+        optimizer.step(gradients, context.schedule["learning_rate"])
+        return loss
+
+    def absorb(self, moments: Tensor | None, context: UpdateContext) -> None:
+        """Adds every learner's moments of a batch to the network's normalizers."""
+        if moments is not None and moments.numel():
+            for each in context.group.gather(moments):
+                self.network.absorb(each)
+
+    def update_target(self, target: Any) -> None:
+        """Moves the target network. It is called after every `updates.target_every` updates."""
+        move_towards(target, self.network, self.updates.target_rate)

@@ -1,112 +1,152 @@
-"""Ape-X DPG (Horgan et al., 2018), with the twin critics of TD3 (Fujimoto et al., 2018)."""
+"""Ape-X DPG (Horgan et al., 2018), with the twin critics of TD3 (Fujimoto et al., 2018).
 
-from typing import Annotated, NamedTuple, Self
+    target       G = R + gamma^n min_i Q_target[i](s', policy_target(s'))
+    critic loss  mean of w sum_i (G - Q[i](s, a))^2 / 2, with the importance weight w
+    policy loss  mean of -w Q[0](s, policy(s))
+    priority     mean_i |G - Q[i](s, a)|
+
+Departures from the papers:
+- The policy's loss has the importance weights too. D4PG weights only the critic's.
+- One optimizer steps the policy and the critics together, at every update.
+- The target action is not smoothed with noise.
+- Each environment has its own noise scale, which falls from 1 at the run's start.
+"""
+
+from typing import Annotated, Self
 
 import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from apex_zmq.algorithms.base import Decision, Exploration, Greedy, Loss, PolicyInput
-from apex_zmq.algorithms.off_policy import OffPolicy, OffPolicySettings
+from apex_zmq.algorithms.base import (
+    Algorithm,
+    Decision,
+    Exploration,
+    Greedy,
+    Loss,
+    PolicyInput,
+    UpdateContext,
+    Updates,
+)
+from apex_zmq.algorithms.exploration import PINK_SOURCES, action_noise
 from apex_zmq.algorithms.returns import NStep
-from apex_zmq.algorithms.transitions import Batch, Transitions
+from apex_zmq.algorithms.schedules import decayed
+from apex_zmq.algorithms.settings import ContinuousSettings
+from apex_zmq.algorithms.transitions import (
+    Batch,
+    Transitions,
+    acted_estimates,
+    to_transitions,
+    transition_window,
+)
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count, Whole
 from apex_zmq.envs.actions import BoxActions
 from apex_zmq.envs.spaces import Spaces
-from apex_zmq.networks.deterministic import PolicyAndCritics
+from apex_zmq.experience.rows import Columns
+from apex_zmq.networks.policy_and_critics import PolicyAndCritics
 
 
-class DpgSettings(OffPolicySettings):
+class DpgSettings(ContinuousSettings):
     target_every_updates: Count = 100
-    critics: Count = 2
-    """The lowest of their values is the bootstrap (Fujimoto et al., 2018). The policy follows the
-    first."""
     first_noise: Annotated[float, Field(ge=0)] = 0.4
     """The deviation of the first environment's actions, where the bounds are at -1 and 1."""
     last_noise: Annotated[float, Field(ge=0)] = 0.05
-    """That of the last. Those between have a geometric ladder."""
+    """That of the last environment. Those between are spaced geometrically."""
     noise_decay_steps: Whole = 10_000
-    """Steps over which the deviation falls from 1 to that ladder."""
+    """Steps over which the deviation falls from 1 to those values."""
 
     @model_validator(mode="after")
-    def _has_a_ladder(self) -> Self:
+    def _explores(self) -> Self:
         if (self.first_noise == 0) != (self.last_noise == 0):
             raise ValueError(
-                "algorithm.first_noise and algorithm.last_noise: a geometric ladder that ends at 0 "
+                "algorithm.first_noise and algorithm.last_noise: a geometric series that ends at 0 "
                 "leaves only one environment exploring; make both above 0"
             )
         return self
 
 
-class Prepared(NamedTuple):
-    steps: Transitions
-    target: Tensor  # [B, 1]
-
-
-class Dpg(OffPolicy[DpgSettings, Prepared]):
-    """An estimate is each critic's value."""
-
+class Dpg(Algorithm[DpgSettings]):
     settings_class = DpgSettings
     action_kinds = ("Box",)
+    batch_class = Batch
 
     network: PolicyAndCritics
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         assert isinstance(spaces.action, BoxActions)
+        s = self.settings
         self.network = PolicyAndCritics(
             config,
             spaces.observation,
             spaces.action,
-            self.settings.critics,
-            normalize_observations=self.settings.normalize_observations,
+            s.critics,
+            normalize_observations=s.normalize_observations,
+            layer_norm=s.critic_layer_norm,
         )
+        self.window = transition_window(config.env.frame_stack, s)
+        self.updates = Updates(
+            target_every=s.target_every_updates, target_rate=s.target_update_rate
+        )
+        self.exploration_size = PINK_SOURCES * len(spaces.action.low) * s.pink_noise
 
-    def noise_scales(self, exploration: Exploration) -> np.ndarray:
-        settings, rank = self.settings, exploration.rank
-        ladder = settings.first_noise ** (1 - rank) * settings.last_noise**rank
-        return exploration.falling_to(ladder, settings.noise_decay_steps)
+    def exploration_scale(self, rank: np.ndarray, env_steps: int) -> np.ndarray:
+        s = self.settings
+        final = s.first_noise ** (1 - rank) * s.last_noise**rank
+        return decayed(final, env_steps, s.noise_decay_steps)
 
     def act(self, inputs: PolicyInput, exploration: Exploration) -> Decision:
         policy, critics = self.network.policy, self.network.critics
         observation = self.network.normalize(inputs.observation)
         greedy = policy(observation)
-        noise = exploration.rng.normal(0, self.noise_scales(exploration)[:, None], greedy.shape)
-        action = (greedy + torch.from_numpy(noise).float()).clamp(policy.low, policy.high)
-        features = critics.torso(observation).repeat(2, 1)
-        taken, best = np.split(critics(features, torch.cat([action, greedy])).numpy(), 2)
-        extras = {"taken": taken, "best": best}
-        return Decision(action.numpy(), best.mean(axis=1), extras, inputs.state.numpy())
+        noise, memory = action_noise(exploration.memory, greedy.shape[1], exploration.rng)
+        action = (greedy + exploration.scale[:, None] * noise).clamp(policy.low, policy.high)
+        features = critics.torso(observation)
+        taken, best = critics(torch.cat([features] * 2), torch.cat([action, greedy])).chunk(2)
+        return Decision(action, {"taken": taken, "best": best}, inputs.state, memory)
 
     def greedy(self, inputs: PolicyInput) -> Greedy:
         observation = self.network.normalize(inputs.observation)
         action, critics = self.network.policy(observation), self.network.critics
         return Greedy(action, critics(critics.torso(observation), action).mean(1), inputs.state)
 
-    def target(self, returns: NStep, bootstrap: Tensor) -> Tensor:
-        return returns.of(bootstrap.amin(-1, keepdim=True))
+    def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
+        taken, returns, bootstrap = acted_estimates(rows, self.window, self.settings)
+        priority = critic_error(taken, clipped_double_q(returns, bootstrap))
+        return {"steps": self.window.item_steps(rows["flags"]), "priority": priority.numpy()}
 
-    def errors(self, taken: Tensor, target: Tensor) -> Tensor:
-        return (target - taken).abs().mean(-1)
+    def prepare(self, batch: Batch) -> Transitions:
+        return to_transitions(batch, self.config.env.frame_stack, self.settings)
 
-    def prepare(self, batch: Batch, target: PolicyAndCritics) -> Prepared:
-        steps = self.transitions(batch)
-        s_next = target.normalize(steps.s_next)
-        bootstrap = target.critics(target.critics.torso(s_next), target.policy(s_next))
-        return Prepared(steps, self.target(steps.returns, bootstrap))
-
-    def loss(self, prepared: Prepared) -> Loss:
-        """The critics move to the target, and the policy up the first critic's slope."""
-        (steps, target), critics = prepared, self.network.critics
-        s_t = self.network.normalize(steps.s_t)
+    def loss(self, batch: Transitions, context: UpdateContext) -> Loss:
+        old, critics = context.target, self.network.critics
+        with torch.no_grad():
+            s_next = old.normalize(batch.s_next)
+            bootstrap = old.critics(old.critics.torso(s_next), old.policy(s_next))
+            target = clipped_double_q(batch.returns, bootstrap)
+        s_t = self.network.normalize(batch.s_t)
         features = critics.torso(s_t)
-        taken = critics(features, steps.a_t)
-        judged = critics(features, self.network.policy(s_t), frozen=True)[:, 0]
-        value_loss = steps.mean(steps.weight * ((target - taken) ** 2).sum(-1) / 2)
-        policy_loss = -steps.mean(steps.weight * judged)
-        terms = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": taken.mean()}
-        statistics = {name: term.detach() for name, term in terms.items()}
-        priorities = self.errors(taken.detach(), target)
-        return Loss(value_loss + policy_loss, statistics, priorities, steps.measure(self.network))
+        taken = critics(features, batch.a_t)
+        value_loss = critic_loss(taken, target, batch.weight)
+        q_policy = critics(features, self.network.policy(s_t), frozen=1).squeeze(1)
+        policy_loss = -(batch.weight * q_policy).mean()
+        statistics = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": taken.mean()}
+        priorities = critic_error(taken.detach(), target)
+        return Loss(value_loss + policy_loss, statistics, priorities, batch.moments(self.network))
+
+
+def clipped_double_q(returns: NStep, bootstrap: Tensor) -> Tensor:
+    """Returns the [..., 1] target R + gamma^n min_i Q[i], for [..., critics] bootstrap values."""
+    return returns.of(bootstrap.amin(-1, keepdim=True))
+
+
+def critic_loss(taken: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """Returns the mean of w sum_i (G - Q[i])^2 / 2, for [B, critics] values."""
+    return (weight * ((target - taken) ** 2).sum(-1) / 2).mean()
+
+
+def critic_error(taken: Tensor, target: Tensor) -> Tensor:
+    """Returns the priority mean_i |G - Q[i]|."""
+    return (target - taken).abs().mean(-1)

@@ -1,15 +1,27 @@
-"""IQN (Dabney et al., 2018): the network gives the return's quantile at any fraction."""
+"""IQN (Dabney et al., 2018): the network gives the return's quantile at any fraction tau.
+
+    target    G[j] = R + gamma^n Z_target(s', argmax_a Q(s', a), tau[j]), for N' fractions
+    loss      mean of w times the quantile Huber loss between N quantiles Z(s, a, tau[i]) and G
+    priority  |mean G - mean Z|
+
+Departures from the paper:
+- Fractions are drawn one from each equal part of (0, 1), and a batch shares them, so that they are
+  embedded once. Evaluation takes each part's middle.
+- By default it is double, dueling, n-step and prioritized, as Ape-X is.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from apex_zmq.algorithms.apex import Apex, ApexSettings
-from apex_zmq.algorithms.q_learning import of_action
+from apex_zmq.algorithms.apex import ApexSettings, mean_return, td_error, td_target
+from apex_zmq.algorithms.base import Loss, UpdateContext
+from apex_zmq.algorithms.q_learning import QLearning, Steps, double_q, of_action
+from apex_zmq.algorithms.returns import NStep
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count
 from apex_zmq.networks.heads import QuantileHead
-from apex_zmq.networks.noise import Rng, beside
+from apex_zmq.networks.noise import Noise
 from apex_zmq.networks.q_network import QNetwork
 
 
@@ -22,7 +34,7 @@ class IqnSettings(ApexSettings):
     """K: those whose mean picks an action, on actors, in evaluation, for a double bootstrap."""
 
 
-class Iqn(Apex[IqnSettings]):
+class Iqn(QLearning[IqnSettings]):
     """An estimate is quantiles at random fractions, and without an `rng` at even ones."""
 
     settings_class = IqnSettings
@@ -34,23 +46,35 @@ class Iqn(Apex[IqnSettings]):
     def make_head(self, features: int) -> nn.Module:
         return QuantileHead(features, self.action_head(features, 1))
 
-    def estimate(self, network: QNetwork, features: Tensor, rng: Rng) -> Tensor:
+    def estimate(self, network: QNetwork, features: Tensor, rng: Noise | None) -> Tensor:
         return network.head(features, _draw(features, self.settings.acting_quantiles, rng), rng)
 
-    def target_estimate(self, target: QNetwork, features: Tensor) -> Tensor:
-        fractions = _draw(features, self.settings.target_quantiles, self.rng)
-        return target.head(features, fractions, self.rng)
+    def target_estimate(self, target: QNetwork, features: Tensor, rng: Noise) -> Tensor:
+        return target.head(features, _draw(features, self.settings.target_quantiles, rng), rng)
 
-    def losses(self, features: Tensor, a_t: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        fractions = _draw(features, self.settings.quantiles, self.rng)
-        taken = of_action(self.network.head(features, fractions, self.rng), a_t)
-        return quantile_loss(taken, fractions, target), taken
+    def q_values(self, estimates: Tensor) -> Tensor:
+        return mean_return(estimates, self.settings)
+
+    def target(self, returns: NStep, bootstrap: Tensor) -> Tensor:
+        return td_target(returns, bootstrap, self.settings)
+
+    def errors(self, taken: Tensor, target: Tensor) -> Tensor:
+        return td_error(taken, target)
+
+    def loss(self, batch: Steps, context: UpdateContext) -> Loss:
+        forward = self.forward(batch, context)
+        target = self.target(batch.returns, double_q(forward))
+        fractions = _draw(target, self.settings.quantiles, context.rng)
+        taken = of_action(self.network.head(forward.features, fractions, context.rng), batch.a_t)
+        losses = quantile_loss(taken, fractions, target)
+        return self.weighted_loss(batch, losses, taken, self.errors(taken.detach(), target))
 
 
-def _draw(features: Tensor, count: int, rng: Rng) -> Tensor:
-    """[count] fractions, one from each equal part of (0, 1). The batch shares them."""
-    offsets = 0.5 if rng is None else rng.random(count)
-    return beside(features, ((np.arange(count) + offsets) / count).astype(np.float32))
+def _draw(like: Tensor, count: int, rng: Noise | None) -> Tensor:
+    """Returns one fraction from each of `count` equal parts of (0, 1)."""
+    if rng is None:
+        return (torch.arange(count, device=like.device) + 0.5) / count
+    return rng.draw(lambda g: ((np.arange(count) + g.random(count)) / count).astype(np.float32))
 
 
 def quantile_loss(quantiles: Tensor, fractions: Tensor, target: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Learners that train one model. With these, their update is that of one learner on all their data.
+"""Collective calls, which make several learners' update that of one learner on all their data.
 
 Each must make the same calls in the same order, from one thread.
 """
@@ -13,7 +13,7 @@ class LearnerGroup:
         self.rank = rank
 
     def gather(self, tensor: Tensor) -> Tensor:
-        """[...] -> [size, ...], without a gradient."""
+        """Returns every learner's tensor as [size, ...], without a gradient."""
         own = tensor.detach()[None]
         if self.size == 1:
             return own
@@ -23,6 +23,11 @@ class LearnerGroup:
 
     def mean(self, tensor: Tensor) -> Tensor:
         return tensor if self.size == 1 else self.gather(tensor).mean(0)
+
+    def average(self, tensor: Tensor) -> Tensor:
+        """Replaces a large tensor by the learners' mean, without gathering it."""
+        torch.distributed.all_reduce(tensor)
+        return tensor.div_(self.size)
 
 
 ALONE = LearnerGroup()

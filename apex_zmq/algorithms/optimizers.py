@@ -1,77 +1,109 @@
-"""Torch's optimizer kernels, called directly.
+"""Optimizers and target updates, as direct calls of torch's kernels.
 
 The classes in `torch.optim` import the compiler, which adds a second or more to a run's start,
 and their bookkeeping costs a small network as much as the step itself.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
-from apex_zmq.algorithms.base import Settings
+from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
+from apex_zmq.algorithms.settings import Settings
 
 _MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg", "grad_avg")}
 
 
 class Optimizer:
-    def __init__(self, network: nn.Module, settings: Settings) -> None:
+    """Adam, AdamW or RMSProp, with gradient clipping, as the settings say."""
+
+    def __init__(self, parameters: Iterable[Tensor], settings: Settings) -> None:
         self._settings = settings
-        self._names = [name for name, _ in network.named_parameters()]
-        self.parameters: list[Tensor] = list(network.parameters())
+        self._all = list(parameters)
+        self.parameters = [parameter for parameter in self._all if parameter.requires_grad]
         self._state = {
-            kind: [torch.zeros_like(parameter) for parameter in self.parameters]
+            kind: {parameter: torch.zeros_like(parameter) for parameter in self._all}
             for kind in _MOMENTS[settings.optimizer]
         }
+        self._moments = [[each[p] for p in self.parameters] for each in self._state.values()]
+        self._steps = self._all[0].new_zeros(())
         if settings.optimizer == "adam":
-            self._state["step"] = [parameter.new_zeros(()) for parameter in self.parameters]
+            self._state["step"] = dict.fromkeys(self._all, self._steps)
+
+    def gradients(self, loss: Tensor, group: LearnerGroup = ALONE) -> list[Tensor]:
+        """Returns the gradient for each of `parameters`, averaged over the learners."""
+        found = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        if group.size == 1:
+            return list(found)
+        return self.unflatten(group.average(torch.cat([x.flatten() for x in found])))
+
+    def unflatten(self, vector: Tensor) -> list[Tensor]:
+        """Splits a vector into one tensor for each of `parameters`."""
+        parts = vector.split([parameter.numel() for parameter in self.parameters])
+        return [part.view(p.shape) for part, p in zip(parts, self.parameters, strict=True)]
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], rate: float) -> None:
-        """One gradient for each of `parameters`, with its strides. They may be overwritten."""
-        settings, state, grads = self._settings, self._state, list(gradients)
+    def step(self, gradients: Sequence[Tensor], rate: Tensor) -> None:
+        settings = self._settings
+        # The fused kernel reads memory in order, so a gradient must be laid out as its parameter.
+        grads = [
+            grad if grad.stride() == p.stride() else torch.empty_like(p).copy_(grad)
+            for grad, p in zip(gradients, self.parameters, strict=True)
+        ]
         if settings.max_grad_norm is not None:
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
-            torch._foreach_mul_(grads, (settings.max_grad_norm / (norm + 1e-6)).clamp(max=1))
-        if settings.optimizer == "adam":
-            adam(
-                *(self.parameters, grads, state["exp_avg"], state["exp_avg_sq"], [], state["step"]),
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=rate,
-                weight_decay=0,
-                eps=settings.optimizer_epsilon,
-                maximize=False,
-            )
-        else:
+            scale = (settings.max_grad_norm / (norm + 1e-6)).clamp(max=1)
+            grads = [grad * scale for grad in grads]
+        if settings.optimizer == "rmsprop":
             self._centred_rmsprop(grads, rate)
+            return
+        self._steps += 1
+        (torch._fused_adamw_ if settings.weight_decay else torch._fused_adam_)(
+            self.parameters,
+            grads,
+            self._moments[0],
+            self._moments[1],
+            [],
+            [self._steps] * len(grads),
+            lr=rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=settings.weight_decay,
+            eps=settings.optimizer_epsilon,
+            amsgrad=False,
+            maximize=False,
+        )
 
-    def _centred_rmsprop(self, grads: list[Tensor], rate: float) -> None:
-        """Not torch's, which takes the root of a variance that can round below 0."""
-        squares, means = self._state["square_avg"], self._state["grad_avg"]
+    def state(self) -> Iterator[tuple[Tensor, str, Tensor]]:
+        """Yields each parameter with the name and the value of each of its running statistics."""
+        for kind, tensors in self._state.items():
+            for parameter, tensor in tensors.items():
+                yield parameter, kind, tensor
+
+    def _centred_rmsprop(self, grads: list[Tensor], rate: Tensor) -> None:
+        """Differs from torch's, which takes the root of a variance that can round below 0."""
+        squares, means = self._moments
         torch._foreach_lerp_(squares, torch._foreach_mul(grads, grads), 0.05)
         torch._foreach_lerp_(means, grads, 0.05)
         spread = torch._foreach_addcmul(squares, means, means, -1)
         torch._foreach_clamp_min_(spread, 0)
         torch._foreach_add_(spread, self._settings.optimizer_epsilon)
         torch._foreach_sqrt_(spread)
-        torch._foreach_addcdiv_(self.parameters, grads, spread, -rate)
-
-    def state(self) -> dict[str, Tensor]:
-        return {
-            f"{name}.{kind}": tensor
-            for kind, tensors in self._state.items()
-            for name, tensor in zip(self._names, tensors, strict=True)
-        }
+        if self._settings.weight_decay:
+            torch._foreach_mul_(self.parameters, 1 - self._settings.weight_decay * rate)
+        torch._foreach_addcdiv_(self.parameters, torch._foreach_mul(grads, -rate), spread)
 
 
-def take_gradients(parameters: Sequence[Tensor]) -> list[Tensor]:
-    """What `backward` left, which it lays out like the parameters. None is left behind."""
-    gradients = []
-    for parameter in parameters:
-        gradients.append(torch.zeros_like(parameter) if parameter.grad is None else parameter.grad)
-        parameter.grad = None
-    return gradients
+@torch.no_grad()
+def move_towards(target: nn.Module, online: nn.Module, rate: float) -> None:
+    """Sets target = (1 - rate) target + rate online. Buffers, such as statistics, are copied."""
+    ours: list[Tensor] = [*target.parameters()]
+    theirs: list[Tensor] = [*online.parameters()]
+    if rate < 1:
+        torch._foreach_lerp_(ours, theirs, rate)
+        ours, theirs = [], []
+    for buffer, source in zip(
+        [*ours, *target.buffers()], [*theirs, *online.buffers()], strict=True
+    ):
+        buffer.copy_(source)

@@ -1,4 +1,4 @@
-"""What IMPALA, APPO and A3C share: acting, unrolls, and the loss around a policy's objective."""
+"""What IMPALA, APPO, PPO and A3C share: the network, acting, and the terms beside the objective."""
 
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
@@ -13,17 +13,18 @@ from apex_zmq.algorithms.base import (
     Greedy,
     Loss,
     PolicyInput,
-    Prepared,
-    Settings,
+    UpdateContext,
     Updates,
 )
-from apex_zmq.algorithms.returns import Estimates, v_trace
-from apex_zmq.algorithms.schedules import Schedule, value_at
+from apex_zmq.algorithms.learner_group import LearnerGroup
+from apex_zmq.algorithms.schedules import Schedule
+from apex_zmq.algorithms.settings import Settings
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count, Fraction, Positive, Whole
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
-from apex_zmq.experience.layout import Column, Flow, Layout, Window
+from apex_zmq.experience.flows import FlowName
+from apex_zmq.experience.layout import Column, Layout, Window
 from apex_zmq.experience.rows import FINAL, FIRST, Columns
 from apex_zmq.networks.actor_critic import ActorCritic, Outputs
 from apex_zmq.networks.stacking import stack_from
@@ -44,6 +45,8 @@ class PolicyGradientSettings(Settings):
     (PopArt; van Hasselt et al., 2016). Use it when returns are far from 1 in size."""
     normalize_advantages: bool = False
     """To mean 0 and deviation 1 in each batch."""
+    separate_value_network: bool = False
+    """The value has a torso and an LSTM of its own, so its gradients never reach the policy's."""
     max_policy_lag: Whole = 100
     """What an actor made with weights more updates old than this is dropped, and counted."""
 
@@ -60,7 +63,7 @@ class Unrolls(NamedTuple):
 
 
 class Rollouts(NamedTuple):
-    """Unrolls, ready for the network."""
+    """B unrolls of T steps, ready for the network."""
 
     observation: Tensor  # [B, T + 1, ...] stacked
     first: Tensor  # [B, T + 1] bool
@@ -75,9 +78,10 @@ class Rollouts(NamedTuple):
 S = TypeVar("S", bound=PolicyGradientSettings)
 
 
-class PolicyGradient(Algorithm[S, Prepared]):
+class PolicyGradient(Algorithm[S]):
+    settings_class: ClassVar[Any] = PolicyGradientSettings
     batch_class: Any = Unrolls
-    flow: ClassVar[Flow] = "queue"
+    flow: ClassVar[FlowName] = "queue"
     action_kinds = ("Discrete", "MultiDiscrete", "Box")
     can_recur = True
     unused_keys: ClassVar[tuple[str, ...]] = (
@@ -95,26 +99,21 @@ class PolicyGradient(Algorithm[S, Prepared]):
         settings, length = self.settings, self.settings.unroll_length
         self.window = Window(config.env.frame_stack - 1, trained=length, after=1, stride=length)
         self.updates = Updates(max_policy_lag=settings.max_policy_lag)
-        unrolls = config.actors.envs if self.flow == "lockstep" else config.learner.batch_size
-        self._check_batch(unrolls * length)
+        if settings.normalize_advantages and self.batch_unrolls * length == 1:
+            raise ConfigError("algorithm.normalize_advantages: a batch of one step would give 0")
         self.network = ActorCritic(
             config,
             spaces,
             normalize_observations=settings.normalize_observations,
             normalize_returns=settings.normalize_returns,
+            separate_value=settings.separate_value_network,
         )
         self.distribution = self.network.distribution
-        self.state_size = 2 * config.network.lstm_size if config.network.recurrent else 0
+        self.state_size = self.network.state_size
 
-    def _check_batch(self, steps: int) -> None:
-        limit = self.config.stop.env_steps
-        if limit is not None and limit <= steps:
-            raise ConfigError(
-                f"stop.env_steps ({limit}) is not above one batch ({steps} steps), so the run "
-                "would end before its first update"
-            )
-        if self.settings.normalize_advantages and steps == 1:
-            raise ConfigError("algorithm.normalize_advantages: a batch of one step would give 0")
+    @property
+    def batch_unrolls(self) -> int:
+        return self.config.learner.batch_size
 
     @classmethod
     def apply_defaults(cls, config: Config) -> Config:
@@ -131,25 +130,26 @@ class PolicyGradient(Algorithm[S, Prepared]):
         return self.layout_with({"log_prob": Column("float32")}, items)
 
     def act(self, inputs: PolicyInput, exploration: Exploration) -> Decision:
-        policy, value, state = self._see(inputs)
+        policy, _, state = self.outputs(inputs)
         action = self.distribution.choose(policy, exploration.rng)
-        extras = {"log_prob": self.distribution.log_prob(policy, action).numpy()}
-        return Decision(action.numpy(), value.numpy(), extras, state.numpy())
+        extras = {"log_prob": self.distribution.log_prob(policy, action)}
+        return Decision(action, extras, state, exploration.memory)
 
     def greedy(self, inputs: PolicyInput) -> Greedy:
-        policy, value, state = self._see(inputs)
+        policy, value, state = self.outputs(inputs)
         return Greedy(self.distribution.choose(policy, None), value, state)
 
-    def _see(self, inputs: PolicyInput) -> Outputs:
-        first = torch.zeros(inputs.state.shape[0], 1, dtype=torch.bool)
+    def outputs(self, inputs: PolicyInput) -> Outputs:
+        """Returns the network's [E, ...] outputs for one row."""
+        first = inputs.state.new_zeros(inputs.state.shape[0], 1, dtype=torch.bool)
         policy, value, state = self.network(inputs.observation[:, None], first, inputs.state)
         return Outputs(policy[:, 0], value[:, 0], state)
 
-    def describe_items(self, rows: Columns) -> Columns:
+    def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
         items = {name: self.window.at_items(rows[name]) for name in ("version", "state")}
         return {"steps": self.window.item_steps(rows["flags"]), **items}
 
-    def rollouts(self, batch: Unrolls) -> Rollouts:
+    def prepare(self, batch: Any) -> Any:
         t = self.window.before
         reward, flags = batch.reward[:, t:], batch.flags[:, t:]
         return Rollouts(
@@ -163,49 +163,45 @@ class PolicyGradient(Algorithm[S, Prepared]):
             ((flags[:, :-1] & FINAL) == 0).float(),
         )
 
-    def estimate(
-        self, rollouts: Rollouts, value: Tensor, log_ratio: Tensor, source: ActorCritic
-    ) -> Estimates:
-        """V-trace on the values from `source`, with advantages scaled as the settings ask."""
-        settings = self.settings
-        target, advantage = v_trace(
-            value.detach(),
-            rollouts.reward,
-            rollouts.flags,
-            log_ratio.detach(),
-            settings.gamma,
-            settings.trace_lambda,
-        )
-        if not settings.normalize_advantages:
-            return Estimates(target, advantage / source.return_std)
-        advantage = advantage - self.group.mean(self._mean(advantage, rollouts.weight))
-        variance = self.group.mean(self._mean(advantage**2, rollouts.weight))
-        return Estimates(target, advantage / (variance.sqrt() + 1e-8))
+    def scaled(
+        self, advantage: Tensor, weight: Tensor, source: ActorCritic, group: LearnerGroup
+    ) -> Tensor:
+        """Returns the advantages normalized, or else in deviations of the source's returns."""
+        if not self.settings.normalize_advantages:
+            return advantage / source.return_std
+        advantage = advantage - group.mean(step_mean(advantage, weight, group))
+        variance = group.mean(step_mean(advantage**2, weight, group))
+        return advantage / (variance.sqrt() + 1e-8)
 
-    def total_loss(
+    def actor_critic_loss(
         self,
         rollouts: Rollouts,
         outputs: Outputs,
         objective: Tensor,
         target: Tensor,
-        **more: Tensor,
+        context: UpdateContext,
+        **statistics: Tensor,
     ) -> Loss:
-        """Maximises the [B, T] `objective` and the entropy, and moves the values to `target`."""
-        weight, settings = rollouts.weight, self.settings
-        policy, value = outputs.policy[:, : weight.shape[1]], outputs.value[:, : weight.shape[1]]
+        """Returns the mean over the [B, T] steps of this, with sigma the returns' deviation or 1:
+
+        -objective + value_cost ((V - target) / sigma)^2 / 2 - entropy_cost entropy
+        """
+        weight, length = rollouts.weight, rollouts.weight.shape[1]
+        policy, value = outputs.policy[:, :length], outputs.value[:, :length]
         terms = {
             "policy_loss": -objective,
             "value_loss": ((value - target) / self.network.return_std) ** 2 / 2,
             "entropy": self.distribution.entropy(policy),
             "mean_value": value.detach(),
-            **more,
+            **statistics,
         }
-        means = self._mean(torch.stack([*terms.values()]), weight)
-        entropy_cost = value_at(settings.entropy_cost, self.env_steps)
-        total = means[0] + settings.value_cost * means[1] - entropy_cost * means[2]
-        measured = self.network.measure(rollouts.observation[:, :-1], target, weight)
-        return Loss(total, dict(zip(terms, means.detach(), strict=True)), measured=measured)
+        means = step_mean(torch.stack([*terms.values()]), weight, context.group).unbind()
+        entropy_cost = context.schedule["entropy_cost"]
+        total = means[0] + self.settings.value_cost * means[1] - entropy_cost * means[2]
+        moments = self.network.measure(rollouts.observation[:, :length], target, weight)
+        return Loss(total, dict(zip(terms, means, strict=True)), moments=moments)
 
-    def _mean(self, values: Tensor, weight: Tensor) -> Tensor:
-        """[..., B, T] -> [...], over the steps. The team's mean of it is that over all theirs."""
-        return (values * weight).sum((-2, -1)) / self.group.mean(weight.sum()).clamp(min=1)
+
+def step_mean(values: Tensor, weight: Tensor, group: LearnerGroup) -> Tensor:
+    """Averages [..., B, T] values over the valid steps, which are counted across all learners."""
+    return (values * weight).sum((-2, -1)) / group.mean(weight.sum()).clamp(min=1)

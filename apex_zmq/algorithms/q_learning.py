@@ -1,33 +1,52 @@
-"""What Ape-X DQN, Rainbow, IQN and R2D2 share: acting, and the loss around an estimate's own.
+"""What Ape-X DQN, Rainbow, IQN and R2D2 share: the network, acting and the forward passes.
 
-Double, dueling, noisy, n-step and recurrent are switches here. A subclass says what the Z numbers
-are that the network gives for each action, and how they are trained.
+Each of those files has its own target, loss and priority. Double, dueling, noisy, n-step and
+recurrent are switches that work for all of them.
 """
 
 from abc import abstractmethod
-from typing import Annotated, Any, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from apex_zmq.algorithms.base import Decision, Exploration, Greedy, Loss, PolicyInput
-from apex_zmq.algorithms.off_policy import OffPolicy, OffPolicySettings
-from apex_zmq.algorithms.sequences import Inputs, SequenceBatch, Sequences, mixed_priority
-from apex_zmq.algorithms.transitions import Transitions
+from apex_zmq.algorithms.base import (
+    Algorithm,
+    Decision,
+    Exploration,
+    Greedy,
+    Loss,
+    PolicyInput,
+    UpdateContext,
+    Updates,
+)
+from apex_zmq.algorithms.exploration import epsilon_greedy, repeat_random_actions
+from apex_zmq.algorithms.returns import NStep
+from apex_zmq.algorithms.schedules import decayed
+from apex_zmq.algorithms.sequences import SequenceBatch, Sequences, mixed_priority, to_sequences
+from apex_zmq.algorithms.settings import OffPolicySettings
+from apex_zmq.algorithms.transitions import (
+    Batch,
+    Transitions,
+    acted_estimates,
+    to_transitions,
+    transition_window,
+)
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count, Fraction, Whole
 from apex_zmq.envs.actions import DiscreteActions
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column, Layout, Window
-from apex_zmq.experience.rows import FINAL, FIRST, Columns, is_step
+from apex_zmq.experience.rows import Columns, is_step
 from apex_zmq.networks import observation_ops
 from apex_zmq.networks.heads import ActionHead
-from apex_zmq.networks.noise import Rng, RowRng
+from apex_zmq.networks.noise import Noise
 from apex_zmq.networks.q_network import QNetwork
-from apex_zmq.networks.stacking import stack_from
+
+Steps = Transitions | Sequences
 
 
 class QSettings(OffPolicySettings):
@@ -42,9 +61,12 @@ class QSettings(OffPolicySettings):
     """Environment i of the N in living actors explores with epsilon^(1 + epsilon_alpha * i /
     (N - 1)). By default 0 with `noisy`."""
     epsilon_alpha: Annotated[float, Field(ge=0)] = 7.0
-    """How steeply that ladder falls."""
+    """How steeply epsilon falls from the first environment to the last."""
     epsilon_decay_steps: Whole = 10_000
-    """Steps over which exploration falls from 1 to that ladder."""
+    """Steps over which exploration falls from 1 to those values."""
+    repeat_random_actions: bool = False
+    """A random action is repeated for a random, heavy-tailed number of steps (Dabney et al., 2021).
+    That finds rewards which need a long push in one direction."""
     burn_in: Whole = 10
     """Rows that a recurrent network sees before those that it is trained on."""
     sequence_length: Count = 20
@@ -68,18 +90,25 @@ class QSettings(OffPolicySettings):
         return self
 
 
-class Prepared(NamedTuple):
-    steps: Transitions | Sequences
-    target_next: Tensor  # [..., A, Z] the target network's, at each bootstrap observation
+class Forward(NamedTuple):
+    """The forward passes of one update. Only `features` has a gradient."""
+
+    features: Tensor  # [..., F] the online network's, at s[t]
+    target_next: Tensor  # [..., A, Z] the target network's estimates, at s[t + n]
+    q_next: Tensor  # [..., A] the online network's values there; without `double`, the target's
+    allowed_next: Tensor | None  # [..., A] the action mask there
 
 
 S = TypeVar("S", bound=QSettings)
 
 
-class QLearning(OffPolicy[S, Prepared]):
+class QLearning(Algorithm[S]):
+    """The head gives Z numbers for each action, called its estimate. Plain DQN has Z = 1."""
+
+    settings_class: ClassVar[Any] = QSettings
     can_recur = True
     recurrent_keys = (
-        *OffPolicy.recurrent_keys,
+        *Algorithm.recurrent_keys,
         *("algorithm.burn_in", "algorithm.sequence_length", "algorithm.sequence_stride"),
         "algorithm.priority_max_share",
     )
@@ -98,6 +127,13 @@ class QLearning(OffPolicy[S, Prepared]):
             normalize_observations=self.settings.normalize_observations,
         )
         self.state_size = self.network.state_size
+        self.exploration_size = 2 * self.settings.repeat_random_actions
+        self.updates = Updates(
+            target_every=self.settings.target_every_updates,
+            target_rate=self.settings.target_update_rate,
+        )
+        self.window = transition_window(config.env.frame_stack, self.settings)
+        self.batch_class = Batch
         if self.recurrent:
             s, self.batch_class = self.settings, SequenceBatch
             before = self.window.before + s.burn_in
@@ -127,107 +163,116 @@ class QLearning(OffPolicy[S, Prepared]):
 
     @abstractmethod
     def q_values(self, estimates: Tensor) -> Tensor:
-        """[..., Z] -> [...] expected returns, in reward units."""
+        """Returns the expected return of [..., Z] estimates, in reward units."""
 
     @abstractmethod
-    def losses(self, features: Tensor, a_t: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """Each step's loss, and the [..., Z] estimate that it was taken of."""
+    def target(self, returns: NStep, bootstrap: Tensor) -> Tensor:
+        """Returns what the taken action's estimate should be, given the estimate n steps on."""
+
+    @abstractmethod
+    def errors(self, taken: Tensor, target: Tensor) -> Tensor:
+        """Returns each step's priority, which is never negative. Actors use it too."""
+
+    @abstractmethod
+    def loss(self, batch: Steps, context: UpdateContext) -> Loss: ...
 
     def action_head(self, features: int, size: int) -> ActionHead:
+        """Returns a head with `size` outputs for each action, dueling and noisy as configured."""
         hidden, shape, s = self.config.network.head_hidden, (self.actions, size), self.settings
         return ActionHead(features, hidden, shape, dueling=s.dueling, noisy=s.noisy)
 
-    def estimate(self, network: QNetwork, features: Tensor, rng: Rng) -> Tensor:
-        """[..., features] -> [..., A, Z]."""
+    def estimate(self, network: QNetwork, features: Tensor, rng: Noise | None) -> Tensor:
+        """Returns the [..., A, Z] estimates for [..., F] features."""
         return network.head(features, rng)
 
-    def target_estimate(self, target: QNetwork, features: Tensor) -> Tensor:
-        return self.estimate(target, features, self.rng)
+    def target_estimate(self, target: QNetwork, features: Tensor, rng: Noise) -> Tensor:
+        return self.estimate(target, features, rng)
 
-    def epsilons(self, exploration: Exploration) -> np.ndarray:
-        settings = self.settings
-        ladder = settings.epsilon ** (1 + settings.epsilon_alpha * exploration.rank)
-        return exploration.falling_to(ladder, settings.epsilon_decay_steps)
+    def exploration_scale(self, rank: np.ndarray, env_steps: int) -> np.ndarray:
+        """Returns each environment's epsilon (Horgan et al., 2018, section 4.1)."""
+        s = self.settings
+        return decayed(s.epsilon ** (1 + s.epsilon_alpha * rank), env_steps, s.epsilon_decay_steps)
 
     def act(self, inputs: PolicyInput, exploration: Exploration) -> Decision:
-        (features, state), rng = self.network.step(*inputs), exploration.rng
-        estimates = self.estimate(self.network, features, RowRng(rng.bit_generator))
+        (features, state), (rng, epsilon, memory) = self.network.step(*inputs), exploration
+        estimates = self.estimate(self.network, features, rng)
         allowed = observation_ops.allowed(inputs.observation, self.spaces.observation)
-        q, envs = _masked(self.q_values(estimates), allowed).numpy(), np.arange(len(state))
-        best, explores = q.argmax(axis=1), rng.random(len(q)) < self.epsilons(exploration)
-        if allowed is None:
-            action = np.where(explores, rng.integers(self.actions, size=len(q)), best)
-        else:
-            action = np.where(explores, (rng.random(q.shape) + allowed.numpy()).argmax(1), best)
-        extras = {"taken": estimates.numpy()[envs, action], "best": estimates.numpy()[envs, best]}
-        state = self.network.with_action(state, torch.from_numpy(action))
-        return Decision(action, q[envs, best], extras, state.numpy())
+        best = masked(self.q_values(estimates), allowed).argmax(1)
+        action, explores = epsilon_greedy(best, allowed, self.actions, epsilon, rng)
+        if self.settings.repeat_random_actions:
+            action, memory = repeat_random_actions(action, explores, allowed, memory, rng)
+        extras = {"taken": of_action(estimates, action), "best": of_action(estimates, best)}
+        return Decision(action, extras, self.network.with_action(state, action), memory)
 
-    def greedy(self, inputs: PolicyInput) -> Greedy:
+    def action_values(self, inputs: PolicyInput) -> tuple[Tensor, Tensor]:
+        """Returns the [E, A] values, with -inf for masked actions, and the unfinished state."""
         features, state = self.network.step(*inputs)
         q = self.q_values(self.estimate(self.network, features, None))
-        q = _masked(q, observation_ops.allowed(inputs.observation, self.spaces.observation))
+        return masked(
+            q, observation_ops.allowed(inputs.observation, self.spaces.observation)
+        ), state
+
+    def greedy(self, inputs: PolicyInput) -> Greedy:
+        q, state = self.action_values(inputs)
         action = q.argmax(1)
         return Greedy(action, q.amax(1), self.network.with_action(state, action))
 
-    def describe_items(self, rows: Columns) -> Columns:
-        if not self.recurrent:
-            return super().describe_items(rows)
+    def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
         window, settings = self.window, self.settings
-        counts = torch.from_numpy(is_step(rows["flags"][:, window.before : -window.after]))
-        errors, counts = (
-            x.unfold(1, window.trained, window.stride) for x in (self.row_errors(rows), counts)
-        )
-        return {
-            "steps": window.item_steps(rows["flags"]),
-            "priority": mixed_priority(errors, counts, settings.priority_max_share).numpy(),
-            "state": window.at_items(rows["state"], -settings.burn_in),
-        }
+        taken, returns, bootstrap = acted_estimates(rows, window, settings)
+        errors = self.errors(taken, self.target(returns, bootstrap))
+        items = {"steps": window.item_steps(rows["flags"])}
+        if self.recurrent:
+            counts = torch.from_numpy(is_step(rows["flags"][:, window.before : -window.after]))
+            errors, counts = (x.unfold(1, window.trained, window.stride) for x in (errors, counts))
+            errors = mixed_priority(errors, counts, settings.priority_max_share)
+            items["state"] = window.at_items(rows["state"], -settings.burn_in)
+        return {**items, "priority": errors.numpy()}
 
-    def sequences(self, batch: SequenceBatch) -> Sequences:
-        settings, stack, t = self.settings, self.config.env.frame_stack, self.window.before
-        reward, flags, action = (x[:, stack - 1 :] for x in batch[2:5])
-        observation = stack_from(batch.observation, batch.flags, stack)
-        trained = slice(t, t + self.window.trained)
-        counts = (batch.flags[:, trained] & FINAL) == 0
-        return Sequences(
-            batch.weight[:, None],
-            Inputs(observation, reward, (flags & FIRST) != 0, action),
-            batch.state,
-            batch.action[:, trained],
-            self.returns(batch.reward[:, t:], batch.flags[:, t:]),
-            counts,
-            self.group.mean(counts.sum().float()),
-            settings.burn_in,
-            settings.priority_max_share,
-        )
+    def prepare(self, batch: Any) -> Steps:
+        if self.recurrent:
+            return to_sequences(batch, self.config.env.frame_stack, self.window, self.settings)
+        return to_transitions(batch, self.config.env.frame_stack, self.settings)
 
-    def prepare(self, batch: Any, target: QNetwork) -> Prepared:
-        steps = self.sequences(batch) if self.recurrent else self.transitions(batch)
-        return Prepared(steps, self.target_estimate(target, steps.next_features(target)))
+    def begin_batch(self, batch: Steps, context: UpdateContext) -> Steps:
+        if isinstance(batch, Transitions):
+            return batch
+        return batch._replace(steps=context.group.mean(batch.steps.sum()))
 
-    def loss(self, prepared: Prepared) -> Loss:
-        steps, target_next = prepared
-        features, following = steps.features(self.network, with_next=self.settings.double)
+    def forward(self, batch: Steps, context: UpdateContext) -> Forward:
+        """Runs the target network at s[t + n], and the online one at s[t] and s[t + n]."""
         with torch.no_grad():
-            chooser = target_next
+            next_features = batch.next_features(context.target)
+            chooser = target_next = self.target_estimate(context.target, next_features, context.rng)
+        features, following = batch.features(self.network, with_next=self.settings.double)
+        with torch.no_grad():
             if following is not None:
-                chooser = self.estimate(self.network, following, self.rng)
-            q_next = _masked(self.q_values(chooser), steps.next_allowed(self.spaces.observation))
-            bootstrap = of_action(target_next, q_next.argmax(-1))
-            target = self.target(steps.returns, bootstrap)
-        losses, taken = self.losses(features, steps.a_t, target)
-        statistics = {"mean_q": steps.mean(self.q_values(taken.detach()))}
-        priorities = steps.priorities(self.errors(taken.detach(), target))
-        total = steps.mean(steps.weight * losses)
-        return Loss(total, statistics, priorities, steps.measure(self.network))
+                chooser = self.estimate(self.network, following, context.rng)
+            allowed = batch.next_allowed(self.spaces.observation)
+            return Forward(features, target_next, self.q_values(chooser), allowed)
+
+    def weighted_loss(self, batch: Steps, losses: Tensor, taken: Tensor, errors: Tensor) -> Loss:
+        """Averages the steps' losses with their importance weights, and adds the priorities."""
+        priorities = mixed_priority(errors, batch.is_step, self.settings.priority_max_share)
+        statistics = {"mean_q": batch.mean(self.q_values(taken.detach()))}
+        total = batch.mean(batch.weight * losses)
+        return Loss(total, statistics, priorities, batch.moments(self.network))
 
 
-def _masked(q: Tensor, allowed: Tensor | None) -> Tensor:
+def double_q(forward: Forward) -> Tensor:
+    """Returns the bootstrap of double Q-learning (van Hasselt et al., 2016).
+
+    Q_target(s', argmax over allowed a of Q_online(s', a))
+    """
+    return of_action(forward.target_next, masked(forward.q_next, forward.allowed_next).argmax(-1))
+
+
+def masked(q: Tensor, allowed: Tensor | None) -> Tensor:
+    """Returns the [..., A] values with -inf for the actions that are not allowed."""
     return q if allowed is None else q.masked_fill(~allowed, -torch.inf)
 
 
 def of_action(estimates: Tensor, action: Tensor) -> Tensor:
-    """[..., A, Z] and [...] -> [..., Z]."""
+    """Returns the [..., Z] estimates of the [...] actions, out of [..., A, Z]."""
     index = action.long()[..., None, None].expand(*action.shape, 1, estimates.shape[-1])
     return estimates.gather(-2, index).squeeze(-2)

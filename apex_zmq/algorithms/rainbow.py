@@ -1,4 +1,14 @@
-"""Rainbow (Hessel et al., 2018): categorical values (Bellemare et al., 2017) and noisy layers."""
+"""Rainbow (Hessel et al., 2018): categorical values (Bellemare et al., 2017) and noisy layers.
+
+    target    m = the target network's distribution at (s', argmax_a Q(s', a)), with its atoms z
+              moved to R + gamma^n z, and projected back onto z
+    loss      mean of w times the cross-entropy, -sum_i m[i] log p[i](s, a)
+    priority  KL(m || p(s, a))
+
+Departures from the paper:
+- The importance exponent `replay.beta` is constant, and is not annealed to 1.
+- Actors compute initial priorities, as in Ape-X; the paper gives new items the highest one.
+"""
 
 from typing import Annotated, Self
 
@@ -6,9 +16,10 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from apex_zmq.algorithms.q_learning import QLearning, QSettings, of_action
+from apex_zmq.algorithms.base import Loss, UpdateContext
+from apex_zmq.algorithms.q_learning import QLearning, QSettings, Steps, double_q, of_action
 from apex_zmq.algorithms.returns import NStep
-from apex_zmq.networks.noise import Rng
+from apex_zmq.networks.noise import Noise
 from apex_zmq.networks.q_network import QNetwork
 
 
@@ -39,7 +50,7 @@ class Rainbow(QLearning[RainbowSettings]):
     def make_head(self, features: int) -> nn.Module:
         return self.action_head(features, self.settings.atoms)
 
-    def estimate(self, network: QNetwork, features: Tensor, rng: Rng) -> Tensor:
+    def estimate(self, network: QNetwork, features: Tensor, rng: Noise | None) -> Tensor:
         return network.head(features, rng).log_softmax(-1)
 
     def q_values(self, estimates: Tensor) -> Tensor:
@@ -50,12 +61,16 @@ class Rainbow(QLearning[RainbowSettings]):
         return project(moved, bootstrap.exp(), settings.min_value, settings.max_value)
 
     def errors(self, taken: Tensor, target: Tensor) -> Tensor:
-        """The divergence, which can round to below 0."""
+        """Returns the KL divergence from the projected target, which could round to below 0."""
         return (target.xlogy(target) - target * taken).sum(-1).clamp(min=0)
 
-    def losses(self, features: Tensor, a_t: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        taken = of_action(self.network.head(features, self.rng), a_t).log_softmax(-1)
-        return -(target * taken).sum(-1), taken
+    def loss(self, batch: Steps, context: UpdateContext) -> Loss:
+        forward = self.forward(batch, context)
+        target = self.target(batch.returns, double_q(forward))
+        logits = of_action(self.network.head(forward.features, context.rng), batch.a_t)
+        taken = logits.log_softmax(-1)
+        losses = -(target * taken).sum(-1)
+        return self.weighted_loss(batch, losses, taken, self.errors(taken.detach(), target))
 
     def _atoms(self, like: Tensor) -> Tensor:
         s = self.settings
@@ -63,7 +78,7 @@ class Rainbow(QLearning[RainbowSettings]):
 
 
 def project(values: Tensor, probabilities: Tensor, low: float, high: float) -> Tensor:
-    """Onto Z even atoms from `low` to `high` (Bellemare et al., 2017, eq. 7). All are [..., Z].
+    """Projects [..., Z] values onto Z even atoms (Bellemare et al., 2017, eq. 7).
 
     Each value's probability is split between the two atoms around it, by nearness.
     """

@@ -18,7 +18,7 @@ class NStep(NamedTuple):
     steps: Tensor  # [...] int64, from 1 to n
 
     def of(self, bootstrap: Tensor) -> Tensor:
-        """[..., Z] values at the bootstrap observation -> [..., Z] targets."""
+        """Returns the [..., Z] targets for [..., Z] values at the bootstrap observation."""
         return self.reward[..., None].addcmul(self.discount[..., None], bootstrap)
 
 
@@ -42,7 +42,7 @@ def n_step(reward: Tensor, flags: Tensor, gamma: float) -> NStep:
 
 
 def at_bootstrap(values: Tensor, returns: NStep) -> Tensor:
-    """[B, T + n, Z] -> [B, T, Z]: for each of the [B, T] returns, the row where it ends."""
+    """Returns, of [B, T + n, Z] values, the [B, T, Z] rows at which the [B, T] returns end."""
     rows = returns.steps + torch.arange(returns.steps.shape[1], device=values.device)
     return values.gather(1, rows[..., None].expand(-1, -1, values.shape[2]))
 
@@ -57,6 +57,11 @@ def unscale(scaled: Tensor) -> Tensor:
     slope = 1 + 2 * _RESCALE_EPSILON
     root = 2 * scaled / (slope + (slope**2 + 4 * _RESCALE_EPSILON * scaled.abs()).sqrt())
     return root * (root.abs() + 2)
+
+
+def rescaled_target(returns: NStep, bootstrap: Tensor) -> Tensor:
+    """Value rescaling (Pohlen et al., 2018): h(R + gamma^n h^-1(bootstrap)), with h `rescale`."""
+    return rescale(returns.of(unscale(bootstrap)))
 
 
 class Estimates(NamedTuple):

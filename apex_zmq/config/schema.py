@@ -160,7 +160,7 @@ class NetworkSettings(Section):
     head_hidden: tuple[Count, ...] = ()
     """Widths of the dense layers that each output has to itself."""
     recurrent: bool = False
-    """An LSTM follows the torso. Not for DPG."""
+    """An LSTM follows the torso. Not for DPG or SAC."""
     lstm_size: Count = 128
     """The LSTM's width."""
 
@@ -177,6 +177,8 @@ class ActorSettings(Section):
     """Actor processes that `train` starts."""
     envs: Count = 16
     """Environments in each."""
+    device: str = "cpu"
+    """Where actors run the network: `cpu`, `cuda` or `cuda:N`. A GPU pays for a large network."""
     parallel: bool | None = None
     """The environments step in worker processes, and none waits for another. With null they do if
     a step takes over 2 ms, a reset over 0.25 s, or building one over 1 s."""
@@ -218,7 +220,13 @@ class LearnerSettings(Section):
     other roles leave."""
     loaders: Count = 1
     """Threads that fetch and unpack batches, each with a request under way. Raise it for a GPU that
-    waits, or a distant replay."""
+    waits."""
+    batches_per_request: Annotated[int, Field(ge=1, le=512)] | None = None
+    """The most batches that one request to the replay brings. With null it follows the round trip,
+    and is 1 with `--serial`."""
+    capture: bool | None = None
+    """Updates and acting are recorded once and then replayed, which gives the same results faster.
+    With null that is done on a CPU. With true the update on a GPU becomes a CUDA graph too."""
     mixed_precision: bool = True
     """Convolutions, and the dense layer after them, run in bfloat16 on a GPU or CPU that has
     instructions for it, in actors too. Evaluation is in float32."""
@@ -388,10 +396,19 @@ class Config(Section):
     @property
     def own_names(self) -> list[str]:
         """Returns each `module:Name` of the user's own code."""
-        names = (self.env.id, *(wrapper.id for wrapper in self.env.wrappers), self.network.torso)
+        names = (self.env.id, *(wrapper.id for wrapper in self.env.wrappers), *self.policy_names)
         held_out = (wrapper.id for wrapper in self.evaluation.env.wrappers or ())
         players = filter(is_scripted, (self.env.other_agents, *self.self_play.fixed_opponents))
         return [name for name in (*names, *held_out, *players) if ":" in name]
+
+    @property
+    def policy_names(self) -> tuple[str, str]:
+        """Returns the names of the torso and the algorithm, which a saved policy needs."""
+        return self.network.torso, self.algorithm.name
+
+    def captures(self, device_type: str) -> bool:
+        """Returns whether functions on this kind of device are recorded and replayed."""
+        return device_type == "cpu" if self.learner.capture is None else self.learner.capture
 
     @property
     def modules(self) -> list[str]:
@@ -433,15 +450,10 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _can_train(self) -> Self:
-        warmup, steps = self.warmup_steps, self.stop.env_steps
+        warmup = self.warmup_steps
         if warmup > self.replay.capacity:
             raise ValueError(
                 f"replay.warmup_steps ({warmup}) is above replay.capacity "
                 f"({self.replay.capacity}), so the replay could never hold the warm-up"
-            )
-        if steps is not None and warmup >= steps:
-            raise ValueError(
-                f"replay.warmup_steps ({warmup}) is not below stop.env_steps ({steps}), "
-                "so the run would end before its first update"
             )
         return self

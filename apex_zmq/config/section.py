@@ -17,7 +17,9 @@ def _holds_switch(value: Any) -> bool:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
     @field_validator("*", mode="before")
     @classmethod
@@ -30,6 +32,13 @@ class Section(BaseModel):
         if _holds_switch(value) and field.annotation not in (bool, bool | None):
             raise ValueError(f"{str(value).lower()} is no value for this key; it is not a switch")
         return value
+
+    @classmethod
+    def descriptions(cls) -> dict[str, str]:
+        """Returns the text below each key. A subclass that only changes a default keeps it."""
+        kinds = (kind for kind in reversed(cls.__mro__) if issubclass(kind, Section))
+        fields = (item for kind in kinds for item in kind.model_fields.items())
+        return {key: " ".join(f.description.split()) for key, f in fields if f.description}
 
     def with_defaults(self, **defaults: Any) -> Self:
         """Fills the keys that the user left out, where the default depends on other settings."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from apex_zmq.experience.layout import Layout
-from apex_zmq.experience.rows import TRUNCATED, Columns, Step
+from apex_zmq.experience.rows import TRUNCATED, Columns, Step, is_step
 
 
 class Chunker:
@@ -18,7 +18,7 @@ class Chunker:
 
     def __init__(self, layout: Layout, envs: int, chunk_length: int) -> None:
         self._window = window = layout.window
-        self._looks_ahead = layout.queued
+        self._looks_ahead = not layout.rules.replays
         self._items = -(-chunk_length // window.stride)  # in a segment
         self._length = window.rows_for(self._items)
         self._starts = np.arange(envs) * self._length  # of each buffer
@@ -58,6 +58,20 @@ class Chunker:
         envs = envs[self._filled[envs] > self._window.before]
         if len(envs):
             self._buffers["flags"][self._starts[envs] + self._filled[envs] - 1] |= TRUNCATED
+
+    def drop_unfinished(self) -> int:
+        """Forgets the unrolls that are under way, and returns their steps.
+
+        After a fault, environments are out of step. This lets all begin anew with the same weights.
+        """
+        before, dropped = self._window.before, 0
+        for env in np.flatnonzero(self._filled > before):
+            grids, count = self._grids(), self._filled[env] - before
+            dropped += int(is_step(grids["flags"][env, before : before + count]).sum())
+            for rows in grids.values():
+                rows[env, : self._length - count] = rows[env, count:]
+            self._filled[env] = before
+        return dropped
 
     def cut(self) -> Columns | None:
         """Returns the full segments as [E, T, ...], or if there are none, the whole windows."""

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from apex_zmq.experience.flows import FLOWS, Flow, FlowName
 from apex_zmq.experience.rows import is_step
 
 
@@ -61,14 +62,9 @@ class Column(NamedTuple):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
-# How items reach the learner: drawn again and again by priority; each once, in order; or each
-# once, while its actor waits for the weights that it leads to.
-Flow = Literal["prioritized", "queue", "lockstep"]
-
-
 @dataclass(frozen=True)
 class Layout:
-    flow: Flow
+    flow: FlowName
     window: Window
     columns: dict[str, Column]  # of each row, stored as they are
     items: dict[str, Column]  # of each item: `steps`, and `priority` or the policy's `version`
@@ -81,5 +77,5 @@ class Layout:
         return sum(column.bytes for column in self.columns.values())
 
     @property
-    def queued(self) -> bool:
-        return self.flow != "prioritized"
+    def rules(self) -> Flow:
+        return FLOWS[self.flow]

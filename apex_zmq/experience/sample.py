@@ -11,9 +11,11 @@ from apex_zmq.experience.rows import Columns
 
 @dataclass(frozen=True)
 class Sample:
-    """Every item has its `steps`. From the prioritized table it has a `key`, for its priority
-    update, the tempered priority by which it was `drawn`, an importance `weight` and any recurrent
-    `state`; from the queue, what it was sent with and its `actor`."""
+    """Every item has its `steps`.
+
+    From the prioritized table it also has a `key`, the priority ** alpha by which it was `drawn`,
+    and any recurrent `state`. From the queue it has what it was sent with, and its `actor`.
+    """
 
     items: Columns  # each [B, ...]
     columns: Columns  # each [B, window.size, ...]

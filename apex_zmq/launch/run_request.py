@@ -59,15 +59,17 @@ class RunRequest:
         if config.wandb.project:
             require("wandb", "wandb.project", "wandb")
         from apex_zmq.launch.feasibility import expect_feasible
-        from apex_zmq.learner.devices import pick_device
         from apex_zmq.learner.restore import expect_to_fit, find_starting_point
         from apex_zmq.resolve import resolve
+        from apex_zmq.system.devices import pick_device
 
         resumed = RunDirectory(self.run_dir) if self.resume and self.run_dir is not None else None
         if start := find_starting_point(resumed, self.initial):
             # Weights fit only the guesses that were made for them.
             config = config.with_defaults(version=start.checkpoint.config.version)
         pick_device(config.learner.device)
+        if all_roles:
+            pick_device(config.actors.device, "actors.device")
         resolved = resolve(config)
         expect_feasible(resolved, all_roles=all_roles, serial=serial)
         if start:

@@ -1,5 +1,6 @@
 """The whole run in one process. Nothing here depends on the clock, so a seed repeats exactly."""
 
+import itertools
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -7,8 +8,9 @@ from pathlib import Path
 from apex_zmq.actor.actor import Actor
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.launch.serial_evaluation import SerialEvaluation
-from apex_zmq.learner.batches import Priorities
+from apex_zmq.learner.batches import LoadedBatch, Priorities
 from apex_zmq.learner.learner import Learner
+from apex_zmq.learner.loop import train_until_stopped
 from apex_zmq.replay.shard import make_shard
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import Stream, generator, keeping_global_generators, seed_global_generators
@@ -65,6 +67,7 @@ class _Serial:
         self._config = resolved.config
         self._learner = learner
         self._actors = actors
+        self._turns = itertools.cycle(actors)
         self._evaluation = evaluation
         self._interrupt = interrupt
         self._replay = make_shard(
@@ -75,19 +78,43 @@ class _Serial:
             rng=generator(resolved.config.seed, Stream.REPLAY),
         )
         self._priorities: list[Priorities] = []
+        self._batches: list[LoadedBatch] = []
+        self._has_acted = self._may_draw = False
 
     def run(self) -> None:
-        turn = 0
-        while self._going():
-            self._act(self._actors[turn % len(self._actors)])
-            self._learn()
-            self._evaluation.take_turn(self._going)
-            turn += 1
+        train_until_stopped(self, self._learner.trainer.group)
         for actor in self._actors:
             for chunk in actor.finish():
                 self._insert(actor, chunk)
         self._replay.save()
         self._evaluation.evaluate_last_weights(lambda: not self._interrupt.requested)
+
+    def take_turn(self) -> int | None:
+        return self._learner.stats.env_steps if self._going() else None
+
+    def next_batch(self) -> LoadedBatch | None:
+        """Draws batches until the replay has no more to give, and then lets the others work.
+
+        A table without `replay.samples_per_step` gives one request's batches for each chunk.
+        """
+        learner, ratio = self._learner, self._config.replay.samples_per_step
+        if not self._batches and self._may_draw:
+            self._batches = learner.pipeline.draw(self._replay, self._priorities)
+            self._priorities = []
+            learner.stats.record_replay(self._replay.counts)
+            is_endless = learner.layout.rules.replays and ratio is None
+            self._may_draw = bool(self._batches) and not is_endless
+        if self._batches:
+            return self._batches.pop(0)
+        if self._has_acted:
+            self._evaluation.take_turn(self._going)
+        if self._going():
+            self._act(next(self._turns))
+        self._has_acted = self._may_draw = True
+        return None
+
+    def train(self, batch: LoadedBatch, env_steps: int) -> None:
+        self._priorities += self._learner.train(batch, env_steps)
 
     def _going(self) -> bool:
         if self._interrupt.requested:
@@ -114,17 +141,3 @@ class _Serial:
             self._replay.insert(chunk, actor.progress())
         self._learner.stats.record_actor(actor.progress())
         self._learner.stats.record_replay(self._replay.counts)
-
-    def _learn(self) -> None:
-        """Empties a queue, or spends the samples that the chunk earned.
-
-        Without a ratio, it makes one update.
-        """
-        learner = self._learner
-        endless = not learner.layout.queued and self._config.replay.samples_per_step is None
-        while self._going():
-            loaded = learner.pipeline.draw(self._replay, self._priorities)
-            self._priorities = learner.train(loaded) if loaded else []
-            learner.stats.record_replay(self._replay.counts)
-            if not loaded or endless:
-                return

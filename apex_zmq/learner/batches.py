@@ -1,4 +1,4 @@
-"""The way from a sample to the learner's device and through its updates, and of priorities back."""
+"""Takes samples to the learner's device and through its updates, and priorities back."""
 
 import time
 from collections.abc import Iterator
@@ -8,20 +8,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from apex_zmq.capture.nests import leaves, map_leaves
 from apex_zmq.experience.rows import Columns
 from apex_zmq.experience.sample import Sample
 from apex_zmq.learner.gpu_streams import GpuStreams
+from apex_zmq.learner.request_depth import RequestDepth
 from apex_zmq.learner.shard_sampler import make_sampler
 from apex_zmq.learner.trainer import Trainer
-from apex_zmq.replay.shard import ReplayShard
+from apex_zmq.replay.base_shard import ReplayShard
+from apex_zmq.replay.prioritized import importance_weights
+from apex_zmq.seeds import Stream, generator
 from apex_zmq.transport.messages import PriorityUpdate, Request
 
 _COUNTED = ("steps", "version", "actor")
 
 
-class Loaded(NamedTuple):
+class LoadedBatch(NamedTuple):
     items: Columns
-    payload: Any  # what the algorithm prepared; for a GPU or a team, the batch
+    payload: Any  # what the algorithm prepared; for a GPU or several learners, the stored rows
     copied: torch.cuda.Event | None
 
 
@@ -29,96 +33,131 @@ class Priorities(NamedTuple):
     keys: np.ndarray
     values: Tensor  # in host memory
 
-    def message(self) -> PriorityUpdate:
-        return PriorityUpdate(keys=self.keys, priorities=self.values.numpy())
-
 
 class Update(NamedTuple):
-    items: Columns  # that the whole team trained on: steps, and from a queue version and actor
+    items: Columns  # that all learners trained on: steps, and from a queue version and actor
     is_first_use: bool
     seconds: float
     priorities: list[Priorities]  # this learner's; on a GPU, those of the update before
 
 
 class BatchPipeline:
-    """`request`, `load` and the dealer may run ahead on other threads."""
+    """`request`, `load` and the sampler may run ahead on other threads."""
 
     def __init__(self, trainer: Trainer) -> None:
         self.layout = trainer.algorithm.layout
-        self.sampler = make_sampler(trainer.algorithm.config, self.layout, trainer.group)
+        self._config = config = trainer.algorithm.config
+        self._updates = trainer.algorithm.updates
+        self.sampler = make_sampler(config, self.layout, trainer.group)
+        self.depth = RequestDepth(config, self.layout, self._updates)
         self._trainer = trainer
         self._group = trainer.group
-        self._updates = trainer.algorithm.updates
+        self._rng = generator(config.seed, Stream.REPLAY, 2)
         self._version = trainer.updates  # once every batch loaded so far has been trained on
         self._gpu = None if trainer.device.type == "cpu" else GpuStreams(trainer.device)
         self._prepares_ahead = self._gpu is None and self._group.size == 1
         self._unfinished: list[Priorities] = []  # that the GPU has yet to compute and copy back
 
-    def request(self, run_id: str, priorities: list[Priorities]) -> Request:
-        """For a batch that will still be fresh enough at the last update that uses it."""
-        lag, last = self._updates.max_policy_lag, self._version + self._updates.per_batch - 1
+    def request(self, run_id: str, priorities: list[Priorities], batches: int = 1) -> Request:
+        """Asks for batches that will still be fresh enough at the last update that uses them."""
+        lag = self._updates.max_policy_lag
+        last, updates = self._version + batches * self._updates.per_batch - 1, []
+        if priorities:
+            keys, values = zip(*priorities, strict=True)
+            joined = torch.cat(values).numpy()
+            updates.append(PriorityUpdate(keys=np.concatenate(keys), priorities=joined))
         return Request(
             run_id=run_id,
-            leads=self._group.rank == 0,
-            updates=[each.message() for each in priorities],
+            rank=self._group.rank,
+            learners=self._group.size,
+            updates=updates,
+            batches=batches,
             version=self._version,
             oldest_version=0 if lag is None else max(0, last - lag),
         )
 
-    def draw(self, replay: ReplayShard, priorities: list[Priorities]) -> Loaded | None:
-        """From a replay in this process."""
-        sample = self.sampler.draw(replay, self.request("", priorities))
-        return self.load(sample) if sample else None
+    def draw(self, replay: ReplayShard, priorities: list[Priorities]) -> list[LoadedBatch]:
+        """Returns batches from a replay in this process. Their number depends on no clock."""
+        batches = self.depth.batches if self._config.learner.batches_per_request else 1
+        sample = self.sampler.draw(replay, self.request("", priorities, batches))
+        return self.load(sample) if sample else []
 
-    def load(self, sample: Sample) -> Loaded:
-        self._version += self._updates.per_batch
-        arrays, kind = sample.unpack(self.layout), self._trainer.algorithm.batch_class
-        batch = kind(*(torch.from_numpy(arrays[name]) for name in kind._fields))
+    def load(self, sample: Sample) -> list[LoadedBatch]:
+        """Decompresses and prepares all of a sample's batches together."""
+        arrays, size = sample.unpack(self.layout), self._config.learner.batch_size
+        count = max(1, len(arrays["steps"]) // size)
+        self._version += count * self._updates.per_batch
+        if self.layout.rules.replays:
+            if count > 1:  # a draw comes in the table's order, and one shard after another
+                order = self._rng.permutation(count * size)
+                arrays = {name: array.take(order, axis=0) for name, array in arrays.items()}
+            drawn = arrays["drawn"].reshape(count, -1)
+            arrays["weight"] = importance_weights(drawn, self._config.replay.beta).ravel()
+        kind, copied = self._trainer.algorithm.batch_class, None
+        payload = kind(*(torch.from_numpy(arrays[name]) for name in kind._fields))
         if self._gpu is not None:
-            return Loaded(sample.items, *self._gpu.upload(batch))
-        payload = self._trainer.prepare(batch) if self._prepares_ahead else batch
-        return Loaded(sample.items, payload, None)
+            payload, copied = self._gpu.upload(payload)
+        elif self._prepares_ahead:
+            payload = self._trainer.prepare(payload)
+        items = {name: np.split(arrays[name], count) for name in sample.items}
+        return [
+            LoadedBatch({name: parts[i] for name, parts in items.items()}, part, copied)
+            for i, part in enumerate(_split(payload, count))
+        ]
 
-    def train(self, loaded: Loaded) -> Iterator[Update]:
+    def train(self, loaded: LoadedBatch, env_steps: int = 0) -> Iterator[Update]:
         """Makes all of the batch's updates, unless `stop.updates` comes first."""
-        trainer, items, prepared = self._trainer, loaded.items, self._prepared(loaded)
-        names = [name for name in _COUNTED if name in items]
-        own = torch.from_numpy(np.stack([items[name] for name in names], dtype=np.int64))
-        counted = self._group.gather(own).numpy()
-        for number, part in enumerate(trainer.parts(len(items["steps"]))):
-            began, values = time.monotonic(), trainer.update(prepared, part)
+        trainer, items, began = self._trainer, loaded.items, time.monotonic()
+        counted = {name: items[name][None] for name in _COUNTED if name in items}
+        if self._group.size > 1:
+            own = torch.from_numpy(np.concatenate([*counted.values()], dtype=np.int64))
+            counted = dict(
+                zip(counted, self._group.gather(own).numpy().swapaxes(0, 1), strict=True)
+            )
+        parts, started = trainer.minibatches(len(items["steps"])), began
+        for number, values in enumerate(trainer.train(self._prepared(loaded), env_steps)):
+            part = parts[number % len(parts)]
             priorities = [] if values is None else [Priorities(items["key"][part], values)]
             if self._gpu is not None:
                 priorities = self._swap_for_finished(priorities, self._gpu)
-            yield Update(
-                {name: counted[:, i, part].ravel() for i, name in enumerate(names)},
-                number < self._updates.minibatches,
-                time.monotonic() - began,
-                priorities,
-            )
-            if trainer.updates == trainer.algorithm.config.stop.updates:
+            own_items = {name: array[:, part].ravel() for name, array in counted.items()}
+            yield Update(own_items, number < len(parts), time.monotonic() - began, priorities)
+            began = time.monotonic()
+            if trainer.updates == self._config.stop.updates:
                 return
+        self.depth.record_batch(began - started)
 
     def take_device_report(self) -> dict[str, Any]:
         """Returns the fields about the device for one line of metrics."""
         waits = {} if self._gpu is None else {"gpu_wait_share": self._gpu.take_wait_share()}
-        return {"device": str(self._trainer.device), **waits}
+        return {"device": str(self._trainer.device), "update_path": self._trainer.path, **waits}
 
-    def _prepared(self, loaded: Loaded) -> Any:
+    def _prepared(self, loaded: LoadedBatch) -> Any:
         batch = loaded.payload
         if self._prepares_ahead:
             return batch
         if self._gpu is not None and loaded.copied is not None:
             self._gpu.receive(batch, loaded.copied)
-        if self._group.size > 1 and not self.layout.queued:  # the largest weight of all becomes 1
+        if self._group.size > 1 and self.layout.rules.replays:  # the largest weight becomes 1
             least = self._group.gather(torch.tensor(loaded.items["drawn"].min()))
-            beta = self._trainer.algorithm.config.replay.beta
-            batch.weight.mul_(float(least.min() / least[self._group.rank]) ** beta)
+            share = float(least.min() / least[self._group.rank])
+            batch.weight.mul_(share**self._config.replay.beta)
         return self._trainer.prepare(batch)
 
     def _swap_for_finished(self, queued: list[Priorities], gpu: GpuStreams) -> list[Priorities]:
-        """Only this thread waits for the GPU, so that the loaders go on unpacking meanwhile."""
+        """Only this thread waits for the GPU, so that the others go on unpacking meanwhile."""
         copies = [Priorities(keys, values.to("cpu", non_blocking=True)) for keys, values in queued]
         gpu.wait_for_previous_update()
         finished, self._unfinished = self._unfinished, copies
         return finished
+
+
+def _split(payload: Any, count: int) -> Iterator[Any]:
+    """Yields `count` nests that each have an equal part of every tensor's rows."""
+    if count == 1:
+        yield payload
+        return
+    tensors = [x for x in leaves(payload) if isinstance(x, Tensor)]
+    parts = {id(x): x.chunk(count) if x.ndim else [x] * count for x in tensors}
+    for number in range(count):
+        yield map_leaves(lambda x: parts[id(x)][number], payload)  # noqa: B023

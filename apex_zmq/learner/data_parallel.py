@@ -14,11 +14,14 @@ from apex_zmq import algorithms
 from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
 from apex_zmq.cluster.discovery import ReplayFinder
 from apex_zmq.errors import ConfigError
-from apex_zmq.learner.batches import BatchPipeline
-from apex_zmq.learner.devices import learner_threads, pick_device
+from apex_zmq.experience.flows import FLOWS
+from apex_zmq.learner.batches import BatchPipeline, LoadedBatch
+from apex_zmq.learner.loop import train_until_stopped
 from apex_zmq.learner.prefetcher import Prefetcher
+from apex_zmq.learner.threads import learner_threads
 from apex_zmq.learner.trainer import Trainer
 from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.system.devices import pick_device
 from apex_zmq.system.resources import usable_cores
 from apex_zmq.system.threads import torch_threads
 from apex_zmq.transport.codec import pack, unpack
@@ -41,10 +44,8 @@ def joined_group(under_torchrun: bool) -> Iterator[LearnerGroup]:
 
 
 def expect_data_parallel(resolved: ResolvedConfig, group: LearnerGroup) -> None:
-    if (
-        group.size > 1
-        and algorithms.find(name := resolved.config.algorithm.name).flow == "lockstep"
-    ):
+    name = resolved.config.algorithm.name
+    if group.size > 1 and FLOWS[algorithms.find(name).flow].sends_gradients:
         raise ConfigError(f"{name} computes its gradients on the actors; run one learner")
 
 
@@ -55,35 +56,35 @@ def broadcast_start(run: Announcement, trainer: Trainer) -> None:
         _share({**given, "state": trainer.state(), "updates": trainer.updates})
 
 
-def agree(
-    group: LearnerGroup, ready: bool, going: bool = True, env_steps: int = 0
-) -> tuple[bool, bool, int]:
-    """Returns whether all have a batch, whether all go on, and the leader's count of steps."""
-    if group.size == 1:
-        return ready, going, env_steps
-    said = group.gather(torch.tensor([ready, going, env_steps]))
-    return bool(said[:, 0].all()), bool(said[:, 1].all()), int(said[0, 2])
-
-
 def run_other_rank(group: LearnerGroup, finder: ReplayFinder) -> None:
     start = _share(None)
     resolved = ResolvedConfig.of(start)
     settings = resolved.config.learner
     trainer = Trainer(algorithms.build(*resolved), pick_device(settings.device), group)
     trainer.restore(start["state"], start["updates"])
-    pipeline, loaded = BatchPipeline(trainer), None
+    pipeline = BatchPipeline(trainer)
     prefetcher = Prefetcher(finder, start["run_id"], pipeline, settings.loaders)
     with torch_threads(learner_threads(resolved.config, usable_cores(), 0)), closing(prefetcher):
-        while True:
-            loaded = loaded or prefetcher.get(0.05)
-            ready, going, trainer.algorithm.env_steps = agree(group, loaded is not None)
-            if not going:
-                return
-            if ready and loaded:
-                for update in pipeline.train(loaded):
-                    prefetcher.priorities.extend(update.priorities)
-                loaded = None
-            prefetcher.news.clear()
+        train_until_stopped(_OtherRank(pipeline, prefetcher), group)
+
+
+class _OtherRank:
+    """The first learner decides when the run ends, and counts its steps."""
+
+    def __init__(self, pipeline: BatchPipeline, prefetcher: Prefetcher) -> None:
+        self._pipeline = pipeline
+        self._prefetcher = prefetcher
+
+    def take_turn(self) -> int:
+        self._prefetcher.news.clear()
+        return 0
+
+    def next_batch(self) -> LoadedBatch | None:
+        return self._prefetcher.get(0.05)
+
+    def train(self, batch: LoadedBatch, env_steps: int) -> None:
+        for update in self._pipeline.train(batch, env_steps):
+            self._prefetcher.priorities.extend(update.priorities)
 
 
 def _share(value: Any) -> Any:

@@ -16,10 +16,9 @@ from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
 from apex_zmq.config.schema import RATING
 from apex_zmq.errors import DivergedError, RunError
 from apex_zmq.evaluator.evaluator import final_seconds, target_reached
-from apex_zmq.learner.batches import BatchPipeline, Loaded, Priorities
+from apex_zmq.learner.batches import BatchPipeline, LoadedBatch, Priorities
 from apex_zmq.learner.checkpointer import Checkpointer, measures_the_same
 from apex_zmq.learner.curriculum import Curriculum
-from apex_zmq.learner.devices import pick_device
 from apex_zmq.learner.restore import StartingPoint, find_starting_point
 from apex_zmq.learner.trainer import Trainer
 from apex_zmq.monitoring.metrics import MetricsWriter
@@ -31,6 +30,7 @@ from apex_zmq.self_play.pool import OpponentPool
 from apex_zmq.storage.provenance import record_parent
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.system import watchdog
+from apex_zmq.system.devices import pick_device
 from apex_zmq.system.timers import Every
 from apex_zmq.transport.records import Parameters, Scores
 
@@ -78,7 +78,7 @@ class Learner:
             algorithm = algorithms.build(*resolved)
         self.layout = algorithm.layout
         self.trainer = Trainer(algorithm, pick_device(config.learner.device), group)
-        self.stats = RunStats(started, self.layout.flow)
+        self.stats = RunStats(started, self.layout.rules)
         self.lineage = uuid.uuid4().hex
         self.report: dict[str, Any] = {}  # the latest line of metrics, and at the end the summary
         self.stop_reason = ""
@@ -101,13 +101,12 @@ class Learner:
         self.pool = OpponentPool(resolved, run_dir, self.stats.updates) if is_self_play else None
         self._grow_pool()
 
-    def train(self, loaded: Loaded) -> list[Priorities]:
+    def train(self, loaded: LoadedBatch, env_steps: int) -> list[Priorities]:
         stats, priorities = self.stats, []
         watchdog.progress()
-        self.trainer.algorithm.env_steps = stats.env_steps
-        for update in self.pipeline.train(loaded):
+        for update in self.pipeline.train(loaded, env_steps):
             priorities += update.priorities
-            if self.layout.queued:
+            if not self.layout.rules.replays:
                 stats.count_queued(update.items, update.is_first_use)
             stats.count_update(int(update.items["steps"].sum()), update.seconds)
         return priorities

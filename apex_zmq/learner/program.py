@@ -1,4 +1,4 @@
-"""The learner program: trains on the loader's batches, and publishes parameters."""
+"""The learner program: trains on the replay's batches, and publishes parameters."""
 
 import logging
 import socket
@@ -10,12 +10,14 @@ import torch
 
 from apex_zmq.cluster.discovery import ReplayFinder
 from apex_zmq.errors import DivergedError
+from apex_zmq.learner.batches import LoadedBatch
 from apex_zmq.learner.coordinator import Coordinator
-from apex_zmq.learner.data_parallel import agree, broadcast_start
-from apex_zmq.learner.devices import learner_threads
+from apex_zmq.learner.data_parallel import broadcast_start
 from apex_zmq.learner.learner import Learner
 from apex_zmq.learner.lease import Lease
+from apex_zmq.learner.loop import train_until_stopped
 from apex_zmq.learner.prefetcher import Prefetcher
+from apex_zmq.learner.threads import learner_threads
 from apex_zmq.monitoring.activity import Activity
 from apex_zmq.monitoring.text import ending, one_line
 from apex_zmq.seeds import seed_global_generators
@@ -54,8 +56,8 @@ def run_learner(
         prefetcher = Prefetcher(
             finder, run.run_id, learner.pipeline, learner.resolved.config.learner.loaders
         )
-        _Training(learner, prefetcher, coordinator, lease.activity, finder.store).run(
-            interrupt, alone
+        _Training(learner, prefetcher, coordinator, lease.activity, finder.store, interrupt).run(
+            alone
         )
     log.info("%s", ending(learner.report))
 
@@ -68,6 +70,7 @@ class _Training:
         coordinator: Coordinator,
         activity: Activity,
         store: StoreClient,
+        interrupt: Interrupt,
     ) -> None:
         self._config = learner.resolved.config
         self._learner = learner
@@ -75,16 +78,22 @@ class _Training:
         self._coordinator = coordinator
         self._activity = activity
         self._store = store
+        self._interrupt = interrupt
+        self._holds_a_batch = False
+        self._published = learner.trainer.updates
+        self._publish_due = Every(self._config.learner.publish_seconds)
+        self._store_due = Every(TICK_SECONDS / 2)
+        self._log_due = Every(10.0, wait_first=True)
 
-    def run(self, interrupt: Interrupt, alone: bool) -> None:
+    def run(self, alone: bool) -> None:
         """Trains until the end.
 
         After any failure but divergence, the other roles wait for a new learner.
         """
-        learner, coordinator = self._learner, self._coordinator
+        learner, coordinator, interrupt = self._learner, self._coordinator, self._interrupt
         try:
             with learner.recording(), closing(self._prefetcher):
-                self._loop(interrupt)
+                train_until_stopped(self, learner.trainer.group)
                 if alone and learner.stop_reason == "interrupted" and not interrupt.by_keyboard:
                     log.info("the other roles stay, and wait for a learner with --resume")
                 else:
@@ -102,41 +111,34 @@ class _Training:
             self._activity.wait(f"{self._store.trouble or 'the store'}, to end the other roles")
             time.sleep(0.02)
 
-    def _loop(self, interrupt: Interrupt) -> None:
-        learner, prefetcher, published = (
-            self._learner,
-            self._prefetcher,
-            self._learner.trainer.updates,
-        )
-        publish_due = Every(self._config.learner.publish_seconds)
-        store_due = Every(TICK_SECONDS / 2)
-        log_due = Every(10.0, wait_first=True)
-        loaded = None
-        while True:
-            if not (learner.stop_reason or (loaded := loaded or prefetcher.get(0))):
-                self._activity.wait(self._store.trouble or prefetcher.waiting_for)
-                loaded = prefetcher.get(0.05)
-            said = (loaded is not None, not learner.stop_reason, learner.stats.env_steps)
-            ready, going, _ = agree(learner.trainer.group, *said)
-            if not going:
-                return
-            if ready and loaded:
-                self._activity.work()
-                prefetcher.priorities.extend(learner.train(loaded))
-                loaded = None
-            elif loaded:
-                self._activity.wait("the other learners")
-            if learner.trainer.updates != published and publish_due():
-                published = learner.trainer.updates
-                self._coordinator.publisher.publish(learner.snapshot())
-            self._record_replay()
-            if store_due():
-                self._record_store()
-            if interrupt.requested:
-                learner.stop("interrupted")
-            learner.run_periodic_tasks()
-            if log_due() and learner.report:
-                log.info("%s", one_line(learner.report))
+    def take_turn(self) -> int | None:
+        learner = self._learner
+        if learner.trainer.updates != self._published and self._publish_due():
+            self._published = learner.trainer.updates
+            self._coordinator.publisher.publish(learner.snapshot())
+        self._record_replay()
+        if self._store_due():
+            self._record_store()
+        if self._interrupt.requested:
+            learner.stop("interrupted")
+        learner.run_periodic_tasks()
+        if self._log_due() and learner.report:
+            log.info("%s", one_line(learner.report))
+        if self._holds_a_batch:
+            self._activity.wait("the other learners")
+        return None if learner.stop_reason else learner.stats.env_steps
+
+    def next_batch(self) -> LoadedBatch | None:
+        if not (batch := self._prefetcher.get(0)):
+            self._activity.wait(self._store.trouble or self._prefetcher.waiting_for)
+            batch = self._prefetcher.get(0.05)
+        self._holds_a_batch = batch is not None
+        return batch
+
+    def train(self, batch: LoadedBatch, env_steps: int) -> None:
+        self._holds_a_batch = False
+        self._activity.work()
+        self._prefetcher.priorities.extend(self._learner.train(batch, env_steps))
 
     def _end_run(self, interrupt: Interrupt) -> None:
         """Ends the run.

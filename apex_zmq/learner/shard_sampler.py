@@ -14,20 +14,19 @@ from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
 from apex_zmq.config.schema import Config
 from apex_zmq.experience.layout import Layout
 from apex_zmq.experience.sample import Sample
-from apex_zmq.replay.prioritized import importance_weights
+from apex_zmq.replay.base_shard import ReplayShard
 from apex_zmq.replay.rate_limit import RateLimit
-from apex_zmq.replay.shard import ReplayShard
 from apex_zmq.seeds import Stream, generator
 from apex_zmq.transport.messages import ReplayCounts, Reply, Request
 
 
 def make_sampler(config: Config, layout: Layout, group: LearnerGroup = ALONE) -> "ShardSampler":
-    """Each of a team has its own, and takes an equal share of the samples."""
-    return _InOrder(config) if layout.queued else _ByPriority(config, layout, group)
+    """Each of several learners has its own, and takes an equal share of the samples."""
+    return _ByPriority(config, layout, group) if layout.rules.replays else _InOrder(config)
 
 
 class ShardSampler(ABC):
-    """A round is `deal`, and then `gather`. Several threads may each have one under way."""
+    """A round is `make_requests`, then `gather`. Several threads may each have one under way."""
 
     def __init__(self, config: Config) -> None:
         self._batch_size = config.learner.batch_size
@@ -35,13 +34,16 @@ class ShardSampler(ABC):
         self._lock = threading.Lock()
 
     def make_requests(self, request: Request, shards: Collection[str]) -> dict[str, Request]:
-        """`request`, filled in for each of the shards that are there."""
+        """Returns `request`, filled in for each of the shards that are there."""
         with self._lock:
-            orders = self._orders(shards)
+            orders = self._orders(shards, request.batches)
         return {shard: request.model_copy(update=order) for shard, order in orders.items()}
 
     def gather(self, replies: list[Reply]) -> Sample | str:
-        """A batch, or what the learner waits for: if nothing, the next round can follow at once."""
+        """Returns whole batches, or what the learner waits for.
+
+        If nothing, it asks again at once.
+        """
         with self._lock:
             for reply in replies:
                 if reply.counts:
@@ -49,7 +51,7 @@ class ShardSampler(ABC):
             return self._batch([reply.sample for reply in replies if reply.sample])
 
     def draw(self, replay: ReplayShard, request: Request) -> Sample | None:
-        """From a replay in this process."""
+        """Returns whole batches from a replay in this process."""
         self._record(replay.counts)
         batch = self.gather([replay.answer(self.make_requests(request, [replay.id])[replay.id])])
         return None if isinstance(batch, str) else batch
@@ -58,7 +60,9 @@ class ShardSampler(ABC):
         self._shards[counts.replay_id] = counts
 
     @abstractmethod
-    def _orders(self, shards: Collection[str]) -> dict[str, dict[str, int | None]]: ...
+    def _orders(
+        self, shards: Collection[str], batches: int
+    ) -> dict[str, dict[str, int | None]]: ...
 
     @abstractmethod
     def _batch(self, samples: list[Sample]) -> Sample | str: ...
@@ -69,16 +73,14 @@ class _ByPriority(ShardSampler):
 
     def __init__(self, config: Config, layout: Layout, group: LearnerGroup) -> None:
         super().__init__(config)
-        self._settings, self._learners = config.replay, group.size
+        self._learners = group.size
         self._rng = generator(config.seed, Stream.REPLAY, 1)
-        # Enough for the learner to go on while a waiting actor wakes and fills a chunk.
-        chunk_steps = config.actors.envs * config.actors.chunk_length
-        batch_steps = group.size * self._batch_size * layout.window.trained
-        # The leader sets the pace for all. Limits of their own would drift apart, and deadlock.
+        self._batch_steps = group.size * self._batch_size * layout.window.trained
+        # The first learner sets the pace. Limits of their own would drift apart, and deadlock.
         ratio = config.replay.samples_per_step if group.rank == 0 else None
-        self._limit = RateLimit(
-            ratio, config.warmup_steps, (ratio or 0) * chunk_steps + batch_steps
-        )
+        # Enough for the learner to go on while a waiting actor wakes and fills a chunk.
+        self._chunk_samples = (ratio or 0) * config.actors.envs * config.actors.chunk_length
+        self._limit = RateLimit(ratio, config.warmup_steps, self._chunk_samples + self._batch_steps)
 
     def _record(self, counts: ReplayCounts) -> None:
         known = self._shards.get(counts.replay_id)
@@ -88,12 +90,17 @@ class _ByPriority(ShardSampler):
             self._limit.earn(new)
             super()._record(counts)
 
-    def _orders(self, shards: Collection[str]) -> dict[str, dict[str, int | None]]:
+    def _orders(self, shards: Collection[str], batches: int) -> dict[str, dict[str, int | None]]:
         known = [self._shards[shard] for shard in shards if shard in self._shards]
         self._limit.steps = sum(each.steps_kept + each.steps_inserted for each in known)
+        # What a request allows the actors can be trained on only three requests later.
+        self._limit.slack = self._chunk_samples + (3 * batches - 2) * self._batch_steps
         counts = [0] * len(known)
         if self._limit.learner_may_go:
-            counts = split(self._batch_size, [each.priority for each in known], self._rng.random())
+            held = sum(each.size for each in known) // self._batch_steps
+            batches = int(max(1, min(batches, held, self._limit.credit / self._batch_steps + 1)))
+            totals = [each.priority for each in known]
+            counts = split(batches * self._batch_size, totals, self._rng.random())
         orders: dict[str, dict[str, int | None]] = {shard: {} for shard in shards}
         for each, count in zip(known, counts, strict=True):
             share = self._limit.room / len(known)
@@ -107,7 +114,6 @@ class _ByPriority(ShardSampler):
                 return "the actors to warm the replay up"
             return "" if self._limit.learner_may_go else "the actors (replay.samples_per_step)"
         batch = Sample.join(samples)
-        batch.items["weight"] = importance_weights(batch.items["drawn"], self._settings.beta)
         self._limit.spend(self._learners * int(batch.items["steps"].sum()))
         return batch
 
@@ -126,14 +132,17 @@ class _InOrder(ShardSampler):
         super().__init__(config)
         self._taken: list[Sample] = []
 
-    def _orders(self, shards: Collection[str]) -> dict[str, dict[str, int | None]]:
+    def _orders(self, shards: Collection[str], batches: int) -> dict[str, dict[str, int | None]]:
         fullest = max(shards, key=lambda s: self._shards[s].size if s in self._shards else 0)
-        order = {"count": self._missing, "least": self._missing if len(shards) == 1 else 1}
+        least, count = self._missing, self._missing
+        if len(shards) == 1:
+            count += (batches - 1) * self._batch_size
+        order = {"count": count, "least": least if len(shards) == 1 else 1}
         return {shard: {**order} if shard == fullest else {} for shard in shards}
 
     def _batch(self, samples: list[Sample]) -> Sample | str:
         self._taken += samples
-        if self._missing:
+        if self._missing > 0:
             more = len(self._shards) > 1 and samples
             return "" if more else "the actors"
         taken, self._taken = self._taken, []

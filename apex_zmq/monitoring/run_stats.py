@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from apex_zmq.experience.layout import Flow
+from apex_zmq.experience.flows import FLOWS, Flow
 from apex_zmq.experience.rows import Columns
 from apex_zmq.monitoring.activity import describe_role
 from apex_zmq.monitoring.actors import ActorStats, mean
@@ -30,7 +30,7 @@ _LOSSES = (
 
 
 class RunStats:
-    def __init__(self, started: float, flow: Flow = "prioritized") -> None:
+    def __init__(self, started: float, flow: Flow = FLOWS["prioritized"]) -> None:
         self.actors = ActorStats()
         self.updates = 0
         self.samples_trained = 0
@@ -77,7 +77,7 @@ class RunStats:
         actors.assigned = max(saved.get("actors_seated", 0), max(numbers, default=-1) + 1)
         self._earlier.update({name: newest.get(name, 0) for name in _LOSSES})
         self._earlier["updates"] = self.updates
-        if self._flow != "prioritized":
+        if not self._flow.replays:
             self._most_lag = newest.get("max_policy_lag", 0)
             trained = self._earlier["steps_trained"] = {**latest, **saved}.get("steps_trained", 0)
             self._earlier["steps_dropped"] = self.env_steps - trained
@@ -87,7 +87,7 @@ class RunStats:
         """Call it before `count_update`, with the queue's items that the update trained on."""
         lags = self.updates - items["version"]
         self.actors.note_trained(dict(zip(items["actor"].tolist(), lags.tolist(), strict=True)))
-        self._most_lag = max(self._most_lag, int(lags.max()))
+        self._most_lag = max(self._most_lag, int(lags.max(initial=0)))
         if is_first_use:
             self._steps_trained += int(items["steps"].sum())
 
@@ -163,21 +163,21 @@ class RunStats:
         shards = self._shards
         dropped = self._sum("steps_dropped", "steps_refused") + shards.total("steps_stale")
         dropped += sum(actor.steps_dropped for actor in self.actors.latest.values())
-        if self._flow != "prioritized":
+        if not self._flow.replays:
             dropped += shards.total("size") - shards.living("size")  # lost with their shard
             if self._ended:
                 dropped += max(0, shards.total("steps_served") - self._steps_trained)
         return dropped
 
     def _flow_fields(self) -> dict[str, Any]:
-        if self._flow == "prioritized":
+        if self._flow.replays:
             return {}
         fields: dict[str, Any] = {
             "steps_trained": self._earlier["steps_trained"] + self._steps_trained,
             "steps_stale": self._sum("steps_stale"),
             "max_policy_lag": self._most_lag,
         }
-        if self._flow == "lockstep":
+        if self._flow.sends_gradients:
             actors = self.actors.latest.values()
             chunks = max(1, sum(actor.chunks for actor in actors))
             updates = max(1, self.updates - self._earlier["updates"])

@@ -33,6 +33,7 @@ class ActorCritic(Network):
         *,
         normalize_observations: bool,
         normalize_returns: bool,
+        separate_value: bool = False,
     ) -> None:
         settings, stack = config.network, config.env.frame_stack
         super().__init__(spaces.observation, stack, normalize_observations)
@@ -54,13 +55,28 @@ class ActorCritic(Network):
         self.value = Head(features, settings.head_hidden, 1)
         for tensor in self.policy.output.parameters():
             tensor.data *= 0.01  # every action starts out about as likely
+        self.value_torso = self.value_core = None
+        if separate_value:
+            self.value_torso = Torso(settings, spaces.observation, stack, normalize_observations)
+            if settings.recurrent:
+                self.value_core = Lstm(self.value_torso.features, settings.lstm_size)
+        self.state_size = 2 * settings.lstm_size * settings.recurrent * (1 + separate_value)
 
     def forward(self, observation: Tensor, first: Tensor, state: Tensor) -> Outputs:
         """observation: [B, T, ...] stacked; first: [B, T] bool; state: [B, S] before row 0."""
-        x = self.torso(self.normalize(observation.flatten(0, 1))).unflatten(0, first.shape)
-        if self.core is not None:
+        rows = self.normalize(observation.flatten(0, 1))
+        x = for_value = self.torso(rows).unflatten(0, first.shape)
+        if self.value_torso is not None:
+            for_value = self.value_torso(rows).unflatten(0, first.shape)
+        if self.core is not None and self.value_core is not None:
+            own, others = state.chunk(2, dim=1)
+            x, own = self.core(x, first, own)
+            for_value, others = self.value_core(for_value, first, others)
+            state = torch.cat([own, others], dim=1)
+        elif self.core is not None:
             x, state = self.core(x, first, state)
-        policy, value = self.policy(x), self.value(x)[..., 0]
+            for_value = x
+        policy, value = self.policy(x), self.value(for_value).squeeze(-1)
         if isinstance(self.distribution, Categoricals):
             if (allowed := observation_ops.allowed(observation, self.space)) is not None:
                 policy = policy.masked_fill(~allowed, _FORBIDDEN)

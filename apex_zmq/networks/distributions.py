@@ -3,13 +3,14 @@
 import math
 from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from apex_zmq.networks.noise import Noise
+
 
 class Distribution(Protocol):
-    def choose(self, parameters: Tensor, rng: np.random.Generator | None) -> Tensor:
+    def choose(self, parameters: Tensor, rng: Noise | None) -> Tensor:
         """Actions as they are stored. Without `rng`, the most likely ones."""
 
     def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor: ...
@@ -32,9 +33,9 @@ class Categoricals:
             return logits.log_softmax(-1)
         return torch.cat([part.log_softmax(-1) for part in logits.split(self._counts, -1)], -1)
 
-    def choose(self, parameters: Tensor, rng: np.random.Generator | None) -> Tensor:
+    def choose(self, parameters: Tensor, rng: Noise | None) -> Tensor:
         if rng is not None:  # the Gumbel-max trick
-            parameters = parameters + torch.from_numpy(rng.gumbel(size=parameters.shape))
+            parameters = parameters + rng.gumbel(*parameters.shape)
         if not self._stored_shape:
             return parameters.argmax(-1)
         return torch.stack([part.argmax(-1) for part in parameters.split(self._counts, -1)], -1)
@@ -60,11 +61,11 @@ class Gaussians:
 
     _LOG_ROOT_TAU = math.log(math.tau) / 2
 
-    def choose(self, parameters: Tensor, rng: np.random.Generator | None) -> Tensor:
+    def choose(self, parameters: Tensor, rng: Noise | None) -> Tensor:
         mean, log_std = parameters.chunk(2, -1)
         if rng is None:
             return mean
-        return mean + log_std.exp() * torch.from_numpy(rng.standard_normal(mean.shape, np.float32))
+        return mean + log_std.exp() * rng.normal(*mean.shape)
 
     def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor:
         mean, log_std = parameters.chunk(2, -1)

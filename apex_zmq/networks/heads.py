@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from apex_zmq.networks.noise import NoisyLinear, Rng
+from apex_zmq.networks.noise import Noise, NoisyLinear
 from apex_zmq.networks.torsos import dense_layers
 
 _COSINES = 64
@@ -21,7 +21,7 @@ class Head(nn.Module):
         self.dense = dense_layers(features, hidden)
         self.output = nn.Linear((features, *hidden)[-1], outputs)
 
-    def forward(self, features: Tensor, rng: Rng = None) -> Tensor:
+    def forward(self, features: Tensor, rng: Noise | None = None) -> Tensor:
         return self.output(self.dense(features))
 
 
@@ -34,7 +34,7 @@ class NoisyHead(nn.Module):
         self.dense = nn.ModuleList(map(NoisyLinear, widths, hidden))
         self.output = NoisyLinear(widths[-1], outputs)
 
-    def forward(self, features: Tensor, rng: Rng = None) -> Tensor:
+    def forward(self, features: Tensor, rng: Noise | None = None) -> Tensor:
         for layer in self.dense:
             features = layer(features, rng).relu_()
         return self.output(features, rng)
@@ -60,7 +60,7 @@ class ActionHead(nn.Module):
         self.value = head(features, hidden, shape[1]) if dueling else None
         self.advantage = head(features, hidden, math.prod(shape))
 
-    def forward(self, features: Tensor, rng: Rng = None) -> Tensor:
+    def forward(self, features: Tensor, rng: Noise | None = None) -> Tensor:
         advantage = self.advantage(features, rng).unflatten(-1, self._shape)
         if self.value is None:
             return advantage
@@ -81,6 +81,6 @@ class QuantileHead(nn.Module):
         self.head = head
         self.register_buffer("frequencies", np.pi * torch.arange(_COSINES), persistent=False)
 
-    def forward(self, features: Tensor, fractions: Tensor, rng: Rng = None) -> Tensor:
+    def forward(self, features: Tensor, fractions: Tensor, rng: Noise | None = None) -> Tensor:
         embedded = self.embedding((fractions[..., None] * self.frequencies).cos()).relu()
         return self.head(features.unsqueeze(-2) * embedded, rng)[..., 0].mT

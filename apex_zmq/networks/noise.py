@@ -1,21 +1,47 @@
-"""Noise inside a network. It comes from NumPy, so a seed gives the same on every device."""
+"""Random numbers for acting and learning, and the layer that has noise in its weights."""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-Rng = np.random.Generator | None  # None for no noise
+from apex_zmq.capture import draws
 
 _INITIAL_SIGMA = 0.5
+_CPU = torch.device("cpu")
 
 
-class RowRng(np.random.Generator):
-    """Asks for separate noise in each row, so that environments do not act alike."""
+class Noise:
+    """Draws tensors from a NumPy generator, so that a seed gives the same on every device.
 
+    A captured function gets fresh numbers from it at each replay.
+    """
 
-def beside(tensor: Tensor, array: np.ndarray) -> Tensor:
-    """`array`, on the tensor's device."""
-    return torch.from_numpy(array).to(tensor.device, non_blocking=True)
+    def __init__(
+        self, generator: np.random.Generator, device: torch.device = _CPU, *, per_row: bool = False
+    ) -> None:
+        """With `per_row`, noisy layers draw for each row, so that environments do not act alike."""
+        self.generator = generator
+        self.device = device
+        self.per_row = per_row
+
+    def draw(self, sampler: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
+        """Returns what `sampler` draws. It must depend on nothing but the generator."""
+        return draws.draw(lambda: sampler(self.generator), self.device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Returns numbers in [0, 1)."""
+        return self.draw(lambda generator: generator.random(shape).astype(np.float32))
+
+    def normal(self, *shape: int) -> Tensor:
+        return self.draw(lambda generator: generator.standard_normal(shape, np.float32))
+
+    def gumbel(self, *shape: int) -> Tensor:
+        return self.draw(lambda generator: generator.gumbel(size=shape).astype(np.float32))
+
+    def integers(self, below: int, *shape: int) -> Tensor:
+        return self.draw(lambda generator: generator.integers(below, size=shape))
 
 
 class NoisyLinear(nn.Linear):
@@ -27,15 +53,20 @@ class NoisyLinear(nn.Linear):
         self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma))
         self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma))
 
-    def forward(self, input: Tensor, rng: Rng = None) -> Tensor:
+    def forward(self, input: Tensor, rng: Noise | None = None) -> Tensor:
+        """Without `rng`, it uses the mean weights."""
         if rng is None:
             return super().forward(input)
-        rows = (len(input), *[1] * (input.ndim - 2)) if isinstance(rng, RowRng) else ()
-        drawn = rng.standard_normal((*rows, sum(self.weight.shape)), np.float32)
-        noise = beside(input, np.copysign(np.sqrt(np.abs(drawn)), drawn))
+        rows = (len(input), *[1] * (input.ndim - 2)) if rng.per_row else ()
+        shape = (*rows, sum(self.weight.shape))
+        noise = rng.draw(lambda generator: _signed_root(generator.standard_normal(shape, "f4")))
         outward, inward = noise[..., : self.out_features], noise[..., self.out_features :]
         if rows:
             spread = nn.functional.linear(input * inward, self.weight_sigma, self.bias_sigma)
             return super().forward(input).addcmul_(spread, outward)
         weight = self.weight.addcmul(self.weight_sigma, outward.outer(inward))
         return nn.functional.linear(input, weight, self.bias.addcmul(self.bias_sigma, outward))
+
+
+def _signed_root(values: np.ndarray) -> np.ndarray:
+    return np.copysign(np.sqrt(np.abs(values)), values)

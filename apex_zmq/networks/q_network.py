@@ -45,8 +45,8 @@ class QNetwork(Network):
         """Returns one row's [E, features], and a state that still needs `with_action`."""
         if self.core is None:
             return self.encode(observation), state
-        first = torch.zeros(state.shape[0], 1, dtype=torch.bool)
-        action = torch.zeros(state.shape[0], 1, dtype=torch.int64)
+        first = state.new_zeros(state.shape[0], 1, dtype=torch.bool)
+        action = state.new_zeros(state.shape[0], 1, dtype=torch.int64)
         features, state = self.unroll(observation[:, None], reward[:, None], first, action, state)
         return features[:, 0], state
 

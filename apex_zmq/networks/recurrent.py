@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+_CLOSED = -1e4  # added to a gate, it makes the sigmoid exactly 0
+
 
 class Lstm(nn.Module):
     def __init__(self, inputs: int, size: int) -> None:
@@ -10,13 +12,40 @@ class Lstm(nn.Module):
         self.cell = nn.LSTMCell(inputs, size)
 
     def forward(self, features: Tensor, first: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, T, inputs] -> [B, T, size], and the [B, 2 * size] state after the last row.
+        """Returns [B, T, size] for [B, T, inputs], and the [B, 2 * size] state after the last row.
 
         The state is zeroed before each row where `first` [B, T] is true.
         """
-        hidden, cell = state.chunk(2, dim=1)
-        outputs = []
-        for row, keep in zip(features.unbind(1), (~first)[..., None].unbind(1), strict=True):
-            hidden, cell = self.cell(row, (hidden * keep, cell * keep))
-            outputs.append(hidden)
-        return torch.stack(outputs, dim=1), torch.cat([hidden, cell], dim=1)
+        if features.shape[1] > 1:
+            return self._fused(features, first, state)
+        hidden, cell = self.cell(features[:, 0], (state * ~first).chunk(2, dim=1))
+        return hidden[:, None], torch.cat([hidden, cell], dim=1)
+
+    def _fused(self, features: Tensor, first: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Runs all rows in one call of torch's LSTM kernel, whose shapes do not depend on `first`.
+
+        That kernel cannot reset its state. So each sequence runs twice: one copy takes its even
+        episodes and the other its odd ones. During the other's episode, an extra input closes a
+        copy's input and forget gates, which leaves its state at exactly 0 for its next episode.
+        """
+        own, size = self.cell, self.cell.hidden_size
+        is_odd = (first.cumsum(1) % 2 == 1)[..., None]
+        is_idle = torch.cat([is_odd, ~is_odd]).to(features.dtype)
+        inputs = torch.cat([torch.cat([features] * 2) * (1 - is_idle), is_idle], dim=2)
+        closing = _CLOSED * (torch.arange(4 * size, device=state.device) < 2 * size)
+        weight = torch.cat([own.weight_ih, closing[:, None]], dim=1)
+        start = torch.cat([state, torch.zeros_like(state)])[None].chunk(2, dim=2)
+        outputs, hidden, cell = torch.lstm(
+            inputs,
+            [x.contiguous() for x in start],
+            [weight, own.weight_hh, own.bias_ih, own.bias_hh],
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=torch.is_grad_enabled(),
+            bidirectional=False,
+            batch_first=True,
+        )
+        # The idle copy's outputs are 0, so the sum is the other's.
+        state = torch.cat([hidden[0], cell[0]], dim=1)
+        return torch.add(*outputs.chunk(2)), torch.add(*state.chunk(2))

@@ -23,7 +23,7 @@ def importance_weights(drawn: np.ndarray, beta: float) -> np.ndarray:
 
     `drawn` is in proportion to the probability.
     """
-    return ((drawn.min() / drawn) ** beta).astype(np.float32)
+    return ((drawn.min(-1, keepdims=True) / drawn) ** beta).astype(np.float32)
 
 
 def bytes_per_step(chunks: list[Chunk]) -> float:
@@ -133,11 +133,10 @@ class PrioritizedTable:
         targets = (np.arange(count) + self._rng.random(count)) * (self._tree.total / count)
         slots = self._tree.find(targets)
         drawn = self._tree.get(slots)
-        weights = importance_weights(drawn, self.settings.beta)
         keys = self._ring.keys(slots)
         columns, frames = self._ring.windows(keys)
         steps = self._window.trained_steps(columns["flags"])
-        items = {"key": keys, "drawn": drawn, "weight": weights, "steps": steps}
+        items = {"key": keys, "drawn": drawn, "steps": steps}
         return Sample({**items, **self._ring.items(keys)}, columns, frames)
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:

@@ -14,7 +14,7 @@ class RateLimit:
         """`slack` is the credit, in samples, by which the actors may run ahead."""
         self._ratio = samples_per_step
         self._warmup_steps = max(1, warmup_steps)
-        self._slack = max(1.0, slack)
+        self.slack = max(1.0, slack)
         self._credit = 0.0
         self.steps = 0  # that the living shards have taken in; set it when one comes or goes
 
@@ -24,6 +24,11 @@ class RateLimit:
 
     def spend(self, samples: int) -> None:
         self._credit -= samples if self._ratio else 0
+
+    @property
+    def credit(self) -> float:
+        """Returns the samples that the learner may take."""
+        return self._credit if self._ratio else math.inf
 
     @property
     def warm(self) -> bool:
@@ -38,5 +43,5 @@ class RateLimit:
         """Returns steps that the actors may add. They wait unless it is above 0."""
         if self._ratio is None:
             return math.inf
-        unspent = (self._slack - self._credit) / self._ratio
+        unspent = (self.slack - self._credit) / self._ratio
         return unspent if self.warm else self._warmup_steps - self.steps + max(0, unspent)

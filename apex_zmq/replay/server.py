@@ -4,7 +4,7 @@ import logging
 import time
 from dataclasses import dataclass
 
-from apex_zmq.replay.shard import ReplayShard
+from apex_zmq.replay.base_shard import ReplayShard
 from apex_zmq.system.timers import Every
 from apex_zmq.transport.codec import MessageError, decode, encode
 from apex_zmq.transport.messages import Delivery, Reply, Request

@@ -1,5 +1,6 @@
 """`check`: step a config's environment, make one update, and say what a run would need."""
 
+import statistics
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -16,7 +17,6 @@ from apex_zmq.envs.observations import Composite, parts_of
 from apex_zmq.errors import RunError
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.learner.batches import BatchPipeline
-from apex_zmq.learner.devices import pick_device
 from apex_zmq.learner.shard_sampler import make_sampler
 from apex_zmq.learner.trainer import Trainer
 from apex_zmq.monitoring.actors import mean
@@ -25,6 +25,7 @@ from apex_zmq.replay.prioritized import bytes_per_step
 from apex_zmq.replay.shard import make_shard
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.self_play.runs import expect_opponents
+from apex_zmq.system.devices import pick_device
 from apex_zmq.system.resources import memory_bytes
 from apex_zmq.system.threads import torch_threads
 from apex_zmq.tools import pitfalls
@@ -134,23 +135,24 @@ def _update(resolved: ResolvedConfig, trainer: Trainer, actor: Actor, chunks: li
             break
     else:
         raise RunError("no step could be trained on: the priorities are not finite")
-    seconds = []
-    for _ in range(2):  # the first one also warms torch up
-        began = time.monotonic()
-        next(pipeline.train(pipeline.load(sample)))
+    seconds: list[float] = []
+    (batch,), deadline = pipeline.load(sample), time.monotonic() + _SECONDS
+    while len(seconds) < 2 or (len(seconds) < 8 and time.monotonic() < deadline):
+        updates = [*pipeline.train(batch)]  # the first ones warm torch up, and are recorded
+        seconds.append(statistics.fmean(update.seconds for update in updates))
         loss = trainer.take_statistics()["loss"]
-        seconds.append(time.monotonic() - began)
     if not abs(loss) < float("inf"):
         raise RunError(f"the loss is {loss}; scale the rewards and observations")
     steps = sample.items["steps"].sum() // trainer.algorithm.updates.minibatches
     return (
         "update",
-        f"{1000 * seconds[1]:.1f} ms for {steps:,} steps on {trainer.device}, loss {loss:.3g}",
+        f"{1000 * min(seconds):.1f} ms for {steps:,} steps on {trainer.device} ({trainer.path}), "
+        f"loss {loss:.3g}",
     )
 
 
 def _memory(resolved: ResolvedConfig, trainer: Trainer, chunks: list[Chunk]) -> Line:
-    if trainer.algorithm.layout.queued:
+    if not trainer.algorithm.layout.rules.replays:
         return "replay memory", "a queue of about one batch"
     each, capacity = bytes_per_step(chunks), resolved.config.replay.capacity
     here = memory_bytes()

@@ -9,7 +9,6 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 from apex_zmq import algorithms
-from apex_zmq.config.describe import descriptions
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.envs import atari
@@ -47,7 +46,7 @@ def write_config(env_id: str, overrides: Mapping[str, Any], path: Path) -> str:
     if "name" in given.algorithm.model_fields_set:
         name, reason = given.algorithm.name, "what you asked for"
     source["algorithm"] = {"name": name}
-    if algorithms.find(name).flow != "prioritized":
+    if "normalize_returns" in algorithms.find(name).settings_class.model_fields:
         source["algorithm"]["normalize_returns"] = True
     steps = 10_000_000 if images_of(spaces.observation) else 1_000_000
     source["stop"] = {"env_steps": steps, "eval_return": find_spec(env_id).reward_threshold}
@@ -83,7 +82,9 @@ def _text(given: Config) -> str:
         lines += ["", f"{heading}:"] if keys else []
         for key in keys:
             if key in values[heading] and f"{heading}.{key}" not in resolved.unused_keys:
-                lines += [f"  ## {line}" for line in textwrap.wrap(descriptions(kind)[key], 90)]
+                lines += [
+                    f"  ## {line}" for line in textwrap.wrap(kind.descriptions().get(key, ""), 90)
+                ]
                 mark = "" if key in asked.get(heading, ()) else "# "
                 lines.append(
                     f"  {mark}{key}: {json.dumps(values[heading][key], ensure_ascii=False)}"

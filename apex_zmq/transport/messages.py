@@ -5,11 +5,13 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from apex_zmq.config.section import Whole
+from apex_zmq.config.section import Count, Whole
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.rows import RECENT_EPISODES
 from apex_zmq.experience.sample import Sample
 from apex_zmq.transport.codec import Message
+
+MOST_BATCHES = 512  # in one request
 
 
 class Progress(Message):
@@ -72,10 +74,12 @@ class PriorityUpdate(Message):
 
 
 class Request(Message):
-    """Learner to replay, over REQ: new priorities, and a call for its share of the next batch."""
+    """The learner sends new priorities over REQ, and asks for a shard's share of its batches."""
 
     run_id: str
-    leads: bool = True  # of several learners, it hears the news and sets `steps_allowed`
+    rank: Whole = 0  # of several learners, the first hears the news and sets `steps_allowed`
+    learners: Count = 1
+    batches: Annotated[int, Field(ge=1, le=MOST_BATCHES)] = 1  # at most, from all shards
     updates: list[PriorityUpdate] = []
     count: Whole = 0  # items wanted
     least: Whole = 0  # a queue that has fewer serves none

@@ -40,7 +40,7 @@ def parts(overrides):
         "inference": seconds_each(
             torch.inference_mode()(lambda: trainer.network(frames, first, state)), count
         ),
-        "training": seconds_each(lambda: trainer.update(rollouts), rollouts.weight.numel()),
+        "training": seconds_each(lambda: [*trainer.train(rollouts)], rollouts.weight.numel()),
     }
 
 

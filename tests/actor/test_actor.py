@@ -38,7 +38,7 @@ def test_each_environment_has_its_own_trajectory_and_epsilon(env, actors):
         actor = make_actor(
             resolved, 4, ActorAssignment(index=index, first_env=4 * index, total_envs=4 * actors)
         )
-        epsilons.update(algorithms.build(*resolved).epsilons(actor.exploration))
+        epsilons.update(algorithms.build(*resolved).exploration_scale(*actor.exploration[1:]))
         starts.update(map(np.ndarray.tobytes, play(actor, 1)[0].columns["observation"][:, 0]))
     assert len(starts) == len(epsilons) == 4 * actors
     assert (max(epsilons), min(epsilons)) == pytest.approx((0.4, 0.4**8))
@@ -49,7 +49,7 @@ def test_acting_keeps_nothing_of_earlier_steps(algorithm):
     resolved = resolve_config(quick_config(algorithm))
     agent, step = Agent(resolved, 2), resolved.environments(2).reset(0)
     decision = agent.decide(step)
-    arrays = [weakref.ref(a) for a in (decision.action, decision.state, *decision.extras.values())]
+    arrays = [weakref.ref(a) for a in (decision.action, decision.value)]
     del decision
     for _ in range(3):
         agent.decide(step)

@@ -10,7 +10,13 @@ from apex_zmq import algorithms
 from apex_zmq.algorithms.iqn import quantile_loss
 from apex_zmq.algorithms.rainbow import project
 from apex_zmq.algorithms.returns import NStep
-from tests.pipeline import make_actor, resolve_config, toy
+from tests.pipeline import (
+    loss_of,
+    make_actor,
+    prepared,
+    resolve_config,
+    toy,
+)
 
 values = st.integers(-9, 9) | st.floats(-9, 9)  # whole numbers often fall on an atom
 
@@ -56,9 +62,9 @@ def test_each_count_of_quantiles_reaches_its_place():
     iqn = actor._agent.algorithm
     iqn.network.head.register_forward_hook(lambda _, __, found: counts.append(found.shape[-1]))
     actor.step()
-    features = torch.ones(1, 128)
-    iqn.losses(features, torch.zeros(1), iqn.target_estimate(iqn.network, features)[:, 0])
-    assert counts == [7, 5, 3]
+    assert counts == [7]
+    loss_of(iqn, prepared(resolve_config(toy("Script"), {"algorithm": settings}), 2)[1])
+    assert counts == [7, 5, 7, 3]
 
 
 @pytest.mark.parametrize("recurrent", [False, True])

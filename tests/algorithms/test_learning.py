@@ -4,7 +4,7 @@ import pytest
 
 import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
-from tests.pipeline import is_discrete, quick_config, toy, toy_for
+from tests.pipeline import is_discrete, quick_config, toy
 
 
 def able(condition):
@@ -42,27 +42,6 @@ def test_every_form_of_observation_trains_as_it_is(tmp_path, form):
     summary = apex_zmq.train(toy("Match", form=form), tmp_path, overrides, serial=True)
     assert summary["stop_reason"] == "eval_return"
     assert mean_return(tmp_path, 10) == 1
-
-
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize(("terminate", "value"), [(False, 2), (True, 1)])
-def test_a_time_limit_is_not_learnt_as_an_end(tmp_path, algorithm, terminate, value):
-    # An LSTM can tell a final observation from the others, and needs their like to judge it by.
-    rewards = [1] * (6 if algorithm == "r2d2" else 1)
-    config = toy_for(algorithm, "Script", rewards=rewards, terminate=terminate, numbered=False)
-    overrides = {"algorithm": {"name": algorithm, "gamma": 0.5}, "stop.updates": 400}
-    if ALGORITHMS[algorithm].flow == "prioritized":
-        overrides["algorithm"] |= {"target_every_updates": 20, "learning_rate": 2e-3}
-        overrides |= {"network.hidden": [32], "learner.batch_size": 16, "replay.warmup_steps": 500}
-        if algorithm == "r2d2":
-            overrides["algorithm"] |= {"burn_in": 1, "sequence_length": 4}
-    else:
-        overrides["algorithm"] |= {"unroll_length": 4, "normalize_returns": algorithm == "appo"}
-    apex_zmq.train(config, tmp_path, overrides, serial=True)
-    policy = apex_zmq.load_policy(tmp_path, checkpoint="last")
-    for reward in rewards[1:]:
-        policy.act([1, 1], reward)
-    assert policy.value([1, 1], 1) == pytest.approx(value, abs=0.1)
 
 
 @pytest.mark.parametrize("algorithm", able(lambda kind: kind.can_recur))

@@ -1,12 +1,19 @@
 """Nested observations, action masks and every kind of torso, through each algorithm."""
 
+import copy
+
 import pytest
 import torch
 
 import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.networks import observation_ops
-from tests.pipeline import is_discrete, prepared, resolve_config
+from tests.pipeline import (
+    is_discrete,
+    loss_of,
+    prepared,
+    resolve_config,
+)
 
 
 def panel(algorithm, **kwargs):
@@ -35,15 +42,17 @@ def test_a_masked_actions_value_never_enters_a_target(algorithm, double):
         panel(algorithm, steps=99), {"algorithm.double": double, "env.frame_stack": 2}
     )
     learner, batch = prepared(resolved, 60)
-    allowed = batch.steps.next_allowed(resolved.spaces.observation)
+    allowed = batch.next_allowed(resolved.spaces.observation)
     if algorithm == "r2d2":  # each return ends five rows on
-        at_bootstrap = batch.steps.inputs.observation[:1, 15:]
+        at_bootstrap = batch.inputs.observation[:1, 15:]
         assert torch.equal(
             allowed[:1], observation_ops.allowed(at_bootstrap, resolved.spaces.observation)
         )
     assert (allowed.sum(-1) == 4).all()
-    tempting = batch._replace(target_next=batch.target_next + 100 * ~allowed[..., None])
-    assert learner.loss(tempting).total == learner.loss(batch).total
+    target = copy.deepcopy(learner.network)
+    plain = loss_of(learner, batch, target).total
+    target.head.register_forward_hook(lambda _, __, found: found + 100 * ~allowed[..., None])
+    assert loss_of(learner, batch, target).total == plain
 
 
 def test_masks_hold_in_each_part_of_an_action_and_under_normalisation(tmp_path):

@@ -10,14 +10,17 @@ from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.learner.trainer import Trainer
 from apex_zmq.policy import load_to_act
 from tests.pipeline import (
+    begin,
     every_item,
     is_discrete,
+    loss_of,
     make_actor,
     parameters_of,
     play,
     resolve_config,
     toy,
     toy_for,
+    train_on,
 )
 
 CPU = torch.device("cpu")
@@ -63,7 +66,7 @@ def test_the_statistics_are_those_of_the_trained_steps(name):
         settings |= {"burn_in": 3, "sequence_length": 4, "sequence_stride": 4}
     resolved = resolve_config(toy_for(name, "Script"), {"algorithm": settings})
     trainer = Trainer(algorithms.build(*resolved), CPU)
-    trainer.update(trainer.prepare(every_item(resolved, play(make_actor(resolved), 40))))
+    train_on(trainer, (every_item(resolved, play(make_actor(resolved), 40))))
     found = trainer.state()["network"]
     assert found["observations.count"] == 30
     assert found["observations.mean"] == pytest.approx([4.5, 1])
@@ -84,7 +87,7 @@ def test_the_actors_and_the_learner_scale_nested_and_masked_observations_alike(n
     chunks = play(actor, 60)  # the environment refuses a masked action
     initial = np.concatenate([c.items["priority"][c.items["steps"] > 0] for c in chunks])
     with torch.no_grad():
-        loss = learner.loss(learner.prepare(every_item(resolved, chunks), learner.network))
+        loss = loss_of(learner, begin(learner, every_item(resolved, chunks)))
     np.testing.assert_allclose(loss.priorities, initial, atol=1e-4)
 
 
@@ -94,7 +97,7 @@ def test_no_background_is_taken_from_images_that_are_not_normalized_yet():
         toy("Noise"), {"algorithm.normalize_observations": True, "network": network}
     )
     trainer = Trainer(algorithms.build(*resolved), CPU)
-    trainer.update(trainer.prepare(every_item(resolved, play(make_actor(resolved), 40))))
+    train_on(trainer, (every_item(resolved, play(make_actor(resolved), 40))))
     found = trainer.state()["network"]
     assert found["observations.mean"].mean() == pytest.approx(127.5, abs=5)
     assert not found["torso.convolutions.shift"].any()

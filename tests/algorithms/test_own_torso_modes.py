@@ -7,7 +7,16 @@ import apex_zmq
 from apex_zmq import algorithms
 from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.policy import load_to_act
-from tests.pipeline import every_item, make_actor, parameters_of, play, resolve_config, toy, toy_for
+from tests.pipeline import (
+    context_of,
+    every_item,
+    make_actor,
+    parameters_of,
+    play,
+    resolve_config,
+    toy,
+    toy_for,
+)
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -51,7 +60,7 @@ def test_the_statistics_of_many_a3c_actors_do_not_overshoot():
     actor.load(parameters_of(learner))
     sent = every_item(resolved, play(actor, 20))
     for _ in range(40):
-        learner.backward(learner.loss(sent), sent)
+        learner.update(sent, context_of(learner))
     norm = learner.network.torso.own.module[0]
     np.testing.assert_allclose([norm.running_mean, norm.running_var], [[0.1] * 2, [0.9] * 2], 1e-6)
     assert not actor._agent.algorithm.network.training

@@ -1,33 +1,40 @@
-"""Steps in, losses out, for IMPALA, APPO and A3C alike."""
+"""Steps in, losses out, for IMPALA, APPO, PPO and A3C alike."""
+
+import copy
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 
 from apex_zmq import algorithms
-from apex_zmq.algorithms.optimizers import take_gradients
+from apex_zmq.algorithms import Optimizer, PolicyGradient, v_trace
 from apex_zmq.algorithms.policy_gradient import Unrolls
 from apex_zmq.experience.rows import FINAL
 from apex_zmq.learner.trainer import Trainer
 from tests.pipeline import (
+    begin,
+    context_of,
     every_item,
     expect_the_same_update,
+    loss_of,
     make_actor,
     parameters_of,
     play,
     resolve_config,
+    take_gradients,
     toy,
 )
 
 
-@pytest.fixture(params=["impala", "appo", "a3c"])
+@pytest.fixture(params=["impala", "appo", "ppo", "a3c"])
 def name(request):
     return request.param
 
 
 def build(name, config, settings=None, **sections):
     settings = {"name": name, "normalize_advantages": False, "unroll_length": 5, **(settings or {})}
-    resolved = resolve_config(config, {"algorithm": settings, **sections})
+    resolved = resolve_config(config, {"algorithm": settings, **sections, "learner.capture": False})
     return resolved, algorithms.build(*resolved)
 
 
@@ -35,26 +42,29 @@ def unrolls(resolved, algorithm, steps, envs=1):
     """What reaches the loss: on the learner, or for A3C on the actor."""
     actor, seen = make_actor(resolved, envs), []
     actor.load(parameters_of(algorithm))
-    if algorithm.flow == "queue":
+    if algorithm.flow != "lockstep":
         return every_item(resolved, play(actor, steps))
     own = actor._agent.algorithm
-    own.rollout_loss = lambda batch: seen.append(batch) or type(own).rollout_loss(own, batch)
+    own.gradient = lambda batch, c: seen.append(batch) or type(own).gradient(own, batch, c)
     play(actor, steps)
     return Unrolls(*map(torch.cat, zip(*seen, strict=True)))
 
 
-def loss_of(algorithm, batch):
-    if algorithm.flow == "lockstep":
-        return algorithm.rollout_loss(batch)
+def rollouts_of(algorithm, batch):
+    return PolicyGradient.prepare(algorithm, batch)
+
+
+def unroll_loss(algorithm, batch, target=None, env_steps=0):
     with torch.no_grad():
-        prepared = algorithm.prepare(batch, algorithm.network)
-    return algorithm.loss(prepared)
+        ready = algorithm.begin_batch(rollouts_of(algorithm, batch), context_of(algorithm, target))
+    return loss_of(algorithm, ready, target, env_steps)
 
 
-def estimates_in_loss(algorithm, batch):
-    seen, estimate = [], algorithm.estimate
-    algorithm.estimate = lambda *arguments: seen.append(estimate(*arguments)) or seen[-1]
-    loss_of(algorithm, batch)
+def estimates_in_loss(algorithm, batch, target=None):
+    seen = []
+    with patch(f"{type(algorithm).__module__}.v_trace") as spy:
+        spy.side_effect = lambda *arguments: seen.append(v_trace(*arguments)) or seen[-1]
+        unroll_loss(algorithm, batch, target)
     return seen[0]
 
 
@@ -85,7 +95,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation(name):
 
 def test_ten_episodes_of_three_steps_are_thirty_trained_steps(name):
     resolved, algorithm = build(name, toy("Script"), {"unroll_length": 7})
-    rollouts = algorithm.rollouts(unrolls(resolved, algorithm, 40))
+    rollouts = rollouts_of(algorithm, unrolls(resolved, algorithm, 40))
     trained = rollouts.weight > 0
     now, after = rollouts.observation[:, :-1][trained], rollouts.observation[:, 1:][trained]
     assert now.tolist() == [[episode, t] for episode in range(10) for t in range(3)]
@@ -113,7 +123,7 @@ def test_the_learners_outputs_are_the_actors(name, recurrent, config):
     algorithm.network.observations.mean += 100 if "Noise" in config["env"]["id"] else 1000
     algorithm.network.observations.variance *= 1000
     algorithm.network.policy.output.weight.data *= 100
-    rollouts = algorithm.rollouts(unrolls(resolved, algorithm, 60, envs=3))
+    rollouts = rollouts_of(algorithm, unrolls(resolved, algorithm, 60, envs=3))
     assert rollouts.first[:, 1:].any()  # some span a reset
     assert not rollouts.first[:, 0].all()  # and some start within an episode
     policy = algorithm.network(rollouts.observation, rollouts.first, rollouts.state).policy
@@ -133,15 +143,17 @@ def test_final_observations_add_nothing_to_loss_gradient_or_statistics(name, rec
         action=batch.action ^ final,
         log_prob=batch.log_prob - 3 * final,
     )
-    expect_the_same_update(algorithm, loss_of(algorithm, batch), loss_of(algorithm, scrambled))
+    expect_the_same_update(
+        algorithm, unroll_loss(algorithm, batch), unroll_loss(algorithm, scrambled)
+    )
 
 
 def test_schedules_follow_the_runs_steps(name):
     schedules = {"learning_rate": [[100, 1e-2], [200, 0]], "entropy_cost": [[0, 3], [100, 1]]}
     resolved, algorithm = build(name, toy("Noise"), schedules)
     batch, losses = unrolls(resolved, algorithm, 5), []
-    for algorithm.env_steps in (0, 50, 999):
-        losses.append(loss_of(algorithm, batch))
+    for env_steps in (0, 50, 999):
+        losses.append(unroll_loss(algorithm, batch, env_steps=env_steps))
     entropy = losses[0].statistics["entropy"].item()
     gains = [(loss.total - losses[0].total).item() for loss in losses]
     assert gains == pytest.approx([0, entropy, 2 * entropy], abs=1e-3)
@@ -150,9 +162,9 @@ def test_schedules_follow_the_runs_steps(name):
         Trainer(algorithm, torch.device("cpu")),
         every_item(resolved, play(make_actor(resolved), 5)),
     )
-    for algorithm.env_steps, rate in [(150, 5e-3), (999, 0)]:
+    for env_steps, rate in [(150, 5e-3), (999, 0)]:
         before = algorithm.network.value.output.bias.item()
-        trainer.update(trainer.prepare(batch))
+        next(trainer.train(trainer.prepare(batch), env_steps))
         assert abs(algorithm.network.value.output.bias.item() - before) == pytest.approx(rate, 0.01)
 
 
@@ -160,7 +172,7 @@ def test_an_a3c_learner_applies_the_actors_own_gradient():
     settings = {"normalize_returns": True, "normalize_observations": True}
     sections = {"network": {"convolutions": [[4, 3, 1]]}, "learner": {"mixed_precision": False}}
     resolved, a3c = build("a3c", toy("Noise"), settings, **sections)
-    expected = a3c.rollout_loss(unrolls(resolved, a3c, 5, envs=3))
+    expected = unroll_loss(a3c, unrolls(resolved, a3c, 5, envs=3))
     expected.total.backward()
     gradients = take_gradients([*a3c.network.parameters()])
     actor = make_actor(resolved, 3)
@@ -168,8 +180,9 @@ def test_an_a3c_learner_applies_the_actors_own_gradient():
     (chunk,) = play(actor, 5)
     assert (chunk.columns, chunk.frames) == ({}, b"")
     sent = every_item(resolved, [chunk])
-    a3c.backward(loss := a3c.loss(sent), sent)
-    torch.testing.assert_close(take_gradients([*a3c.network.parameters()]), gradients)
+    with patch.object(Optimizer, "step") as step:
+        loss = a3c.update(sent, context_of(a3c))
+    torch.testing.assert_close(step.call_args.args[0], gradients)
     torch.testing.assert_close((loss.total, loss.statistics), (expected.total, expected.statistics))
     assert a3c.network.returns.count == a3c.network.observations.count == chunk.steps
 
@@ -191,9 +204,9 @@ def test_an_a3c_rollout_has_one_set_of_weights():
 def test_appo_clips_its_objective(ratio, advantage, objective):
     resolved, appo = build("appo", toy("Noise"))
     with torch.no_grad():
-        seen = appo.prepare(unrolls(resolved, appo, 10), appo.network)
+        seen = begin(appo, unrolls(resolved, appo, 10))
     estimates = seen.estimates._replace(advantage=torch.full_like(seen.log_prob, advantage))
-    loss = appo.loss(seen._replace(log_prob=seen.log_prob - np.log(ratio), estimates=estimates))
+    loss = loss_of(appo, seen._replace(log_prob=seen.log_prob - np.log(ratio), estimates=estimates))
     assert -loss.statistics["policy_loss"].item() == pytest.approx(objective, abs=1e-5)
 
 
@@ -204,7 +217,32 @@ def test_appos_penalty_is_the_divergence_from_the_target():
         resolved, appo = build("appo", toy("Noise"), {"kl_cost": cost})
         appo.network.policy.output.weight.data[:] = appo.network.policy.output.bias.data[:] = 0
         with torch.no_grad():
-            seen = appo.prepare(unrolls(resolved, appo, 10), appo.network)
+            seen = begin(appo, unrolls(resolved, appo, 10))
         appo.network.policy.output.bias.data[0] = np.log(4)  # from 1:1 to 4:1
-        losses.append(appo.loss(seen).total.item())
+        losses.append(loss_of(appo, seen).total.item())
     assert losses[1] - losses[0] == pytest.approx(3 * np.log(1.25), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["impala", "appo"])
+@pytest.mark.parametrize(("actors", "rho"), [(1.0, 0.5), (0.25, 1.0)])
+def test_the_ratio_is_the_learners_probability_over_the_actors(name, actors, rho):
+    """The learner gives each of two actions a half, and the episode pays 4 in its one step."""
+    config = toy("Script", rewards=[4], terminate=True)
+    resolved, algorithm = build(name, config, network={"hidden": []})
+    for parameter in algorithm.network.parameters():
+        parameter.data.zero_()
+    batch = unrolls(resolved, algorithm, 5)
+    batch.log_prob.fill_(np.log(actors))
+    assert estimates_in_loss(algorithm, batch).advantage[0, 0].item() == pytest.approx(4 * rho)
+
+
+def test_appo_takes_its_values_and_its_old_policy_from_the_target_network():
+    resolved, appo = build("appo", toy("Script", rewards=[0] * 9), {"gamma": 0.5})
+    batch, target = unrolls(resolved, appo, 5), copy.deepcopy(appo.network)
+    for parameter in target.parameters():
+        parameter.data.zero_()
+    target.value.output.bias.data[:], target.policy.output.bias.data[0] = 8, np.log(3)
+    batch.log_prob.fill_(-9)
+    found = begin(appo, batch, target)
+    assert found.estimates.target[0, -1].item() == pytest.approx(4)
+    assert found.policy[0, 0].exp().tolist() == pytest.approx([0.75, 0.25])

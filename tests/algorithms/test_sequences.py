@@ -5,15 +5,17 @@ import pytest
 import torch
 
 from apex_zmq import algorithms
+from apex_zmq.agent import Agent
 from apex_zmq.algorithms.sequences import mixed_priority
 from apex_zmq.experience.rows import FINAL, FIRST, Step
 from apex_zmq.learner.shard_sampler import make_sampler
-from apex_zmq.policy import Agent
 from apex_zmq.replay.shard import make_shard
 from apex_zmq.transport.messages import Request
 from tests.pipeline import (
+    begin,
     every_item,
     expect_the_same_update,
+    loss_of,
     make_actor,
     parameters_of,
     play,
@@ -30,23 +32,17 @@ def config_with(request):
     )
 
 
-def loss_of(algorithm, batch):
-    algorithm.rng = np.random.default_rng(0)
-    with torch.no_grad():
-        ready = algorithm.prepare(batch, algorithm.network)
-    return algorithm.loss(ready)
-
-
 @pytest.mark.parametrize("burn_in", [0, 3])
 def test_the_learners_outputs_are_the_actors(config_with, burn_in):
     overrides = {"env.frame_stack": 2, "algorithm.burn_in": burn_in, "actors.chunk_length": 5}
+    overrides["learner.capture"] = False  # a replay calls no hook
     resolved = config_with(toy("Noise"), overrides)
     actor, seen = make_actor(resolved), []
     algorithm = actor._agent.algorithm
     hook = algorithm.network.head.register_forward_pre_hook(lambda _, args: seen.append(args[0]))
     chunks = play(actor, 90)
     hook.remove()
-    sequences = algorithm.sequences(every_item(resolved, chunks))
+    sequences = algorithm.prepare(every_item(resolved, chunks))
     assert sequences.inputs.first[:, 1:].any()  # some span a reset
     assert not sequences.inputs.first[:, 0].all()  # and some start within an episode
     features, following = sequences.features(algorithm.network, with_next=True)
@@ -65,10 +61,8 @@ def test_burn_in_rows_add_nothing_to_the_gradient(config_with):
     )
     batch.observation.requires_grad_()
     batch.state.requires_grad_()
-    sequences = algorithm.sequences(batch)
-    with torch.no_grad():
-        ready = algorithm.prepare(batch, algorithm.network)
-    algorithm.loss(ready._replace(steps=sequences)).total.backward()
+    sequences = algorithm.prepare(batch)
+    loss_of(algorithm, sequences._replace(steps=sequences.steps.sum())).total.backward()
     reached = batch.observation.grad.abs().sum((0, 2)) > 0
     assert reached.tolist() == [False] * 3 + [True] * 6 + [False] * 2
     assert batch.state.grad is None
@@ -87,7 +81,8 @@ def test_burn_in_and_final_rows_add_nothing_to_loss_gradient_or_priority(config_
         action=batch.action ^ (final | burn_in),
         reward=batch.reward + 5 * burn_in,
     )
-    expect_the_same_update(algorithm, loss_of(algorithm, batch), loss_of(algorithm, scrambled))
+    losses = (loss_of(algorithm, begin(algorithm, each)) for each in (batch, scrambled))
+    expect_the_same_update(algorithm, *losses)
 
 
 def test_overlapping_sequences_count_a_step_once_in_and_each_time_out(config_with):
@@ -108,13 +103,13 @@ def test_overlapping_sequences_count_a_step_once_in_and_each_time_out(config_wit
 
 def test_the_network_sees_the_previous_action_and_reward(config_with):
     resolved = config_with(toy("Script"))
-    agent = Agent(resolved)
+    agent = Agent(resolved, 1)
 
-    def value(reward, flags=0):
-        step = Step(np.ones((1, 2), np.float32), np.array([reward]), np.uint8([flags]))
-        return agent.decide(step, remember=agent._state is None).value.item()
+    def value(reward, flags=0, remember=False):
+        row = np.ones((1, 2), np.float32), np.array([reward]), np.uint8([flags])
+        return agent.decide(Step(*row, np.arange(1), None), remember=remember).value.item()
 
-    first = value(0)
+    first = value(0, remember=True)
     assert value(0) != value(1)
     assert value(5, FIRST) == first  # a reward from the episode before is not seen
     before = value(0)

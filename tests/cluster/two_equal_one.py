@@ -10,21 +10,19 @@ from apex_zmq.algorithms.learner_group import ALONE
 from apex_zmq.experience.sample import Sample
 from apex_zmq.learner.batches import BatchPipeline
 from apex_zmq.learner.data_parallel import joined_group
-from apex_zmq.learner.devices import pick_device
 from apex_zmq.learner.trainer import Trainer
-from apex_zmq.replay.prioritized import importance_weights
 from apex_zmq.replay.shard import make_shard
+from apex_zmq.system.devices import pick_device
 from tests.pipeline import make_actor, play, resolve_config, toy_for
 
+DRAW_FOR_EACH_ROW = ("sac", "ppo")  # noise, or an order, so halves cannot match a whole
 NORMALIZED = {"normalize_returns": True, "normalize_advantages": True}
 
 
-def half_of(sample, rank, beta):
+def half_of(sample, rank):
     items, columns = (
         {k: v[8 * rank :][:8] for k, v in d.items()} for d in (sample.items, sample.columns)
     )
-    if "weight" in items:
-        items["weight"] = importance_weights(items["drawn"], beta)  # as its own sampler would
     return Sample(items, columns, b"")
 
 
@@ -59,8 +57,10 @@ def compare(name, group):
         replay.insert(chunk, actor.progress())
     for _ in range(3):
         sample = lone.sampler.draw(replay, lone.request("", []))
-        half = half_of(sample, group.rank, resolved.config.replay.beta)
-        pairs = zip(lone.train(lone.load(sample)), member.train(member.load(half)), strict=True)
+        half = half_of(sample, group.rank)
+        pairs = zip(
+            lone.train(lone.load(sample)[0]), member.train(member.load(half)[0]), strict=True
+        )
         for whole, shared in pairs:
             np.testing.assert_equal(shared.items, whole.items)
     torch.testing.assert_close(two.state(), one.state(), rtol=1e-3, atol=1e-5)
@@ -69,6 +69,6 @@ def compare(name, group):
 if __name__ == "__main__":
     with joined_group(under_torchrun=True) as group:
         for name, kind in algorithms.ALGORITHMS.items():
-            if kind.flow != "lockstep":
+            if kind.flow != "lockstep" and name not in DRAW_FOR_EACH_ROW:
                 compare(name, group)
                 print(name, "is equal", flush=True)

@@ -53,12 +53,20 @@ class SmallRun:
             resolved.config, self.pipeline.layout, rng=np.random.default_rng(0)
         )
         actor = make_actor(resolved, 8, version=0)
-        for chunk in play(actor, 16):
+        self._actor, self._chunks = actor, play(actor, 20)
+        for chunk in self._chunks:
             self._replay.insert(chunk, actor.progress())
 
     def load(self):
-        return self.pipeline.draw(self._replay, [])
+        if self.pipeline.layout.flow == "synchronous":  # it takes only the present version
+            self._chunks[0].items["version"][:] = self.pipeline.request("", []).version
+            self._replay.insert(self._chunks[0], self._actor.progress())
+        return self.pipeline.draw(self._replay, [])[0]
 
-    def train(self):
+    def train(self, env_steps=0):
         """Makes the updates of one batch, and returns the priorities that are ready."""
-        return [each for update in self.pipeline.train(self.load()) for each in update.priorities]
+        return [
+            each
+            for update in self.pipeline.train(self.load(), env_steps)
+            for each in update.priorities
+        ]

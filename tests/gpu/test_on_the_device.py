@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import apex_zmq
-from apex_zmq.learner.devices import pick_device
 from apex_zmq.networks.weights import all_finite
+from apex_zmq.system.devices import pick_device
 from tests.gpu.runs import FORMS, SmallRun, small_config
 from tests.pipeline import toy
 
@@ -28,7 +28,7 @@ def test_a_gpu_trains_as_the_cpu_does(name, recurrent, inputs, mixed, tolerance)
     priorities = [], []
     for _ in range(3):
         for run, kept in zip(runs, priorities, strict=True):
-            kept += [each.message().priorities for each in run.train()]
+            kept += [each.values.numpy() for each in run.train()]
         expected, found = (run.trainer.take_statistics() for run in runs)
         assert found == pytest.approx(expected, abs=tolerance, rel=tolerance)
     expected, found = (kept[:2] for kept in priorities)  # a GPU's come one update later
@@ -36,10 +36,27 @@ def test_a_gpu_trains_as_the_cpu_does(name, recurrent, inputs, mixed, tolerance)
     assert all(map(all_finite, runs[1].trainer.state().values()))
 
 
+@pytest.mark.parametrize(("name", "recurrent"), FORMS)
+def test_a_captured_update_on_it_equals_an_eager_one(name, recurrent):
+    """On a GPU that is a CUDA graph."""
+    found = []
+    for capture in (False, True):
+        run = SmallRun(
+            small_config(name, recurrent, "vector", {"learner.capture": capture}),
+            pick_device(DEVICE),
+        )
+        for _ in range(6):
+            run.train()
+        assert (run.trainer.path != "eager") == capture
+        found.append(run.trainer.state())
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
+
+
 def test_a_whole_run_learns_on_it_and_goes_on_on_the_cpu(tmp_path):
     overrides = {
         "network": {"convolutions": [[8, 6, 3]], "hidden": [32]},
         "learner": {"device": DEVICE, "batch_size": 32, "loaders": 2},
+        "actors.device": DEVICE,
         "replay.warmup_steps": 200,
         "evaluation": {"every_steps": 200, "episodes": 30},
         "stop": {"eval_return": 1, "seconds": 120},

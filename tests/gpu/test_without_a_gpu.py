@@ -9,8 +9,8 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.apex import Apex
 from apex_zmq.errors import ConfigError
-from apex_zmq.learner.devices import pick_device
 from apex_zmq.networks.torsos import use_bfloat16
+from apex_zmq.system.devices import pick_device
 from tests.gpu.meta_device import META, DeviceFault, FakeCuda, refusing_faults
 from tests.gpu.runs import FORMS, SmallRun, small_config
 from tests.pipeline import resolve_config, toy
@@ -64,7 +64,7 @@ def test_priorities_are_handed_on_only_once_the_gpu_has_finished_them(cuda):
             keys.append((loaded := run.load()).items["key"].tolist())
             handed += [each for update in run.pipeline.train(loaded) for each in update.priorities]
             assert len(handed) == cuda.event.synchronize.call_count
-    assert [each.message().keys.tolist() for each in handed] == keys[:2]
+    assert [each.keys.tolist() for each in handed] == keys[:2]
 
 
 @pytest.mark.parametrize("name", ["apex", "impala"])

@@ -9,6 +9,7 @@ from apex_zmq.networks.weights import all_finite
 from apex_zmq.replay.shard import make_shard
 from apex_zmq.storage.checkpoint import Checkpoint
 from apex_zmq.storage.run_dir import RunDirectory
+from apex_zmq.transport.records import Scores
 from tests.pipeline import make_actor, play, resolve_config, toy
 from tests.processes import read_summary
 
@@ -25,7 +26,7 @@ class Run:
             self.replay.insert(chunk, actor.progress())
 
     def update(self):
-        return self.learner.train(self.learner.pipeline.draw(self.replay, []))
+        return self.learner.train(self.learner.pipeline.draw(self.replay, [])[0], 0)
 
     def saved(self, which="last"):
         return Checkpoint.load(self.directory.checkpoint(which))
@@ -61,7 +62,7 @@ def test_the_best_checkpoint_holds_the_weights_that_were_scored(tmp_path):
         for score in (1, 5, 3):
             scored.append(run.learner.snapshot().parameters(""))
             run.update()
-            run.learner.record_evaluation([score], scored[-1])
+            run.learner.record_evaluation(Scores(returns=[score], lengths=[1]), scored[-1])
     assert run.saved("best").counters["eval_return"] == 5
     np.testing.assert_equal(run.saved("best").arrays["network"], scored[1].weights)
 

@@ -9,6 +9,7 @@ from apex_zmq import algorithms
 from apex_zmq.algorithms.learner_group import LearnerGroup
 from apex_zmq.config.load import load_config
 from apex_zmq.learner.shard_sampler import make_sampler, split
+from apex_zmq.replay.prioritized import importance_weights
 from apex_zmq.replay.shard import make_shard
 from apex_zmq.transport.messages import PriorityUpdate, Progress, Request
 from tests.pipeline import make_actor, play, resolve_config, toy
@@ -71,7 +72,7 @@ def test_draws_and_importance_weights_are_those_of_one_table():
     batches = [replay.batch() for _ in range(500)]
     ids = np.concatenate([batch.columns["id"][:, 1] for batch in batches])
     assert np.bincount(ids) / len(ids) == pytest.approx([0.1, 0.1, 0.8], abs=0.005)
-    weights = np.concatenate([batch.items["weight"] for batch in batches])
+    weights = np.concatenate([importance_weights(batch.items["drawn"], 1) for batch in batches])
     np.testing.assert_array_equal(weights, np.where(ids == 2, 0.125, 1))
     np.testing.assert_array_equal(
         batches[0].unpack(LAYOUT)["observation"][..., 0, 0, 0], batches[0].columns["id"]

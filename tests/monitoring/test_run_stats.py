@@ -2,6 +2,7 @@ import time
 
 import numpy as np
 
+from apex_zmq.experience.flows import FLOWS
 from apex_zmq.monitoring.run_stats import RunStats
 from apex_zmq.transport.messages import Progress
 
@@ -29,7 +30,7 @@ def test_the_return_is_that_of_the_latest_hundred_episodes():
 
 
 def test_an_actor_that_gets_no_new_weights_shows_it_though_its_chunks_are_dropped():
-    stats = RunStats(time.monotonic(), "queue")
+    stats = RunStats(time.monotonic(), FLOWS["queue"])
     stats.count_queued(dict.fromkeys(["steps", "version", "actor"], np.zeros(1, int)), True)
     for steps in range(1, 101):
         stats.count_update(1)

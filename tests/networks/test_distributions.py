@@ -4,6 +4,7 @@ import torch
 from torch import distributions
 
 from apex_zmq.networks.distributions import Categoricals, Gaussians
+from apex_zmq.networks.noise import Noise
 
 
 def categoricals(counts, shape):
@@ -30,7 +31,7 @@ def gaussians():
 def test_they_agree_with_torchs_distributions(make):
     ours, (first, second), parts = make()
     many = first.expand(20_000, -1)
-    drawn = ours.choose(many, np.random.default_rng(0))
+    drawn = ours.choose(many, Noise(np.random.default_rng(0)))
     actions = drawn.reshape(len(many), -1).unbind(1)
     log_prob = sum(part.log_prob(a) for part, a in zip(parts(many), actions, strict=True))
     entropy = sum(part.entropy() for part in parts(first))

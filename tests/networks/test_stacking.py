@@ -1,13 +1,12 @@
 import numpy as np
 import torch
-from apex_zmq.envs.vector import Environments
 from hypothesis import given
 from hypothesis import strategies as st
 
 from apex_zmq.experience.rows import FIRST, is_step
 from apex_zmq.networks.stacking import extend_history, join, stack_at
 from apex_zmq.seeds import Stream, env_seed
-from tests.pipeline import every_item, make_actor, play, resolve_config, toy
+from tests.pipeline import every_item, make_actor, play, resolve_config, step_all, toy
 
 
 @given(st.integers(1, 5), st.integers(1, 12), st.integers(0, 99))
@@ -18,7 +17,7 @@ def test_the_learners_stacks_are_the_actors_and_hold_one_episode(stack, chunk_le
     rows = torch.full((len(batch.flags),), stack - 1)
     learners = stack_at(batch.observation, batch.flags, rows, stack)
 
-    twin, history, actors = Environments(resolved.config.env, 1), None, []
+    twin, history, actors = resolved.environments(1), None, []
     step = twin.reset(env_seed(seed, Stream.ENVIRONMENTS, 0, 1))
     for _ in range(40):
         if step.flags[0] & FIRST:
@@ -29,5 +28,5 @@ def test_the_learners_stacks_are_the_actors_and_hold_one_episode(stack, chunk_le
         np.testing.assert_array_equal(stacked, np.concatenate(episode[-stack:], axis=-1))
         if is_step(step.flags)[0]:
             actors.append(stacked)
-        step = twin.step(np.zeros(1))
+        step = step_all(twin, [0])
     np.testing.assert_array_equal(learners, torch.stack(actors), strict=True)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from apex_zmq.config.schema import ReplaySettings
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.layout import Column, Layout, Window
-from apex_zmq.replay.prioritized import PRIORITY_FLOOR, PrioritizedTable
+from apex_zmq.replay.prioritized import PRIORITY_FLOOR, PrioritizedTable, importance_weights
 
 LAYOUT = Layout(
     "prioritized",
@@ -65,7 +65,11 @@ def test_importance_weights(beta, weight):
     table = make_table(10, beta=beta)
     table.insert(chunk_of([1, 4]))
     sample = table.sample(10)
-    assert set(zip(sample.columns["id"][:, 1], sample.items["weight"], strict=True)) == {
+    assert set(
+        zip(
+            sample.columns["id"][:, 1], importance_weights(sample.items["drawn"], beta), strict=True
+        )
+    ) == {
         (0, 1),
         (1, weight),
     }

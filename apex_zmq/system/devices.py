@@ -1,4 +1,4 @@
-"""Chooses the device that the learner trains on, and its number of threads."""
+"""Chooses the device that a role computes on."""
 
 import functools
 import logging
@@ -7,25 +7,12 @@ import re
 
 import torch
 
-from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
-_MOST_THREADS = 8  # batches are too small to feed more
 
-
-def learner_threads(config: Config, cores: int, actors_on_host: int) -> int:
-    """Returns the number of threads. One core is left to each actor, and one to the other roles."""
-    if config.learner.threads is not None:
-        return config.learner.threads
-    if config.network.torso == "mlp":
-        return 1  # waking a pool costs more than small dense layers gain from it
-    learners = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # from torchrun
-    return max(1, min((cores - actors_on_host - 1) // learners, _MOST_THREADS))
-
-
-def pick_device(name: str) -> torch.device:
+def pick_device(name: str, key: str = "learner.device") -> torch.device:
     """Returns the device.
 
     `auto` falls back to the CPU if torch cannot use the GPU; `cuda` is refused.
@@ -36,13 +23,11 @@ def pick_device(name: str) -> torch.device:
     if name == "cuda" and gpus:
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # as torchrun numbers a host's learners
     if name not in ("cpu", *gpus):
-        raise ConfigError(
-            f"learner.device: no device {name} here; use {', '.join(['auto', 'cpu', *gpus])}"
-        )
+        raise ConfigError(f"{key}: no device {name} here; use {', '.join(['auto', 'cpu', *gpus])}")
     if name != "cpu" and (fault := missing_kernels(torch.device(name))):
         if not is_auto:
-            raise ConfigError(f"learner.device: {fault}")
-        _warn_once(f"training on the CPU, since {fault}")
+            raise ConfigError(f"{key}: {fault}")
+        _warn_once(f"using the CPU, since {fault}")
         name = "cpu"
     return torch.device(name)
 

@@ -1,0 +1,1 @@
+"""Runs a function of tensors quickly, by recording its operations once and replaying them."""

@@ -1,0 +1,131 @@
+"""Finds the cheapest way to call one recorded operation from Python.
+
+Torch's Python functions cost half as much as its dispatcher's handles, and NumPy's a quarter of
+that again. Each is tried on the recorded values, and is taken only if it gives the same bits.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from apex_zmq.capture.nests import leaves, map_leaves
+from apex_zmq.capture.recording import Operation, Slot
+
+Call = Callable[[], Any]
+Lookup = Callable[[Slot], Tensor]
+
+_MOST_NUMPY_ELEMENTS = 2048
+# The results of these are exact or correctly rounded, so both libraries agree on every input.
+_NUMPY = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "abs": np.absolute,
+    "lt": np.less,
+    "gt": np.greater,
+    "le": np.less_equal,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
+_ARITHMETIC = ("add", "sub", "mul", "div")
+
+
+def bind(operation: Operation, recorded: Lookup, planned: Lookup) -> Call:
+    """Returns a call that repeats the operation on the `planned` tensors."""
+    function, *call = operation[:4]
+    is_random = torch.Tag.nondeterministic_seeded in function.tags
+    if not is_random and not (operation.writes and operation.result is not None):
+        expected = _outcome(_through_dispatcher, operation, recorded)
+        for way in _ways(operation):
+            if expected is not None and _outcome(way, operation, recorded) == expected:
+                return way(operation, *map_leaves(planned, call, Slot))
+    return _through_dispatcher(operation, *map_leaves(planned, call, Slot))
+
+
+def _outcome(way: Callable[..., Call], operation: Operation, recorded: Lookup) -> Any:
+    """Returns the bytes that this way writes to copies of the tensors, or None if it fails."""
+    changed = operation.writes | {x.storage for x in leaves(operation.result) if x is not None}
+    copies: dict[int, torch.UntypedStorage] = {}
+    outputs: dict[Slot, Tensor] = {}
+
+    def scratch(slot: Slot) -> Tensor:
+        if slot.storage not in changed:
+            return recorded(slot)
+        if slot.storage not in copies:
+            storage = copies[slot.storage] = recorded(slot).untyped_storage().clone()
+            if slot.storage not in operation.writes:
+                storage.fill_(1)
+        return outputs.setdefault(slot, slot.view_of(copies[slot.storage]))
+
+    try:
+        with warnings.catch_warnings(action="error"), np.errstate(all="ignore"):
+            way(operation, *map_leaves(scratch, operation[1:4], Slot))()
+    except (RuntimeError, TypeError, ValueError, IndexError, Warning):
+        return None
+    if any(x.shape != slot.shape or x.stride() != slot.strides for slot, x in outputs.items()):
+        return None
+    flat = (x.clone(memory_format=torch.contiguous_format).view(-1) for x in outputs.values())
+    return [x.view(torch.uint8).numpy().tobytes() for x in flat]
+
+
+def _ways(operation: Operation) -> Iterator[Callable[..., Call]]:
+    name, result = operation.function.overloadpacket.__name__, operation.result
+    slots = [x for x in operation.args if isinstance(x, Slot)]
+    is_small = isinstance(result, Slot) and np.prod(result.shape) <= _MOST_NUMPY_ELEMENTS
+    is_plain = all(x.dtype == torch.float32 for x in slots) and not operation.kwargs
+    if name in _NUMPY and is_small and is_plain and len(operation.args) == _NUMPY[name].nin:
+        yield _with_numpy
+    if name in ("_to_copy", "clone"):
+        yield _as_copy
+    yield _with_torch
+
+
+def _with_numpy(operation: Operation, args: Any, _: Any, result: Tensor) -> Call:
+    arrays = [x.numpy() if isinstance(x, Tensor) else np.array(x, np.float32) for x in args]
+    return partial(_NUMPY[operation.function.overloadpacket.__name__], *arrays, result.numpy())
+
+
+def _as_copy(_: Operation, args: Any, __: Any, result: Tensor) -> Call:
+    return partial(result.copy_, args[0])
+
+
+def _with_torch(operation: Operation, args: Any, kwargs: Any, result: Any) -> Call:
+    name = operation.function.overloadpacket.__name__
+    owners = (torch._C._VariableFunctions, torch._C._nn, Tensor)
+    function: Any = next((getattr(owner, name) for owner in owners if hasattr(owner, name)), None)
+    if name.rstrip("_") in _ARITHMETIC and all(map(_is_float32_or_number, args)):
+        args = [torch.as_tensor(x, dtype=torch.float32) for x in args]  # once, not at each call
+    if result is None:
+        return partial(function, *args, **kwargs)
+    if name == "threshold_backward":  # ReLU's gradient, which has no Python function
+        return partial(operation.function.overloadpacket.grad_input._op, *args, grad_input=result)
+    if name == "relu":
+        return partial(torch.clamp_min, *args, 0, out=result)
+    kwargs = {k: v for k, v in kwargs.items() if k not in ("pin_memory", "memory_format")}
+    return partial(function, *args, **kwargs, out=result)
+
+
+def _is_float32_or_number(value: Any) -> bool:
+    return value.dtype == torch.float32 if isinstance(value, Tensor) else True
+
+
+def _through_dispatcher(operation: Operation, args: Any, kwargs: Any, result: Any) -> Call:
+    function, results = operation.function, leaves(result)
+
+    def call() -> None:
+        torch._C._set_grad_enabled(operation.is_grad_enabled)
+        made = function(*args, **kwargs)
+        torch._C._set_grad_enabled(False)
+        for buffer, value in zip(results, leaves(made), strict=False):
+            if buffer is not None:
+                buffer.copy_(value)
+
+    return call

@@ -1,0 +1,158 @@
+"""The networks of DPG and SAC: a policy for continuous actions, and critics that value
+its actions.
+"""
+
+import itertools
+import math
+
+import torch
+from torch import Tensor, nn
+
+from apex_zmq.config.schema import Config
+from apex_zmq.envs.actions import BoxActions
+from apex_zmq.envs.observations import ObservationSpace
+from apex_zmq.networks.heads import Head
+from apex_zmq.networks.network import Network
+from apex_zmq.networks.torsos import Torso
+
+
+class DeterministicPolicy(nn.Module):
+    """Maps [B, ...] stacked observations to [B, D] stored actions, between `low` and `high`."""
+
+    low: Tensor
+    high: Tensor
+    outputs_per_part = 1
+
+    def __init__(
+        self, config: Config, space: ObservationSpace, actions: BoxActions, normalized: bool
+    ) -> None:
+        super().__init__()
+        self.torso = Torso(config.network, space, config.env.frame_stack, normalized)
+        outputs = self.outputs_per_part * len(actions.low)
+        self.head = Head(self.torso.features, config.network.head_hidden, outputs)
+        for tensor in self.head.output.parameters():
+            tensor.data *= 0.01  # it starts out in the middle, where tanh has a slope
+        for name, bounds in zip(("low", "high"), actions.stored_bounds, strict=True):
+            self.register_buffer(name, torch.tensor(bounds, dtype=torch.float32), persistent=False)
+        self._is_bounded = None not in (*actions.low, *actions.high)
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return self.squash(self.head(self.torso(observation)))
+
+    def squash(self, free: Tensor) -> Tensor:
+        """Maps any values into the bounds: by tanh between two, and by softplus from one."""
+        if self._is_bounded:
+            return free.tanh()
+        has_low, has_high = self.low.isfinite(), self.high.isfinite()
+        above = torch.where(has_low, self.low + nn.functional.softplus(free), free)
+        below = torch.where(has_low, free.tanh(), self.high - nn.functional.softplus(-free))
+        return torch.where(has_high, below, above)
+
+
+class SquashedGaussianPolicy(DeterministicPolicy):
+    """A Gaussian whose samples are squashed into the bounds. Called, it gives the squashed mean."""
+
+    outputs_per_part = 2
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return self.squash(self.head(self.torso(observation)).chunk(2, -1)[0])
+
+    def sample(self, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns [B, D] actions for standard normal noise, and their [B] log-densities.
+
+        log pi(a) = log N(u; mean, std) - log |da/du|  (Haarnoja et al., 2018, appendix C)
+        """
+        mean, log_std = self.head(self.torso(observation)).chunk(2, -1)
+        log_std = log_std.clamp(-20, 2)
+        free = mean + log_std.exp() * noise
+        softplus = nn.functional.softplus
+        log_slope = 2 * (math.log(2) - free - softplus(-2 * free))  # of tanh
+        if not self._is_bounded:
+            has_low, has_high = self.low.isfinite(), self.high.isfinite()
+            one_sided = -softplus(-free) * has_low - softplus(free) * has_high
+            log_slope = torch.where(has_low & has_high, log_slope, one_sided)
+        log_density = -(noise**2 + math.log(math.tau)) / 2 - log_std - log_slope
+        return self.squash(free), log_density.sum(-1)
+
+
+class Critics(nn.Module):
+    """Several Q(s, a). They share their convolutions, and each dense layer is one product."""
+
+    def __init__(
+        self,
+        config: Config,
+        space: ObservationSpace,
+        actions: int,
+        count: int,
+        normalized: bool,
+        layer_norm: bool,
+    ) -> None:
+        super().__init__()
+        self._layer_norm = layer_norm
+        settings = config.network
+        without_dense = settings.model_copy(update={"hidden": ()})
+        self.torso = Torso(without_dense, space, config.env.frame_stack, normalized)
+        # Without a dense layer, the value would be linear in the action.
+        hidden = (*settings.hidden, *settings.head_hidden) or (128, 128)
+        widths = (self.torso.features + actions, *hidden, 1)
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for inputs, outputs in itertools.pairwise(widths):
+            bound = inputs**-0.5
+            self.weights.append(torch.empty(count, inputs, outputs).uniform_(-bound, bound))
+            self.biases.append(torch.empty(count, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, features: Tensor, action: Tensor, *, frozen: int = 0) -> Tensor:
+        """Returns the [B, count] values of the torso's [B, features] and [B, D] actions.
+
+        With `frozen`, only so many critics answer, and a gradient reaches only the action.
+        """
+        x = torch.cat([features.detach() if frozen else features, action], dim=1)
+        x = x.expand(frozen or len(self.weights[0]), -1, -1)
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if frozen:
+                weight, bias = weight.detach()[:frozen], bias.detach()[:frozen]
+            if depth and self._layer_norm:
+                x = nn.functional.layer_norm(x, x.shape[-1:])
+            x = torch.baddbmm(bias, x.relu_() if depth else x, weight)
+        return x.squeeze(-1).T
+
+
+class PolicyAndCritics(Network):
+    """The policy and the critics' torso both take what `normalize` returns."""
+
+    policy_class = DeterministicPolicy
+
+    def __init__(
+        self,
+        config: Config,
+        space: ObservationSpace,
+        actions: BoxActions,
+        critics: int,
+        *,
+        normalize_observations: bool,
+        layer_norm: bool,
+    ) -> None:
+        super().__init__(space, config.env.frame_stack, normalize_observations)
+        self.policy = self.policy_class(config, space, actions, normalize_observations)
+        self.critics = Critics(
+            config, space, len(actions.low), critics, normalize_observations, layer_norm
+        )
+
+
+class GaussianPolicyAndCritics(PolicyAndCritics):
+    """It also holds the log of SAC's temperature."""
+
+    policy_class = SquashedGaussianPolicy
+    policy: SquashedGaussianPolicy
+
+    def __init__(
+        self,
+        config: Config,
+        space: ObservationSpace,
+        actions: BoxActions,
+        critics: int,
+        temperature: float,
+        **options: bool,
+    ) -> None:
+        super().__init__(config, space, actions, critics, **options)
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(temperature)))
