@@ -1,6 +1,7 @@
 """Distributed reinforcement learning over ZeroMQ and Redis.
 
-The names here are the whole Python API. Every other module is internal.
+The Python API is the names here, and those that `apex_zmq.algorithms` and `apex_zmq.testing` list
+in `__all__`. Every other module is internal.
 """
 
 # Imports wait until a function is called, so that the replay never loads torch.

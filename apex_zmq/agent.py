@@ -22,8 +22,10 @@ _CPU = torch.device("cpu")
 
 class Exploring(NamedTuple):
     generator: np.random.Generator
-    rank: np.ndarray  # [N] each environment's place among all the run's, from 0 to 1
-    env_steps: int  # of the whole run
+    # [N] each environment's place among all the run's, from 0 to 1. Without it, only the policy's
+    # own randomness is left.
+    rank: np.ndarray | None = None
+    env_steps: int = 0  # of the whole run
 
 
 class Choice(NamedTuple):
@@ -100,8 +102,8 @@ class Agent:
             if kept.size:
                 given[:] = np.where((step.flags & FIRST)[:, None], 0, kept[envs])
         if exploring:
-            self._noise.generator = exploring.generator
-            scale[:] = self.algorithm.exploration_scale(exploring.rank, exploring.env_steps)
+            self._noise.generator, rank, env_steps = exploring
+            scale[:] = 0 if rank is None else self.algorithm.exploration_scale(rank, env_steps)
         results = self._run(self._act if exploring else self._greedy, count)
         action, after = results.pop("action").copy(), results.pop("state")
         if remember and self._stack > 1:

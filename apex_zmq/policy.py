@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from apex_zmq.agent import Agent
+from apex_zmq.agent import Agent, Choice, Exploring
+from apex_zmq.algorithms import PolicyGradient, QLearning
 from apex_zmq.config.load import load_config
 from apex_zmq.envs.checks import as_number, find_glitches
 from apex_zmq.errors import ConfigError
@@ -43,40 +45,113 @@ def load_to_act(path: Path, which: str | int) -> Checkpoint:
 
 
 class Policy:
-    """A trained, greedy policy for one environment. `apex_zmq.load_policy` makes it.
+    """A trained policy. `apex_zmq.load_policy` makes it.
 
     Its methods raise ValueError for an observation that its space rules out, or that is not finite.
     """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self._spaces = checkpoint.spaces
-        self._agent = Agent(ResolvedConfig(checkpoint.config, checkpoint.spaces), 1)
-        self._agent.load(checkpoint.arrays["network"])
-        self._is_first = True
+        self._checkpoint, self._spaces = checkpoint, checkpoint.spaces
+        self._rng = np.random.default_rng()
+        self._agent = self._make_agent(1)
+        self._batch: Agent | None = None
+        self._batch_size = 0
+        self._is_first = self._batch_is_first = True
 
-    def reset(self) -> None:
-        """Clears the frame stack and the recurrent state. Call it at each episode's start."""
-        self._is_first = True
+    def reset(self, *, seed: int | None = None) -> None:
+        """Clears the frame stack and the recurrent state. Call it at each episode's start.
 
-    def act(self, observation: Any, reward: float = 0.0) -> Any:
-        """Returns the action, as the environment takes it. `reward` came with the observation."""
-        decision = self._agent.decide(self._step(observation, reward, 0))
+        A `seed` makes the samples from then on repeatable.
+        """
+        self._is_first = self._batch_is_first = True
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def act(self, observation: Any, reward: float = 0.0, *, sample: bool = False) -> Any:
+        """Returns the action, as the environment takes it. `reward` came with the observation.
+
+        The action is the greedy one, or with `sample` a draw from the policy's distribution.
+        """
+        step = self._step([observation], [reward], FIRST * self._is_first)
+        decision = self._agent.decide(step, Exploring(self._rng) if sample else None)
         self._is_first, action = False, self._spaces.action.decode_each(decision.action)[0]
         return action.item() if isinstance(action, np.integer) else action
 
+    def act_batch(
+        self, observations: Any, rewards: Any = 0.0, first: Any = False, *, sample: bool = False
+    ) -> Any:
+        """Acts in several environments, each with its own frame stack and recurrent state.
+
+        `observations` is a batch as a `VectorEnv` gives it, and the result is one as it takes it.
+        A list of observations gives a sequence of actions. `first` is true where an episode starts.
+        """
+        step = self._step(observations, rewards, FIRST * np.asarray(first, bool))
+        if self._batch is None or self._batch_size != len(step.envs):
+            self._batch_size, self._batch_is_first = len(step.envs), True
+            self._batch = self._make_agent(self._batch_size)
+        step.flags[:] |= FIRST * self._batch_is_first
+        actions = self._batch.decide(step, Exploring(self._rng) if sample else None).action
+        self._batch_is_first, space = False, self._spaces.action
+        return (space.decode_each if isinstance(observations, list) else space.decode)(actions)
+
     def value(self, observation: Any, reward: float = 0.0) -> float:
         """Returns the estimated discounted return. The frame stack and recurrent state stay."""
-        step = self._step(observation, reward, FINAL)  # which may mask every action
-        return float(self._agent.decide(step, remember=False).value[0])
+        return float(self._look(observation, reward).value[0])
 
-    def _step(self, observation: Any, reward: float, flags: int) -> Step:
+    @torch.no_grad()
+    def action_values(self, observation: Any, reward: float = 0.0) -> np.ndarray:
+        """Returns each action's estimated return, and -inf for a masked one. It changes nothing."""
+        if not isinstance(algorithm := self._agent.algorithm, QLearning):
+            raise ValueError(
+                f"{algorithm.settings.name} has no value for each action; use `value`, or "
+                "`probabilities` for a policy gradient"
+            )
+        self._look(observation, reward)
+        assert self._agent.inputs
+        return algorithm.action_values(self._agent.inputs)[0][0].numpy()
+
+    @torch.no_grad()
+    def probabilities(self, observation: Any, reward: float = 0.0) -> np.ndarray:
+        """Returns the probabilities of each discrete part's choices, one part after another.
+
+        It changes nothing.
+        """
+        algorithm, choices = self._agent.algorithm, sum(self._spaces.action.mask_counts)
+        if not (isinstance(algorithm, PolicyGradient) and choices):
+            raise ValueError(
+                f"{algorithm.settings.name} has no probability for each action here; that takes a "
+                "policy gradient and discrete actions. Q-learning has `action_values`"
+            )
+        self._look(observation, reward)
+        assert self._agent.inputs
+        return algorithm.outputs(self._agent.inputs).policy[0, :choices].exp().numpy()
+
+    def _make_agent(self, envs: int) -> Agent:
+        agent = Agent(ResolvedConfig(self._checkpoint.config, self._spaces), envs)
+        agent.load(self._checkpoint.arrays["network"])
+        return agent
+
+    def _look(self, observation: Any, reward: float) -> Choice:
+        flags = FINAL | FIRST * self._is_first  # a final observation may mask every action
+        return self._agent.decide(self._step([observation], [reward], flags), remember=False)
+
+    def _step(self, observations: Any, rewards: Any, flags: Any) -> Step:
+        space = self._spaces.observation
         try:
+            if not isinstance(observations, list):
+                rows = space.encode(observations)
+            elif observations:
+                rows = space.encode_copies([space.copy_one(each) for each in observations])
+            else:
+                raise ValueError("an empty batch")
+            if isinstance(rewards, list):
+                rewards = [as_number(reward, "reward") for reward in rewards]
             step = Step(
-                self._spaces.observation.encode_one(observation),
-                np.array([as_number(reward, "reward")], np.float64),
-                np.array([flags | FIRST * self._is_first], np.uint8),
-                np.zeros(1, np.int64),
-                np.empty((1, 0)),
+                rows,
+                _for_each(rewards, len(rows), "rewards").astype(np.float64),
+                _for_each(flags, len(rows), "values of `first`").astype(np.uint8),
+                np.arange(len(rows)),
+                np.empty((len(rows), 0)),
             )
             for glitch in find_glitches(self._spaces, step).values():
                 raise ValueError(glitch)
@@ -85,3 +160,9 @@ class Policy:
                 f"the policy was given {error}. Give it what make_env's environment returns"
             ) from None
         return step
+
+
+def _for_each(values: Any, count: int, name: str) -> np.ndarray:
+    if np.shape(values) not in ((), (count,)):
+        raise ValueError(f"{name} of the shape {np.shape(values)}, for {count} observations")
+    return np.broadcast_to(values, count)

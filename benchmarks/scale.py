@@ -27,7 +27,7 @@ def main():
 
 @main.command()
 @click.option("--threads", default=1, show_default=True)
-def prefetcher(threads):
+def loader(threads):
     """Pong samples that the loader delivers, with nothing for a training step."""
     with StandIn({}) as run:
         run.insert(100_000)
@@ -43,9 +43,10 @@ def prefetcher(threads):
 @main.command()
 @click.option("--threads", default=4, show_default=True)
 @click.option("--seconds", default=20, show_default=True)
-def learner(threads, seconds):
+@click.option("--device", default="auto", show_default=True)
+def learner(threads, seconds, device):
     """The learner's samples a second from a real replay, and from one batch on its device."""
-    with StandIn({}, config="apex/atari") as run:
+    with StandIn({"learner.device": device}, config="apex/atari") as run:
         run.insert(100_000)
         with run.prefetcher(threads) as source:
 
@@ -61,7 +62,10 @@ def learner(threads, seconds):
             resident = source.get(30)
             rate(lambda: source.get(30))  # to warm up
             fed, alone = rate(lambda: source.get(30)), rate(lambda: resident)
-        print(f"{run.trainer.device}: {fed:,.0f} fed, {alone:,.0f} alone, {fed / alone:.0%}")
+        print(
+            f"apex/atari on {run.trainer.device}, samples a second: {fed:,.0f} from a replay and "
+            f"{alone:,.0f} from one batch, {fed / alone:.0%}"
+        )
 
 
 @main.command()

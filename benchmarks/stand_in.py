@@ -53,12 +53,12 @@ class StandIn(contextlib.ExitStack):
         self.version, closing = 0, threading.Event()
         self.callback(closing.set)
         threading.Thread(target=self._announce, args=[closing], daemon=True).start()
-        outboxes = [
+        writers = [
             ReplayWriter(self._finder, RUN, index, FLOWS["prioritized"]) for index in range(actors)
         ]
-        for writer in outboxes:
+        for writer in writers:
             self.callback(writer.close)
-        senders = [(o, progress.model_copy(update={"index": i})) for i, o in enumerate(outboxes)]
+        senders = [(o, progress.model_copy(update={"index": i})) for i, o in enumerate(writers)]
         self._senders = itertools.cycle(senders)
         with self.prefetcher(unpacking=False) as prefetcher:  # whose request lets the actors go
             wait_for(lambda: self.insert(1) and prefetcher.get(1))

@@ -39,3 +39,19 @@ class Corner(Cue):
         image = np.full(self.observation_space.shape, 87, np.uint8)
         image[-1, -1] = 255 * self.bit
         return image
+
+
+class Wage(gym.Env):
+    """One step, in which the second action pays `unit`."""
+
+    observation_space, action_space = gym.spaces.Box(0, 2, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self, unit):
+        self.unit = unit
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.uniform(0, 2, 1).astype(np.float32), {}
+
+    def step(self, action):
+        return np.float32([0]), self.unit * int(action), True, False, {}

@@ -22,6 +22,7 @@ def test_the_reference_is_that_of_the_code():
     assert (ROOT / "docs/reference.md").read_text() == reference.page(), stale
     assert missing(keys_of(Config), "reference.md") == []
     assert missing(ALGORITHMS, "algorithms.md") == []
+    assert missing(apex_zmq.algorithms.__all__, "adding-an-algorithm.md") == []
 
 
 def test_every_command_function_and_field_is_described(tmp_path):

@@ -47,7 +47,7 @@ class Actor:
         self._has_acted_since_cut = False
         self._reported_version = 0
         self._chunks = self._steps_dropped = 0
-        self._compute_seconds = 0.0
+        self._compute_seconds = self._largest_reward = 0.0
         self._opponents = None
         if resolved.config.self_play.enabled:
             rng = generator(seed, Stream.OPPONENTS, 1 + assignment.index)
@@ -114,6 +114,7 @@ class Actor:
             info=self._recent.info_means(),
             env_faults=self.envs.faults,
             latest_fault=self.envs.latest_fault,
+            largest_reward=self._largest_reward,
             chunks=self._chunks,
             compute_seconds=self._compute_seconds,
             sync_seconds=self.sync_seconds,
@@ -148,6 +149,7 @@ class Actor:
         chunk = Chunk.pack(rows, items, self._layout)
         self._reported_version = max(0, int(rows["version"][0, self._layout.window.before]))
         self._has_acted_since_cut = False
+        self._largest_reward = max(self._largest_reward, float(np.abs(rows["reward"]).max()))
         self._chunks += 1
         self._compute_seconds += time.monotonic() - began
         return chunk

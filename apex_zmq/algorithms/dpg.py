@@ -110,7 +110,8 @@ class Dpg(Algorithm[DpgSettings]):
     def greedy(self, inputs: PolicyInput) -> Greedy:
         observation = self.network.normalize(inputs.observation)
         action, critics = self.network.policy(observation), self.network.critics
-        return Greedy(action, critics(critics.torso(observation), action).mean(1), inputs.state)
+        value = critics(critics.torso(observation), action).mean(1) / self.settings.reward_scale
+        return Greedy(action, value, inputs.state)
 
     def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
         taken, returns, bootstrap = acted_estimates(rows, self.window, self.settings)
@@ -132,7 +133,8 @@ class Dpg(Algorithm[DpgSettings]):
         value_loss = critic_loss(taken, target, batch.weight)
         q_policy = critics(features, self.network.policy(s_t), frozen=1).squeeze(1)
         policy_loss = -(batch.weight * q_policy).mean()
-        statistics = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": taken.mean()}
+        mean_q = taken.mean() / self.settings.reward_scale
+        statistics = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": mean_q}
         priorities = critic_error(taken.detach(), target)
         return Loss(value_loss + policy_loss, statistics, priorities, batch.moments(self.network))
 

@@ -82,7 +82,7 @@ class PolicyGradient(Algorithm[S]):
     settings_class: ClassVar[Any] = PolicyGradientSettings
     batch_class: Any = Unrolls
     flow: ClassVar[FlowName] = "queue"
-    action_kinds = ("Discrete", "MultiDiscrete", "Box")
+    action_kinds = ("Discrete", "MultiDiscrete", "Box", "Mixed")
     can_recur = True
     unused_keys: ClassVar[tuple[str, ...]] = (
         "replay.warmup_steps",

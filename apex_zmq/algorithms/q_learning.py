@@ -207,10 +207,9 @@ class QLearning(Algorithm[S]):
     def action_values(self, inputs: PolicyInput) -> tuple[Tensor, Tensor]:
         """Returns the [E, A] values, with -inf for masked actions, and the unfinished state."""
         features, state = self.network.step(*inputs)
-        q = self.q_values(self.estimate(self.network, features, None))
-        return masked(
-            q, observation_ops.allowed(inputs.observation, self.spaces.observation)
-        ), state
+        q = self.q_values(self.estimate(self.network, features, None)) / self.settings.reward_scale
+        allowed = observation_ops.allowed(inputs.observation, self.spaces.observation)
+        return masked(q, allowed), state
 
     def greedy(self, inputs: PolicyInput) -> Greedy:
         q, state = self.action_values(inputs)
@@ -254,9 +253,11 @@ class QLearning(Algorithm[S]):
     def weighted_loss(self, batch: Steps, losses: Tensor, taken: Tensor, errors: Tensor) -> Loss:
         """Averages the steps' losses with their importance weights, and adds the priorities."""
         priorities = mixed_priority(errors, batch.is_step, self.settings.priority_max_share)
-        statistics = {"mean_q": batch.mean(self.q_values(taken.detach()))}
         total = batch.mean(batch.weight * losses)
-        return Loss(total, statistics, priorities, batch.moments(self.network))
+        return Loss(total, self.statistics(batch, taken), priorities, batch.moments(self.network))
+
+    def statistics(self, batch: Steps, taken: Tensor) -> dict[str, Tensor]:
+        return {"mean_q": batch.mean(self.q_values(taken.detach())) / self.settings.reward_scale}
 
 
 def double_q(forward: Forward) -> Tensor:

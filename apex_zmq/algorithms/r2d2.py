@@ -62,7 +62,7 @@ class R2d2(QLearning[R2d2Settings]):
         errors = self.errors(taken.detach(), target)
         return Loss(
             batch.mean(batch.weight * losses),
-            {"mean_q": batch.mean(self.q_values(taken.detach()))},
+            self.statistics(batch, taken),
             mixed_priority(errors, batch.is_step, self.settings.priority_max_share),
             batch.moments(self.network),
         )

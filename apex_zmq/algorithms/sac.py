@@ -99,7 +99,8 @@ class Sac(Algorithm[SacSettings]):
     def greedy(self, inputs: PolicyInput) -> Greedy:
         observation = self.network.normalize(inputs.observation)
         action, critics = self.network.policy(observation), self.network.critics
-        return Greedy(action, critics(critics.torso(observation), action).mean(1), inputs.state)
+        value = critics(critics.torso(observation), action).mean(1) / self.settings.reward_scale
+        return Greedy(action, value, inputs.state)
 
     def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
         taken, returns, bootstrap = acted_estimates(rows, self.window, self.settings)
@@ -142,7 +143,8 @@ class Sac(Algorithm[SacSettings]):
         context.minimize(network.log_alpha * excess, "alpha")
 
         self.absorb(batch.moments(network), context)
-        statistics = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": taken.mean()}
+        mean_q = taken.mean() / self.settings.reward_scale
+        statistics = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": mean_q}
         statistics |= {"entropy": entropy, "temperature": alpha}
         return Loss(value_loss + policy_loss, statistics, critic_error(taken.detach(), target))
 

@@ -52,6 +52,9 @@ class Settings(Section):
 class OffPolicySettings(Settings):
     n_step: Count = 3
     """The number of rewards before the bootstrap."""
+    reward_scale: Positive = 1.0
+    """The loss sees rewards times this, which should bring them near 1. Returns, `mean_q` and
+    `policy.value` stay in the environment's units. Other keys in reward units are scaled ones."""
     target_every_updates: Count = 250
     """How often the target network moves towards the online one."""
     target_update_rate: Annotated[float, Field(gt=0, le=1)] = 1.0

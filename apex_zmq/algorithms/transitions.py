@@ -64,6 +64,7 @@ def transition_window(frame_stack: int, settings: OffPolicySettings) -> Window:
 def n_step_returns(reward: Tensor, flags: Tensor, settings: OffPolicySettings) -> NStep:
     """Returns the [B, T] returns from the first T of [B, T + n] rows."""
     reward = reward.clamp(-1, 1) if settings.clip_rewards else reward
+    reward = reward * settings.reward_scale
     reward, flags = (x[:, 1:].unfold(1, settings.n_step, 1) for x in (reward, flags))
     return n_step(reward, flags, settings.gamma)
 

@@ -98,15 +98,15 @@ def _as_copy(_: Operation, args: Any, __: Any, result: Tensor) -> Call:
 
 
 def _with_torch(operation: Operation, args: Any, kwargs: Any, result: Any) -> Call:
-    name = operation.function.overloadpacket.__name__
+    name = (packet := operation.function.overloadpacket).__name__
     owners = (torch._C._VariableFunctions, torch._C._nn, Tensor)
     function: Any = next((getattr(owner, name) for owner in owners if hasattr(owner, name)), None)
     if name.rstrip("_") in _ARITHMETIC and all(map(_is_float32_or_number, args)):
         args = [torch.as_tensor(x, dtype=torch.float32) for x in args]  # once, not at each call
     if result is None:
         return partial(function, *args, **kwargs)
-    if name == "threshold_backward":  # ReLU's gradient, which has no Python function
-        return partial(operation.function.overloadpacket.grad_input._op, *args, grad_input=result)
+    if name.endswith("_backward") and hasattr(packet, "grad_input"):  # it has no Python function
+        return partial(packet.grad_input._op, *args, **kwargs, grad_input=result)
     if name == "relu":
         return partial(torch.clamp_min, *args, 0, out=result)
     kwargs = {k: v for k, v in kwargs.items() if k not in ("pin_memory", "memory_format")}

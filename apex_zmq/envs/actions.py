@@ -25,6 +25,11 @@ class _Actions(BaseModel, frozen=True):
         """Returns the entries that each discrete part has in the environment's mask."""
         return getattr(self, "factors", ()) or getattr(self, "counts", ())
 
+    @property
+    def floats(self) -> int:
+        """Returns the number of continuous values in one action."""
+        return len(getattr(getattr(self, "box", self), "low", ()))
+
     def decode(self, actions: np.ndarray) -> Any:
         """Turns [E, *stored.shape] stored actions into a batch of the environment's."""
         raise NotImplementedError

@@ -65,6 +65,8 @@ class Chunk:
             if columns[name].dtype.kind == "f" and not np.isfinite(columns[name]).all():
                 raise ValueError(f"{name}: holds NaN or infinity")
         action = columns["action"]
+        if action.ndim > 2 and layout.choices:  # any continuous parts follow the choices
+            action = action[..., : len(layout.choices)]
         if layout.choices and ((action < 0) | (action >= layout.choices)).any():
             raise ValueError(f"action: outside the {layout.choices} choices")
         if (self.items["steps"] > layout.window.item_steps(columns["flags"])).any():

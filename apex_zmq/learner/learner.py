@@ -21,6 +21,7 @@ from apex_zmq.learner.checkpointer import Checkpointer, measures_the_same
 from apex_zmq.learner.curriculum import Curriculum
 from apex_zmq.learner.restore import StartingPoint, find_starting_point
 from apex_zmq.learner.trainer import Trainer
+from apex_zmq.monitoring.health import Health
 from apex_zmq.monitoring.metrics import MetricsWriter
 from apex_zmq.monitoring.run_stats import RunStats
 from apex_zmq.networks.weights import Weights, all_finite, snapshot, to_arrays
@@ -79,6 +80,7 @@ class Learner:
         self.layout = algorithm.layout
         self.trainer = Trainer(algorithm, pick_device(config.learner.device), group)
         self.stats = RunStats(started, self.layout.rules)
+        self._health = Health(config, resolved.spaces.action.floats)
         self.lineage = uuid.uuid4().hex
         self.report: dict[str, Any] = {}  # the latest line of metrics, and at the end the summary
         self.stop_reason = ""
@@ -195,6 +197,7 @@ class Learner:
             return
         self.trainer.restore(arrays, counters["updates"])
         self.stats.resume(counters, self.run_dir.latest_report() or {})
+        self._health.resume(counters)
         self.evaluated_updates = counters.get("evaluated_updates", counters["updates"])
         if not measures_the_same(start.checkpoint.config, self._config):
             self.stats.eval_return, self.stats.eval_score, self.evaluated_updates = None, None, 0
@@ -225,6 +228,10 @@ class Learner:
         device = self.pipeline.take_device_report()
         best = self._checkpointer.best_fields
         self.report = {**report, **device, **best, "curriculum": self.curriculum.kwargs}
+        actors = self.stats.actors
+        self.report["warnings"] = self._health.warnings(
+            self.report, actors.returns, actors.largest_reward
+        )
         self._metrics.write(self.report)
 
     def _keep_weights(self) -> None:
@@ -241,6 +248,7 @@ class Learner:
         is_stale = 2 * self.evaluated_updates < self.trainer.updates
         counters = {
             "lineage": self.lineage,
+            "health": self._health.history.model_dump(),
             "evaluated_updates": self.evaluated_updates,
             "best_is_stale": is_stale and self.stop_reason not in ("eval_return", "eval_score"),
         }

@@ -18,6 +18,7 @@ class ActorStats:
         self.episodes = 0
         self.env_faults = 0
         self.latest_fault: str | None = None
+        self.largest_reward = 0.0
         self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self.assigned = 0  # no actor has had this number, or a higher one
         self.latest: dict[int, Progress] = {}  # since the learner started
@@ -36,6 +37,7 @@ class ActorStats:
             self.env_faults += progress.env_faults - faults
             self.latest_fault = progress.latest_fault
         self.latest[progress.index] = progress
+        self.largest_reward = max(self.largest_reward, progress.largest_reward)
         self.assigned = max(self.assigned, progress.index + 1)
         self._lags[progress.index] = updates - progress.version
         self._untrained[progress.index] += 1

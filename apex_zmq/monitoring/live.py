@@ -124,6 +124,7 @@ def _alerts(status: Fields) -> list[Text]:
         lines.append(_line((f"dead: {names}", "bold red")))
     if faults := status.get("env_faults"):
         lines.append(_line((f"{faults:,} faults: {status['latest_fault'] or ''}", "yellow")))
+    lines += [_line((warning, "yellow")) for warning in status.get("warnings", ())]
     if trouble := status.get("trouble"):
         lines.append(_line((trouble, "bold red")))
     if status["bottleneck"]:

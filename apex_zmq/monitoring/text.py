@@ -65,7 +65,8 @@ def ending(summary: dict[str, Any]) -> str:
     )
     if faults := summary.get("env_faults"):
         text += f". Faults of the environment: {faults:,}"
-    return text + ("" if summary["updates"] else ". No update was made in time")
+    text += "" if summary["updates"] else ". No update was made in time"
+    return text + "".join(f". Warning: {warning}" for warning in summary.get("warnings", ()))
 
 
 def status_view(status: dict[str, Any]) -> Group:
@@ -75,6 +76,8 @@ def status_view(status: dict[str, Any]) -> Group:
             totals.add_row(name, Text(number(status[name])))
     for name, value in status.get("info", {}).items():
         totals.add_row(Text(f"info {name}"), number(value))
+    for warning in status.get("warnings", ()):
+        totals.add_row("warning", Text(warning))
     tables = [totals]
     for group, columns in _TABLES.items():
         if status.get(group):

@@ -6,10 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.config.schema import Config
-from apex_zmq.envs.actions import BoxActions
+from apex_zmq.envs.actions import BoxActions, MixedActions
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.networks import observation_ops
-from apex_zmq.networks.distributions import Categoricals, Distribution, Gaussians
+from apex_zmq.networks.distributions import (
+    Categoricals,
+    CategoricalsAndGaussians,
+    Distribution,
+    Gaussians,
+)
 from apex_zmq.networks.heads import Head
 from apex_zmq.networks.network import Network
 from apex_zmq.networks.normalizer import Normalizer
@@ -45,13 +50,21 @@ class ActorCritic(Network):
         if settings.recurrent:
             self.core, features = Lstm(features, settings.lstm_size), settings.lstm_size
         self.distribution: Distribution
+        self._categoricals: Categoricals | None = None
+        self._logits = floats = 0
         if isinstance(action := spaces.action, BoxActions):
-            self.distribution, outputs = Gaussians(), len(action.low)
-            self.log_std = nn.Parameter(torch.full((outputs,), -0.5))
+            self.distribution, floats = Gaussians(), len(action.low)
+        elif isinstance(action, MixedActions):
+            self.distribution = both = CategoricalsAndGaussians(action.counts)
+            self._categoricals, self._logits = both.categoricals, sum(action.counts)
+            floats = len(action.box.low)
         else:
-            self.distribution = Categoricals(action.counts, action.stored.shape)
-            outputs = sum(action.counts)
-        self.policy = Head(features, settings.head_hidden, outputs)
+            self.distribution = self._categoricals = Categoricals(
+                action.counts, action.stored.shape
+            )
+            self._logits = sum(action.counts)
+        self.log_std = nn.Parameter(torch.full((floats,), -0.5)) if floats else None
+        self.policy = Head(features, settings.head_hidden, self._logits + floats)
         self.value = Head(features, settings.head_hidden, 1)
         for tensor in self.policy.output.parameters():
             tensor.data *= 0.01  # every action starts out about as likely
@@ -76,16 +89,25 @@ class ActorCritic(Network):
         elif self.core is not None:
             x, state = self.core(x, first, state)
             for_value = x
-        policy, value = self.policy(x), self.value(for_value).squeeze(-1)
-        if isinstance(self.distribution, Categoricals):
-            if (allowed := observation_ops.allowed(observation, self.space)) is not None:
-                policy = policy.masked_fill(~allowed, _FORBIDDEN)
-            policy = self.distribution.normalize(policy)
-        else:
-            policy = torch.cat([policy, self.log_std.expand_as(policy)], dim=-1)
+        policy = self._parameters_of(self.policy(x), observation)
+        value = self.value(for_value).squeeze(-1)
         return Outputs(
             policy, value if self.returns is None else self.returns.restore(value), state
         )
+
+    def _parameters_of(self, outputs: Tensor, observation: Tensor) -> Tensor:
+        """Returns the log-probabilities of any choices, then the means and log deviations."""
+        parts, means = [], outputs
+        if self._categoricals is not None:
+            logits = outputs
+            if self.log_std is not None:
+                logits, means = outputs[..., : self._logits], outputs[..., self._logits :]
+            if (allowed := observation_ops.allowed(observation, self.space)) is not None:
+                logits = logits.masked_fill(~allowed, _FORBIDDEN)
+            parts.append(self._categoricals.normalize(logits))
+        if self.log_std is None:
+            return parts[0]
+        return torch.cat([*parts, means, self.log_std.expand_as(means)], dim=-1)
 
     @property
     def return_std(self) -> Tensor | float:

@@ -78,3 +78,30 @@ class Gaussians:
         (mean, log_std), (other_mean, other_log_std) = parameters.chunk(2, -1), others.chunk(2, -1)
         spread = ((2 * log_std).exp() + (mean - other_mean) ** 2) / (2 * other_log_std).exp()
         return (other_log_std - log_std + (spread - 1) / 2).sum(-1)
+
+
+class CategoricalsAndGaussians:
+    """Both kinds of part, independent of each other. The choices come first."""
+
+    def __init__(self, counts: tuple[int, ...]) -> None:
+        self.categoricals, self._gaussians = Categoricals(counts, (len(counts),)), Gaussians()
+        self._parts, self._logits = len(counts), sum(counts)
+
+    def choose(self, parameters: Tensor, rng: Noise | None) -> Tensor:
+        chosen = (kind.choose(own, rng).float() for kind, own in self._split(parameters))
+        return torch.cat([*chosen], dim=-1)
+
+    def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor:
+        pairs = zip(self._split(parameters), action.tensor_split([self._parts], -1), strict=True)
+        return torch.add(*(kind.log_prob(own, part) for (kind, own), part in pairs))
+
+    def entropy(self, parameters: Tensor) -> Tensor:
+        return torch.add(*(kind.entropy(own) for kind, own in self._split(parameters)))
+
+    def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
+        pairs = zip(self._split(parameters), self._split(others), strict=True)
+        return torch.add(*(kind.kl(own, other) for (kind, own), (_, other) in pairs))
+
+    def _split(self, parameters: Tensor) -> list[tuple[Distribution, Tensor]]:
+        logits, rest = parameters[..., : self._logits], parameters[..., self._logits :]
+        return [(self.categoricals, logits), (self._gaussians, rest)]

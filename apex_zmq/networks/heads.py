@@ -68,10 +68,7 @@ class ActionHead(nn.Module):
 
 
 class QuantileHead(nn.Module):
-    """Maps [..., features] and [..., K] fractions to [..., actions, K] (Dabney et al., 2018, eq.
-
-    4).
-    """
+    """Maps [..., features] and [..., K] fractions to [..., actions, K] (Dabney et al., 2018)."""
 
     frequencies: Tensor
 

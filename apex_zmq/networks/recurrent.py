@@ -17,11 +17,34 @@ class Lstm(nn.Module):
         The state is zeroed before each row where `first` [B, T] is true.
         """
         if features.shape[1] > 1:
-            return self._fused(features, first, state)
+            return (self.stepwise if features.is_cpu else self.fused)(features, first, state)
         hidden, cell = self.cell(features[:, 0], (state * ~first).chunk(2, dim=1))
         return hidden[:, None], torch.cat([hidden, cell], dim=1)
 
-    def _fused(self, features: Tensor, first: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def stepwise(self, features: Tensor, first: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Projects all inputs in one product, and then takes the rows in turn.
+
+        On a CPU that beats `fused`, which does twice the arithmetic. The batch is the last axis
+        here, so that each gate is contiguous.
+        """
+        own, size, outputs = self.cell, self.cell.hidden_size, []
+        is_first = first.T[:, None].to(state.dtype)  # [T, 1, B]
+        forgetting = _CLOSED * (torch.arange(4 * size) // size == 1)
+        weight = torch.stack([forgetting, own.bias_ih + own.bias_hh], dim=1)
+        inputs = torch.cat([features.permute(1, 2, 0), is_first, torch.ones_like(is_first)], dim=1)
+        weight = torch.cat([own.weight_ih, weight], dim=1)
+        projected = torch.bmm(weight.expand(len(inputs), -1, -1), inputs)  # [T, 4 * size, B]
+        keeps = (1 - is_first).expand(-1, size, -1).contiguous()
+        hidden, cell = state.T.contiguous().chunk(2)
+        for row, keep in zip(projected.unbind(), keeps.unbind(), strict=True):
+            gates = torch.addmm(row, own.weight_hh, hidden * keep)
+            both, new, leave = gates.split([2 * size, size, size])
+            enter, forget = both.sigmoid().chunk(2)
+            cell = forget * cell + enter * new.tanh()
+            outputs.append(hidden := leave.sigmoid() * cell.tanh())
+        return torch.stack(outputs).permute(2, 0, 1).contiguous(), torch.cat([hidden, cell]).T
+
+    def fused(self, features: Tensor, first: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Runs all rows in one call of torch's LSTM kernel, whose shapes do not depend on `first`.
 
         That kernel cannot reset its state. So each sequence runs twice: one copy takes its even

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from apex_zmq.agent import Agent
-from apex_zmq.algorithms.base import Exploration
+from apex_zmq.agent import Agent, Exploring
 from apex_zmq.config.schema import CURRENT, POOL, is_scripted
 from apex_zmq.envs.lineups import IS_OPPONENT, OPPONENT, OUTCOME
 from apex_zmq.envs.pool import Environments
@@ -68,7 +67,7 @@ class Opponents:
         return step.select(self._tags[:, IS_OPPONENT] == 0)
 
     def answer(
-        self, actions: np.ndarray, exploration: Callable[[np.ndarray], Exploration]
+        self, actions: np.ndarray, exploration: Callable[[np.ndarray], Exploring]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Takes the learning side's actions, and returns the slots and actions of all sides."""
         joined = self.act(self._step, self._tags, exploration)
@@ -76,7 +75,7 @@ class Opponents:
         return self._step.envs, joined
 
     def act(
-        self, step: Step, tags: np.ndarray, exploration: Callable[[np.ndarray], Exploration] | None
+        self, step: Step, tags: np.ndarray, exploration: Callable[[np.ndarray], Exploring] | None
     ) -> np.ndarray:
         """Returns actions for all rows. Those of the learning side are left for the caller.
 

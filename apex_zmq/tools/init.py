@@ -1,5 +1,6 @@
 """`init`: a first config for an environment, with each key explained."""
 
+from apex_zmq.tools.first_settings import choose_algorithm, choose_settings
 import json
 import textwrap
 from collections.abc import Mapping
@@ -19,12 +20,6 @@ from apex_zmq.errors import ConfigError
 from apex_zmq.resolve import ResolvedConfig, resolve
 
 _CONFIRM_STEPS = 50_000
-_CHOICES = {
-    "Discrete": ("apex", "discrete actions, on few steps"),
-    "MultiDiscrete": ("appo", "actions of several parts"),
-    "Mixed": ("appo", "actions with discrete and continuous parts"),
-    "Box": ("dpg", "continuous actions, on few steps"),
-}
 _SHOWN = {
     "env": ("id", "kwargs", "wrappers", "action_mask", "info_metrics", "layout", "frame_stack"),
     "algorithm": ("name", "gamma", "learning_rate", "n_step", "entropy_cost", "normalize_returns"),
@@ -42,16 +37,13 @@ def write_config(env_id: str, overrides: Mapping[str, Any], path: Path) -> str:
     source: dict[str, Any] = {"env": {"id": env_id}}
     given = load_config(source, overrides)
     spaces = probe(given).spaces
-    name, reason = _CHOICES[spaces.action.kind]
-    if "name" in given.algorithm.model_fields_set:
-        name, reason = given.algorithm.name, "what you asked for"
+    name, reason = choose_algorithm(given, spaces)
     source["algorithm"] = {"name": name}
-    if "normalize_returns" in algorithms.find(name).settings_class.model_fields:
-        source["algorithm"]["normalize_returns"] = True
     steps = 10_000_000 if images_of(spaces.observation) else 1_000_000
     source["stop"] = {"env_steps": steps, "eval_return": find_spec(env_id).reward_threshold}
     if load_config(source, overrides).stop.eval_return is not None:
         source["evaluation"] = {"confirm_episodes": _confirm_episodes(find_spec(env_id))}
+    source |= choose_settings(resolve(load_config(source, overrides)))
     given = load_config(source, overrides)
     choice = f"{name}, for {reason}"
     text = f"# {choice}. A key that is commented out shows its default.\n" + _text(given)

@@ -31,6 +31,7 @@ class Progress(Message):
     info: dict[str, float] = {}  # the means of env.info_metrics
     env_faults: Whole = 0
     latest_fault: Annotated[str, Field(max_length=1000)] = ""
+    largest_reward: float = 0.0  # in size
     chunks: Whole = 0
     compute_seconds: float = 0.0  # spent on its chunks' priorities or gradients
     sync_seconds: float = 0.0  # from sending a chunk to holding the weights for the next

@@ -118,7 +118,9 @@ def from_init(seconds, episodes, env_ids, seed):
     for env_id in env_ids or FROM_INIT:
         with tempfile.TemporaryDirectory() as scratch:
             run("init", env_id, f"--output={scratch}/config.yaml", settings=FROM_INIT[env_id])
-            run_dir, _ = train(f"{scratch}/config.yaml", [f"seed={seed}", f"stop.seconds={seconds}"])
+            run_dir, _ = train(
+                f"{scratch}/config.yaml", [f"seed={seed}", f"stop.seconds={seconds}"]
+            )
         env = apex_zmq.make_env(run_dir)
         env.action_space.seed(seed)
         for name, returns in {

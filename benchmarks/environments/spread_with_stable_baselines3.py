@@ -24,7 +24,9 @@ env, returns = simple_spread_v4.parallel_env(), []
 for game in range(200):
     observations, total = env.reset(seed=game)[0], 0.0
     while env.agents:
-        actions = model.predict([observations[agent] for agent in env.agents], deterministic=True)[0]
+        actions = model.predict([observations[agent] for agent in env.agents], deterministic=True)[
+            0
+        ]
         observations, rewards, *_ = env.step(dict(zip(env.agents, actions, strict=True)))
         total += statistics.fmean(rewards.values())
     returns.append(total)

@@ -10,9 +10,9 @@ import numpy as np
 
 from apex_zmq.config.load import parse_assignments
 from benchmarks import replay
-from benchmarks.peers import limit
+from benchmarks.peers import laggy, limit
 from benchmarks.peers.marks import SOLVED
-from benchmarks.peers.systems import run_ours, run_peer
+from benchmarks.peers.systems import UPDATE_TASKS, run_ours, run_peer
 from tests.pipeline import resolve_config, step_all
 from tests.processes import ROOT
 
@@ -28,18 +28,48 @@ DQN += ["learner={threads: 2, loaders: 2}"]
 SOLVE = ["algorithm={unroll_length: 32, passes: 4, target_every_updates: 4, entropy_cost: 0.001}"]
 SOLVE += ["algorithm.learning_rate=[[0, 3e-3], [1e5, 5e-4], [3e5, 2e-4]]"]
 SOLVE += ["algorithm.normalize_advantages=true", "learner.batch_size=32"]
+FLOAT32 = ["learner.mixed_precision=false"]
+LAGGY = ["env.id=benchmarks.peers.laggy:LaggyCartPole"]
 
 
 def workers(count, envs):
     return [f"--num_workers={count}", f"--num_envs_per_worker={envs}"]
 
 
+def small(config):
+    return {
+        "apex-zmq": (config, []),
+        "SBX": ("sbx", ["sbx", 64]),
+        "Stable-Baselines3": ("sbx", ["stable_baselines3", 8]),
+    }
+
+
+def slow(envs):
+    """Each peer gets as many independent workers as the memory of one machine allows."""
+    factory = [
+        *workers(32, envs // 32),
+        "--worker_num_splits=1",
+        "--decorrelate_envs_on_one_worker=False",
+    ]
+    return {
+        "apex-zmq": ("impala/cartpole", [*LAGGY, f"actors={{count: 1, envs: {envs}}}"]),
+        "Stable-Baselines3": ("stable_baselines3", [envs, 1]),
+        "Sample Factory": ("sample_factory", factory),
+        "RLlib": ("rllib", [16, envs // 16]),
+    }
+
+
 # By task and label: our config or a peer, and its settings.
 TASKS = {
+    "small-dqn": small("apex/cartpole"),
+    "small-dpg": small("dpg/halfcheetah"),
+    "r2d2": {"apex-zmq": ("r2d2/cartpole", [])},
+    "laggy-32": slow(32),
+    "laggy-128": slow(128),
     "pong": {
-        "apex-zmq": ("impala/pong", PONG),
+        "apex-zmq": ("impala/pong", PONG + FLOAT32),
         "Sample Factory": ("sample_factory", workers(1, 16)),
-        "RLlib": ("rllib", [8]),
+        "RLlib": ("rllib", [1, 8]),
     },
     "cartpole": {
         "apex-zmq": ("impala/cartpole", POLES),
@@ -55,27 +85,40 @@ TASKS = {
 }
 
 
-def figures(task, folder, seconds, seed):
+def figures(task, folder, seconds, seed, only, checkout):
     """One round, as pairs of a name and a figure."""
     if task == "replay":
         yield from replays(folder)
         return
-    for label, (system, settings) in TASKS[task].items():
-        run = (
-            functools.partial(run_ours, system)
-            if "/" in system
-            else functools.partial(run_peer, system, folder)
+    runs = {
+        label: functools.partial(run_ours, system)
+        if "/" in system
+        else functools.partial(run_peer, system, folder)
+        for label, (system, _) in TASKS[task].items()
+        if not only or label in only
+    }
+    if checkout:
+        runs["other checkout"] = functools.partial(
+            run_ours, TASKS[task]["apex-zmq"][0], checkout=checkout.absolute()
         )
+    for label, run in runs.items():
+        settings = TASKS[task].get(label, TASKS[task]["apex-zmq"])[1]
         began, marks = run(task, 120 if task == "solve" else seconds, seed, *settings)
         if task == "solve":
-            solved_at = next((at for at, _, score in marks if score >= SOLVED), float("inf"))
+            solved_at = next((mark[0] for mark in marks if mark[2] >= SOLVED), float("inf"))
             yield f"{label}, seconds to {SOLVED}", solved_at - began
             yield f"{label}, seconds to the first update", marks[0][0] - began
-        else:
-            (start, before, _), (end, after, _) = marks[len(marks) // 4], marks[-1]
-            yield f"{label}, steps a second", (after - before) / (end - start)
+            continue
+        first, last = marks[len(marks) // 4], marks[-1]
+        unit, elapsed = "updates" if task in UPDATE_TASKS else "steps", last[0] - first[0]
+        yield f"{label}, {unit} a second", (last[1] - first[1]) / elapsed
+        if task.startswith("laggy") and label == "apex-zmq":
+            steps, resets = (last[3][key] - first[3][key] for key in ("env_steps", "episodes"))
+            busy = steps * laggy.STEP_SECONDS + resets * laggy.RESET_SECONDS
+            share = busy / elapsed / int(task.partition("-")[2])
+            yield f"{label}, percent of what the simulators could give", 100 * share
     if task == "pong":
-        each = limit.parts(parse_assignments(PONG))
+        each = limit.parts(parse_assignments(PONG + FLOAT32))
         yield from ((f"{name} alone, steps a second", 1 / part) for name, part in each.items())
         yield "the limit, steps a second", limit.steps_per_second(each)
 
@@ -97,13 +140,15 @@ def replays(folder):
 @click.command(help=__doc__)
 @click.argument("tasks", type=click.Choice([*TASKS, "replay"]), nargs=-1)
 @click.option("--folder", type=Path, default=ROOT / "build/peers", help="For their environments.")
-@click.option("--seconds", default=20, show_default=True)
+@click.option("--seconds", default=60, show_default=True)
 @click.option("--rounds", default=3, show_default=True)
-def main(tasks, folder, seconds, rounds):
+@click.option("--only", multiple=True, help="A system's label, such as apex-zmq or SBX.")
+@click.option("--checkout", type=Path, help="Another version of apex-zmq, to run beside this one.")
+def main(tasks, folder, seconds, rounds, only, checkout):
     for task in tasks or [*TASKS, "replay"]:
         found = {}
         for seed in range(rounds):
-            for name, figure in figures(task, folder.absolute(), seconds, seed):
+            for name, figure in figures(task, folder.absolute(), seconds, seed, only, checkout):
                 found.setdefault(name, []).append(figure)
         for name, values in found.items():
             low, median, high = min(values), statistics.median(values), max(values)

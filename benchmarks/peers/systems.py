@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.peers.marks import SOLVED
 from tests.processes import ROOT, latest, read_metrics
 
+UPDATE_TASKS = ("small-dqn", "small-dpg", "r2d2")  # whose marks count updates, not steps
 TORCH = ["torch==2.13.0"]
 PACKAGES = {
     "sample_factory": [
@@ -20,6 +21,7 @@ PACKAGES = {
     ],
     "rllib": [TORCH, ["ray[rllib]==2.61.*", "ale-py", "opencv-python-headless"]],
     "stable_baselines3": [TORCH, ["stable-baselines3==2.9.*", "ale-py", "opencv-python-headless"]],
+    "sbx": [TORCH, ["sbx-rl==0.28.*", "stable-baselines3==2.9.*", "gymnasium[mujoco]"]],
     "reverb": [["dm-reverb[tensorflow]==0.14.0", "numpy<2", "psutil"]],
 }
 # A peer gets loopback and no other network: some listen on every interface, or report home.
@@ -49,26 +51,32 @@ def run_peer(peer, folder, *arguments):
     return began, json.loads(result.stdout.rpartition("\nMARKS ")[2].splitlines()[0])
 
 
-def run_ours(config, task, seconds, seed, *settings):
-    """As `run_peer`. No peer has an evaluator, so ours plays one step."""
-    common = [
-        f"seed={seed}",
-        "evaluation={episodes: 1, max_steps: 1}",
-        "learner.metrics_seconds=0.1",
-    ]
-    common.append(f"stop={{seconds: {seconds + 5}, eval_return: null, env_steps: null}}")
+def run_ours(config, task, seconds, seed, *settings, checkout=ROOT):
+    """As `run_peer`, with the line of the metrics as each mark's last part.
+
+    No peer has an evaluator, so ours plays one step.
+    """
+    common = [f"seed={seed}", "evaluation={episodes: 1, max_steps: 1}"]
+    common.append(f"learner.metrics_seconds={0.1 if task == 'solve' else 1}")
+    common.append("stop={seconds: 900, eval_return: null, env_steps: null}")
     with tempfile.TemporaryDirectory() as folder:
         run_dir, sets, marks = Path(folder), [f"--set={s}" for s in (*common, *settings)], []
-        command, began = [ROOT / "bin/train", config, f"--run-dir={run_dir}", *sets], time.time()
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as train:
+        command, began = (
+            [checkout / "bin/train", config, f"--run-dir={run_dir}", *sets],
+            time.time(),
+        )
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=checkout) as train:
             while train.poll() is None:
-                time.sleep(0.05 if task == "solve" or not marks else 0.5)
-                if (line := latest(run_dir)).get("updates") and "stop_reason" not in line:
-                    score = line["episode_return"] if line["episodes"] >= 100 else 0
-                    marks.append((time.time(), line.get("steps_trained", line["env_steps"]), score))
-                    if task == "solve" and score >= SOLVED:
-                        train.terminate()
-                        break
+                time.sleep(0.05 if task == "solve" else 0.5)
+                if not (line := latest(run_dir)).get("updates") or "stop_reason" in line:
+                    continue
+                score = line["episode_return"] if line["episodes"] >= 100 else 0
+                at = time.time() if task == "solve" else line["wall_seconds"]
+                count = line["updates"] if task in UPDATE_TASKS else line["env_steps"]
+                marks.append((at, line.get("steps_trained", count), score, line))
+                if at - marks[0][0] >= seconds or (task == "solve" and score >= SOLVED):
+                    train.terminate()
+                    break
             said = train.stderr.read()
         if train.returncode or not read_metrics(run_dir):
             raise RuntimeError(said)

@@ -5,6 +5,7 @@ import tempfile
 import ale_py
 import gymnasium as gym
 import numpy as np
+from laggy import LaggyCartPole
 from marks import Marks
 from sample_factory.algo.runners.runner import AlgoObserver
 from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
@@ -16,6 +17,7 @@ EQUAL = " --nonlinearity=relu --normalize_input=False"  # as on our side
 SMALL = " --encoder_mlp_layers 64 64 --batch_size=512 --learning_rate=0.001"
 FLAGS = {
     "cartpole": EQUAL + SMALL,
+    "laggy": EQUAL + SMALL + " --reward_scale=0.1",
     "solve": SMALL + " --reward_scale=0.1",
     "pong": EQUAL + " --encoder_conv_architecture=convnet_atari --obs_scale=255 --batch_size=256",
 }
@@ -40,10 +42,11 @@ class Observer(AlgoObserver, Marks):
 
 if __name__ == "__main__":
     observer = Observer()
-    register_env("task", pong if observer.task == "pong" else cartpole)
+    task = observer.task.partition("-")[0]
+    register_env("task", {"pong": pong, "laggy": LaggyCartPole}.get(task, cartpole))
     with tempfile.TemporaryDirectory() as scratch:
         flags = ["--env=task", f"--train_dir={scratch}", f"--seed={observer.seed}"]
-        flags += [*(COMMON + FLAGS[observer.task]).split(), *observer.settings]
+        flags += [*(COMMON + FLAGS[task]).split(), *observer.settings]
         runner = make_runner(parse_full_cfg(parse_sf_args(flags)[0], flags))[1]
         runner.register_observer(observer)
         runner.init()

@@ -1,4 +1,4 @@
-"""Stable-Baselines3: DQN on Pong at 8 samples a step, or PPO on CartPole.
+"""Stable-Baselines3: DQN on Pong at 8 samples a step, or PPO on a plain or laggy CartPole.
 
 Its settings are the number of environments and torch's threads.
 """
@@ -6,10 +6,11 @@ Its settings are the number of environments and torch's threads.
 import ale_py
 import gymnasium as gym
 import torch
+from laggy import LaggyCartPole
 from marks import Marks
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
 WARMUP = 1_000
 
@@ -21,6 +22,10 @@ if marks.task == "dqn":
     games = VecFrameStack(make_atari_env("PongNoFrameskip-v4", envs, marks.seed), 4)
     ratio = {"batch_size": 64, "train_freq": 8 // envs, "learning_starts": WARMUP}
     model = DQN("CnnPolicy", games, buffer_size=20_000, seed=marks.seed, **ratio)
+elif marks.task.startswith("laggy"):
+    forked = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    poles = make_vec_env(LaggyCartPole, envs, marks.seed, **forked)
+    model, WARMUP = PPO("MlpPolicy", poles, n_steps=8, n_epochs=4, batch_size=256), 0
 else:
     tuned = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gae_lambda": 0.8, "gamma": 0.98}
     poles = make_vec_env("CartPole-v1", envs, marks.seed)

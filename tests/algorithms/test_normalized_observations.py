@@ -36,6 +36,8 @@ def barometer(name, normalized):
     }
     if ALGORITHMS[name].flow == "prioritized":
         config |= {"replay": {"warmup_steps": 200}, "learner": {"batch_size": 32}}
+    if name == "sac":
+        config["algorithm"]["initial_temperature"] = 0.01
     if name == "r2d2":
         config["algorithm"] |= {"burn_in": 1, "sequence_length": 2}
     return config

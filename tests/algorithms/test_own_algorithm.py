@@ -60,11 +60,11 @@ def test_the_guides_algorithm_learns_from_the_users_folder(tmp_path, monkeypatch
 def test_every_command_takes_it(tmp_path, shell):
     shutil.copy(ROOT / "examples/munchausen.py", tmp_path)
     name = "--set=algorithm.name=munchausen:Munchausen"
-    shell("init", "CartPole-v1", name, "--set=algorithm.tau=0.1").finish()
+    shell("init", "CartPole-v1", name, "--set=algorithm.tau=0.1").expect(0)
     assert "## The temperature of the softmax policy." in (tmp_path / "config.yaml").read_text()
-    shell("train", "apex/cartpole", name, "--run-dir=run", "--set=stop.updates=20").finish()
-    shell("train", "--run-dir=run", "--resume", "--serial", "--set=stop.updates=30").finish()
-    shell("export", "run", "--output=policy.onnx").finish()
+    shell("train", "apex/cartpole", name, "--run-dir=run", "--set=stop.updates=20").expect(0)
+    shell("train", "--run-dir=run", "--resume", "--serial", "--set=stop.updates=30").expect(0)
+    shell("export", "run", "--output=policy.onnx").expect(0)
     assert json.loads((tmp_path / "run/summary.json").read_text())["updates"] == 30
     shutil.copy(tmp_path / "run/checkpoints/last.safetensors", tmp_path)
     with pytest.raises(apex_zmq.ConfigError, match="import munchausen before you load it"):

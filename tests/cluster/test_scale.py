@@ -35,7 +35,7 @@ def torchrun(shell, idle_redis):
 
 def test_two_learners_equal_one_with_twice_the_batch(torchrun):
     said = torchrun("-m", "tests.cluster.two_equal_one").expect(0).stdout
-    assert said.count("is equal") == 2 * 7
+    assert said.count("is equal") == 2 * 9
 
 
 def test_two_learners_train_from_two_shards_and_lose_one(torchrun, role, redis, tmp_path):

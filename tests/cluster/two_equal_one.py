@@ -15,7 +15,7 @@ from apex_zmq.replay.shard import make_shard
 from apex_zmq.system.devices import pick_device
 from tests.pipeline import make_actor, play, resolve_config, toy_for
 
-DRAW_FOR_EACH_ROW = ("sac", "ppo")  # noise, or an order, so halves cannot match a whole
+DRAW_FOR_EACH_ROW = ("sac", "ppo")  # noise, or an order, so halves only match each other
 NORMALIZED = {"normalize_returns": True, "normalize_advantages": True}
 
 
@@ -39,11 +39,11 @@ def compare(name, group):
     settings = {"name": name, "optimizer_epsilon": 1e-2, "learning_rate": 1e-2}
     settings["normalize_observations"] = True
     sets = {
-        "algorithm": settings | (NORMALIZED if kind.flow == "queue" else {}),
+        "algorithm": settings | ({} if kind.flow == "prioritized" else NORMALIZED),
         "learner.batch_size": 16,
     }
     sets |= (
-        {} if kind.flow == "queue" else {"replay": {"warmup_steps": 1, "samples_per_step": None}}
+        {"replay": {"warmup_steps": 1, "samples_per_step": None}} if kind.flow == "prioritized" else {}
     )
     resolved = resolve_config(
         toy_for(name, "Script", rewards=[1, -2, 0, 5, 3, 1, 4], terminate=True), sets
@@ -55,20 +55,25 @@ def compare(name, group):
     )
     for chunk in play(actor, 300):
         replay.insert(chunk, actor.progress())
-    for _ in range(3):
+    for _ in range(1 if kind.flow == "synchronous" else 3):
         sample = lone.sampler.draw(replay, lone.request("", []))
         half = half_of(sample, group.rank)
         pairs = zip(
             lone.train(lone.load(sample)[0]), member.train(member.load(half)[0]), strict=True
         )
         for whole, shared in pairs:
-            np.testing.assert_equal(shared.items, whole.items)
+            if name not in DRAW_FOR_EACH_ROW:
+                np.testing.assert_equal(shared.items, whole.items)
+    if name in DRAW_FOR_EACH_ROW:
+        weights = group.gather(torch.nn.utils.parameters_to_vector(two.network.parameters()).detach())
+        assert two.updates and torch.equal(*weights)
+        return
     torch.testing.assert_close(two.state(), one.state(), rtol=1e-3, atol=1e-5)
 
 
 if __name__ == "__main__":
     with joined_group(under_torchrun=True) as group:
         for name, kind in algorithms.ALGORITHMS.items():
-            if kind.flow != "lockstep" and name not in DRAW_FOR_EACH_ROW:
+            if kind.flow != "lockstep":
                 compare(name, group)
                 print(name, "is equal", flush=True)

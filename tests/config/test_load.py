@@ -78,7 +78,7 @@ def test_overrides_may_be_nested_and_leave_their_siblings():
         ("replay.warmup_steps=1e6", "above replay.capacity"),
         ("env.id=CartPol-v1", "did you mean CartPole-v1"),
         ("env.id=nowhere:Thing-v0", "No module named 'nowhere'"),
-        ("env.id=Pendulum-v1", "action space Box, which apex cannot act in; use dpg or impala"),
+        ("env.id=Pendulum-v1", "action space Box, which apex cannot act in; use dpg or sac or"),
         ("algorithm.burn_in=8", "not recurrent does not use it"),
         ("network.lstm_size=8", "not recurrent does not use it"),
         ("algorithm.learning_rate=0", "nothing would be learnt"),
@@ -136,7 +136,7 @@ def test_a_run_that_would_end_before_its_first_chunk_is_refused():
 
 def test_a_run_that_would_end_in_its_warm_up_is_refused():
     with pytest.raises(ConfigError, match="before its first update"):
-        load_config("apex/cartpole", {"replay.warmup_steps": 500, "stop.env_steps": 500})
+        resolve(load_config("apex/cartpole", {"replay.warmup_steps": 500, "stop.env_steps": 500}))
 
 
 @pytest.mark.parametrize(

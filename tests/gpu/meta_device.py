@@ -31,6 +31,8 @@ class _Operations(TorchDispatchMode):
                 raise DeviceFault("a value is read from the device")
             if any(x.is_cpu and x.ndim for x in tensors):
                 raise DeviceFault(f"{func} mixes a CPU tensor with the device's")
+            if func.overloadpacket in (aten._fused_adam_, aten._fused_adamw_):
+                return None  # these work in place, and have no kernel for this device
         return func(*args, **kwargs)
 
 

@@ -111,7 +111,7 @@ def test_only_a_padded_network_learns_from_the_last_pixel(tmp_path, padding):
 def test_saliency_is_cut_to_the_image():
     """The map's columns are 6 pixels wide, and the third has only 2 of them in the image."""
     network = {"convolutions": [[8, 6, 6]], "hidden": [16], "padding": True}
-    agent = Agent(resolve_config({"env": {"id": "tests.cues:Corner"}, "network": network}))
+    agent = Agent(resolve_config({"env": {"id": "tests.cues:Corner"}, "network": network}), 1)
     weight = agent.algorithm.network.torso.dense[0].weight.data.view(-1, 2, 3, 8)
     weight[:, :, [0, 2]] = 0
     image = torch.randint(256, (1, 11, 14, 1), dtype=torch.uint8)

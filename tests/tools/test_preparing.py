@@ -17,7 +17,7 @@ from tests.pipeline import resolve_config, simulator
     ("env_id", "kwargs", "algorithm"),
     [
         ("CartPole-v1", {}, "apex"),
-        ("Pendulum-v1", {"g": 1e-7}, "dpg"),
+        ("Pendulum-v1", {"g": 1e-7}, "sac"),
         ("tests.toys:Panel", {"actions": "MultiDiscrete"}, "appo"),
         ("tests.toys:Trouble", {"kind": 'a: "b" # ü\n'}, "apex"),
     ],
@@ -96,3 +96,20 @@ def test_check_finds_a_simulator_that_can_run_only_once(tmp_path):
     assert [
         *pitfalls.find(resolve_config(config, {"actors.envs": 1, "evaluation.episodes": 0}))
     ] == []
+
+
+def test_init_picks_an_algorithm_that_has_the_keys_that_were_set(tmp_path):
+    for key, name in (("algorithm.first_noise", "dpg"), ("network.recurrent", "appo")):
+        write_config("Pendulum-v1", {key: True if name == "appo" else 0.3}, tmp_path / name)
+        assert resolve_config(tmp_path / name).config.algorithm.name == name
+
+
+@pytest.mark.parametrize(("unit", "scale"), [(1e-5, 1e5), (3, 1), (1e6, 1e-6)])
+def test_init_learns_rewards_of_any_size_and_reports_them_as_they_are(tmp_path, unit, scale):
+    given = {"env.kwargs.unit": unit, "algorithm.gamma": 0.5, "evaluation.episodes": 0}
+    write_config("tests.cues:Wage", given, path := tmp_path / "config.yaml")
+    assert resolve_config(path).config.algorithm.reward_scale == scale
+    summary = apex_zmq.train(path, tmp_path / "run", {"stop.updates": 400}, serial=True)
+    values = apex_zmq.load_policy(tmp_path / "run").action_values([1])
+    assert values / unit == pytest.approx([0, 1], abs=0.1)
+    assert summary["warnings"] == []

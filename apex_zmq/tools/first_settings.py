@@ -1,0 +1,105 @@
+"""The settings that `init` chooses. They follow from spaces and measurements, never from a name."""
+
+import math
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+from apex_zmq import algorithms
+from apex_zmq.config.schema import Config
+from apex_zmq.envs.observations import images_of, parts_of
+from apex_zmq.envs.spaces import Spaces
+from apex_zmq.envs.survey import typical_reward
+from apex_zmq.experience.flows import FLOWS
+from apex_zmq.resolve import ResolvedConfig
+
+Keys = dict[str, Any]
+
+# By the kind of action: the algorithms in the order of preference, and why.
+_ALGORITHMS = {
+    "Discrete": (("apex",), "discrete actions, on few steps"),
+    "MultiDiscrete": (("appo",), "actions of several parts"),
+    "Mixed": (("appo",), "actions with discrete and continuous parts"),
+    "Box": (("sac", "dpg", "appo"), "continuous actions"),
+}
+_USUAL_REWARDS = (0.02, 20.0)  # that the settings below learn from as they are
+_CHEAP_STEP_SECONDS = 0.001
+
+_Q_LEARNING: Keys = {
+    "algorithm": {
+        "learning_rate": 5e-4,
+        "n_step": 5,
+        "target_every_updates": 50,
+        "repeat_random_actions": True,
+    },
+    "replay": {"samples_per_step": 8},
+}
+_CONTINUOUS: Keys = {
+    "algorithm": {
+        "learning_rate": 1e-3,
+        "n_step": 3,
+        "target_every_updates": 4,
+        "target_update_rate": 0.04,
+        "critic_layer_norm": True,
+        "pink_noise": True,
+        "initial_temperature": 0.1,
+    },
+    "replay": {"samples_per_step": 16, "alpha": 0},
+    "learner": {"batch_size": 256},
+}
+
+
+def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
+    """Returns the first that suits the actions and the keys that the user has set, and why."""
+    if "name" in given.algorithm.model_fields_set:
+        return given.algorithm.name, "what you asked for"
+    names, reason = _ALGORITHMS[spaces.action.kind]
+    for name in names:
+        kind = algorithms.find(name)
+        has_keys = given.algorithm.model_fields_set <= kind.settings_class.model_fields.keys()
+        if has_keys and (kind.can_recur or not given.network.recurrent):
+            return name, reason
+    return names[0], reason
+
+
+def choose_settings(plain: ResolvedConfig) -> Keys:
+    """Returns dotted keys to put over the defaults, which `plain` has for the chosen algorithm."""
+    kind, space = algorithms.find(plain.config.algorithm.name), plain.spaces.observation
+    chosen: Keys = {"algorithm.normalize_returns": True}
+    if not images_of(space):
+        has_vector = any(p.leaf.kind == "vector" and p.name != "action_mask" for p in parts_of(space))
+        chosen["algorithm.normalize_observations"] = has_vector
+        if FLOWS[kind.flow].replays:
+            chosen |= _for_replay(plain, _CONTINUOUS if plain.spaces.action.floats else _Q_LEARNING)
+    if "reward_scale" in kind.settings_class.model_fields and not _clips_rewards(plain.config):
+        chosen["algorithm.reward_scale"] = _reward_scale(plain)
+    known = {f"algorithm.{key}" for key in kind.settings_class.model_fields}
+    return {
+        key: value
+        for key, value in chosen.items()
+        if (key in known or not key.startswith("algorithm.")) and key not in plain.unused_keys
+    }
+
+
+def _for_replay(plain: ResolvedConfig, base: Mapping[str, Keys]) -> Keys:
+    """The replay holds a whole short run. A slow simulator leaves time to train more on a step."""
+    chosen = {f"{name}.{key}": value for name, keys in base.items() for key, value in keys.items()}
+    slowness = min(max(plain.measured.step_seconds / _CHEAP_STEP_SECONDS, 1), 8)
+    chosen["replay.samples_per_step"] *= 2 ** int(math.log2(slowness))
+    row_bytes = plain.spaces.observation.stored.bytes
+    chosen["replay.capacity"] = 1_000_000 if row_bytes <= 1_000 else plain.config.replay.capacity
+    chosen["replay.warmup_steps"] = min(2_000, plain.config.warmup_steps)
+    return chosen
+
+
+def _clips_rewards(config: Config) -> bool:
+    return bool(config.algorithm.model_dump()["clip_rewards"])
+
+
+def _reward_scale(plain: ResolvedConfig) -> float:
+    """Returns 1, or for rewards of an unusual size the power of ten that brings them near 1."""
+    with closing(plain.environments(1, synchronous=True)) as envs:
+        size = typical_reward(envs)
+    if size is None or _USUAL_REWARDS[0] <= size <= _USUAL_REWARDS[1]:
+        return 1
+    return float(f"1e{-round(math.log10(size))}")
