@@ -91,8 +91,10 @@ class Optimizer:
         torch._foreach_add_(spread, self._settings.optimizer_epsilon)
         torch._foreach_sqrt_(spread)
         if self._settings.weight_decay:
-            torch._foreach_mul_(self.parameters, 1 - self._settings.weight_decay * rate)
-        torch._foreach_addcdiv_(self.parameters, torch._foreach_mul(grads, -rate), spread)
+            kept = 1 - self._settings.weight_decay * rate
+            for parameter in self.parameters:
+                parameter.mul_(kept)
+        torch._foreach_addcdiv_(self.parameters, [grad * rate for grad in grads], spread, -1)
 
 
 @torch.no_grad()

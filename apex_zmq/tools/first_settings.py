@@ -67,7 +67,9 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
     kind, space = algorithms.find(plain.config.algorithm.name), plain.spaces.observation
     chosen: Keys = {"algorithm.normalize_returns": True}
     if not images_of(space):
-        has_vector = any(p.leaf.kind == "vector" and p.name != "action_mask" for p in parts_of(space))
+        has_vector = any(
+            p.leaf.kind == "vector" and p.name != "action_mask" for p in parts_of(space)
+        )
         chosen["algorithm.normalize_observations"] = has_vector
         if FLOWS[kind.flow].replays:
             chosen |= _for_replay(plain, _CONTINUOUS if plain.spaces.action.floats else _Q_LEARNING)

@@ -1,6 +1,5 @@
 """`init`: a first config for an environment, with each key explained."""
 
-from apex_zmq.tools.first_settings import choose_algorithm, choose_settings
 import json
 import textwrap
 from collections.abc import Mapping
@@ -18,6 +17,7 @@ from apex_zmq.envs.observations import images_of
 from apex_zmq.envs.probe import probe
 from apex_zmq.errors import ConfigError
 from apex_zmq.resolve import ResolvedConfig, resolve
+from apex_zmq.tools.first_settings import choose_algorithm, choose_settings
 
 _CONFIRM_STEPS = 50_000
 _SHOWN = {

@@ -43,7 +43,9 @@ def compare(name, group):
         "learner.batch_size": 16,
     }
     sets |= (
-        {"replay": {"warmup_steps": 1, "samples_per_step": None}} if kind.flow == "prioritized" else {}
+        {"replay": {"warmup_steps": 1, "samples_per_step": None}}
+        if kind.flow == "prioritized"
+        else {}
     )
     resolved = resolve_config(
         toy_for(name, "Script", rewards=[1, -2, 0, 5, 3, 1, 4], terminate=True), sets
@@ -65,8 +67,11 @@ def compare(name, group):
             if name not in DRAW_FOR_EACH_ROW:
                 np.testing.assert_equal(shared.items, whole.items)
     if name in DRAW_FOR_EACH_ROW:
-        weights = group.gather(torch.nn.utils.parameters_to_vector(two.network.parameters()).detach())
-        assert two.updates and torch.equal(*weights)
+        weights = group.gather(
+            torch.nn.utils.parameters_to_vector(two.network.parameters()).detach()
+        )
+        assert two.updates
+        assert torch.equal(*weights)
         return
     torch.testing.assert_close(two.state(), one.state(), rtol=1e-3, atol=1e-5)
 

@@ -2,6 +2,7 @@ import pytest
 
 from apex_zmq import ConfigError
 from apex_zmq.config.load import dump_config, load_config, parse_assignments, shipped_names
+from apex_zmq.resolve import resolve
 from tests.pipeline import quick_config, resolve_config, toy
 
 TEXT = """\

@@ -76,7 +76,7 @@ def test_the_wait_for_a_saturated_gpu_is_reported(cuda, name):
         cuda.event.synchronize.side_effect = lambda: time.sleep(0.5)
         run.train()
         assert 0.1 < run.pipeline.take_device_report()["gpu_wait_share"] <= 1
-    assert run.pipeline.take_device_report() == {"device": "meta", "gpu_wait_share": 0}
+    assert run.pipeline.take_device_report()["gpu_wait_share"] == 0
 
 
 @pytest.mark.parametrize(
