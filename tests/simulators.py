@@ -41,7 +41,7 @@ class Guess(gym.Env):
 class TwoViews(Guess):
     def __init__(self):
         super().__init__()
-        self.observation_space = Dict(a=Dict(store=Box(0, 1, (4, 4, 9))), b=Box(-1, 1, (5, 3)))
+        self.observation_space = Dict(a=Dict(board=Box(0, 1, (4, 4, 9))), b=Box(-1, 1, (5, 3)))
 
     def show(self):
         return {"a": {"board": np.zeros((4, 4, 9))}, "b": np.zeros((5, 3))}

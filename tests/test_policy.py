@@ -92,13 +92,13 @@ def test_samples_follow_the_probabilities_and_repeat_with_a_seed(tmp_path):
     observation = apex_zmq.make_env(tmp_path).reset(seed=0)[0]
     probabilities = policy.probabilities(observation)
     assert (probabilities > 0).tolist() == observation["action_mask"].astype(bool).tolist()
-    assert policy.act(observation) == probabilities.argmax()
+    assert policy.act(observation) == probabilities.argmax() - 1  # its actions start at -1
     draws = []
     for _ in range(2):
         policy.reset(seed=1)
         draws.append(policy.act_batch([observation] * 2000, sample=True))
     assert np.array_equal(*draws)
-    shares = np.bincount(draws[0], minlength=len(probabilities)) / 2000
+    shares = np.bincount(draws[0] + 1, minlength=len(probabilities)) / 2000
     np.testing.assert_allclose(shares, probabilities, atol=0.05)
     with pytest.raises(ValueError, match="appo has no value for each action"):
         policy.action_values(observation)

@@ -193,11 +193,14 @@ class Positions(gym.ObservationWrapper):
 
 
 class Trouble(Script):
-    """Goes wrong at its fiftieth step. With `once`, only if it is the first to make that file."""
+    """Goes wrong at its fiftieth step. With `once`, only if it is the first to make that file.
 
-    def __init__(self, kind, once=None):
+    It goes wrong at every step while the file `doom` exists.
+    """
+
+    def __init__(self, kind, once=None, doom=""):
         super().__init__(numbered=False)
-        self.kind, self.once, self.steps = kind, once, 0
+        self.kind, self.once, self.doom, self.steps = kind, once, doom, 0
 
     def step(self, action):
         self.steps += 1
@@ -207,7 +210,7 @@ class Trouble(Script):
                 os.mkdir(self.once)
             except FileExistsError:
                 self.kind = None
-        if self.steps >= 50:
+        if self.steps >= 50 or os.path.exists(self.doom):
             match self.kind:
                 case "raise":
                     raise OSError("the simulator is on fire")

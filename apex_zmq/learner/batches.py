@@ -88,8 +88,10 @@ class BatchPipeline:
         count = max(1, len(arrays["steps"]) // size)
         self._version += count * self._updates.per_batch
         if self.layout.rules.replays:
-            if count > 1:  # a draw comes in the table's order, and one shard after another
-                order = self._rng.permutation(count * size)
+            # A draw comes in the table's order, and one shard after another. If a shard did not
+            # answer, it ends in part of a batch, which is left out.
+            if (drawn_items := len(arrays["steps"])) > size:
+                order = self._rng.permutation(drawn_items)[: count * size]
                 arrays = {name: array.take(order, axis=0) for name, array in arrays.items()}
             drawn = arrays["drawn"].reshape(count, -1)
             arrays["weight"] = importance_weights(drawn, self._config.replay.beta).ravel()

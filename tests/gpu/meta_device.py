@@ -71,7 +71,13 @@ class FakeCuda:
             (torch.Tensor, "record_stream", lambda *_: None),
         ]:
             monkeypatch.setattr(owner, name, replacement)
-        autocast = torch.autocast
+        # The meta device has no autocast, which would give the weights the type of the input.
+        autocast, conv2d = torch.autocast, torch.nn.functional.conv2d
+        monkeypatch.setattr(
+            torch.nn.functional,
+            "conv2d",
+            lambda x, weight, bias, *rest: conv2d(x, weight.to(x.dtype), bias.to(x.dtype), *rest),
+        )
         monkeypatch.setattr(
             torch,
             "autocast",

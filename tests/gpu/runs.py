@@ -49,19 +49,19 @@ class SmallRun:
         torch.manual_seed(0)
         self.trainer = Trainer(algorithms.build(*resolved), device)
         self.pipeline = BatchPipeline(self.trainer)
-        self._replay = make_shard(
+        self.replay = make_shard(
             resolved.config, self.pipeline.layout, rng=np.random.default_rng(0)
         )
         actor = make_actor(resolved, 8, version=0)
         self._actor, self._chunks = actor, play(actor, 20)
         for chunk in self._chunks:
-            self._replay.insert(chunk, actor.progress())
+            self.replay.insert(chunk, actor.progress())
 
     def load(self):
         if self.pipeline.layout.flow == "synchronous":  # it takes only the present version
             self._chunks[0].items["version"][:] = self.pipeline.request("", []).version
-            self._replay.insert(self._chunks[0], self._actor.progress())
-        return self.pipeline.draw(self._replay, [])[0]
+            self.replay.insert(self._chunks[0], self._actor.progress())
+        return self.pipeline.draw(self.replay, [])[0]
 
     def train(self, env_steps=0):
         """Makes the updates of one batch, and returns the priorities that are ready."""

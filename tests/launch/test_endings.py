@@ -121,7 +121,9 @@ def test_a_second_ctrl_c_ends_a_serial_run_that_is_stuck(shell, tmp_path):
 
 def test_finished_roles_start_again_only_if_the_learner_dies_before_it_has_saved(shell, tmp_path):
     (tmp_path / "hold").touch()
-    train = shell("train", "apex/cartpole", "--run-dir=run", *SLOW_DISK, "--set=stop.updates=20")
+    # With a final evaluation, the learner would save before it ends the other roles.
+    sets = [*SLOW_DISK, "--set=stop.updates=20", "--set=evaluation.episodes=0"]
+    train = shell("train", "apex/cartpole", "--run-dir=run", *sets)
     wait_for((tmp_path / "waiting").exists)
     wait_for(lambda: not (roles(train, "actor") or roles(train, "replay")))
     time.sleep(1.5)  # a restart would come after 0.5 s

@@ -59,17 +59,23 @@ def test_train_starts_each_killed_child_again_and_needs_no_temp_folder(shell, tm
 
 
 @pytest.mark.parametrize(
-    ("kind", "message"),
-    [("raise", "on fire"), ("crash", r"signal 11.*toys.py"), ("hang", r"hung for 3 s.*toys.py")],
+    ("kind", "message", "is_restarted"),
+    [
+        ("raise", "on fire", False),
+        ("crash", r"signal 11.*toys.py", True),
+        ("hang", r"no answer in 2 s.*toys.py", False),
+    ],
 )
-def test_an_actor_that_always_fails_ends_the_run_with_its_traceback(
-    tmp_path, caplog, kind, message
+def test_an_actor_that_always_fails_ends_the_run_with_the_cause(
+    tmp_path, caplog, kind, message, is_restarted
 ):
-    overrides = {"restart": {"tries": 2, "hung_seconds": 3 if kind == "hang" else 120}}
+    overrides = {"restart": {"tries": 2, "hung_seconds": 2 if kind == "hang" else 120}}
     overrides["actors"] = {"envs": 2, "parallel": kind == "hang"}
+    overrides["evaluation.episodes"] = 0
+    config = toy("Trouble", kind=kind, doom=str(tmp_path / "config.yaml"))
     with pytest.raises(apex_zmq.RunError, match=f"(?s)^actor-process-0 .*{message}"):
-        apex_zmq.train(toy("Trouble", kind=kind), tmp_path, overrides)
-    assert "starting it again in 0.5 s" in caplog.text
+        apex_zmq.train(config, tmp_path, overrides)
+    assert ("starting it again in 0.5 s" in caplog.text) == is_restarted
     assert read_summary(tmp_path)["stop_reason"] == "error"
 
 
@@ -77,7 +83,8 @@ def test_an_actor_that_always_fails_ends_the_run_with_its_traceback(
     ("kind", "message"), [("exit", "SystemExit"), ("eof", "simulator hung up")]
 )
 def test_no_way_to_fail_passes_for_a_clean_exit(shell, kind, message):
-    train = shell("train", "apex/cartpole", "--serial", trouble(kind, "null"))
+    sets = [trouble(kind, "null"), "--set=env.kwargs.doom=run/config.yaml", "--set=restart.tries=2"]
+    train = shell("train", "apex/cartpole", "--serial", "--run-dir=run", *sets)
     assert message in train.expect(1).stderr
 
 

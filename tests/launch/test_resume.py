@@ -59,7 +59,7 @@ def test_everything_is_restored_and_the_curves_go_on(tmp_path, algorithm):
 def test_a_limit_that_is_reached_ends_it_at_once_and_a_better_best_is_kept(tmp_path, caplog):
     train(tmp_path, "apex/cartpole", 40, {"checkpoint.replay": True})
     best = saved(tmp_path, "best")
-    best.counters["eval_return"] = 400
+    best.counters["eval_return"] = best.counters["eval_score"] = 400
     best.save(tmp_path / "checkpoints/best.safetensors")
     assert train(tmp_path, resume=True)["updates"] == 40
     assert "stop.updates is reached already" in caplog.text

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,6 +13,7 @@ from apex_zmq.learner.shard_sampler import make_sampler, split
 from apex_zmq.replay.prioritized import importance_weights
 from apex_zmq.replay.shard import make_shard
 from apex_zmq.transport.messages import PriorityUpdate, Progress, Request
+from tests.gpu.runs import SmallRun, small_config
 from tests.pipeline import make_actor, play, resolve_config, toy
 from tests.replay.test_prioritized import LAYOUT, chunk_of
 
@@ -142,3 +144,12 @@ def test_a_queues_shards_give_each_item_once_in_whole_batches():
     }
     items = sum(np.count_nonzero(chunk.items["steps"]) for chunk in chunks)
     assert len(windows) == 5 * len(served) == items // 5 * 5
+
+
+@pytest.mark.parametrize("drawn", [8, 13, 21])
+def test_a_draw_that_lacks_a_shards_share_still_gives_whole_batches(drawn):
+    run = SmallRun(small_config("apex", False, "vector"), torch.device("cpu"))
+    sample = run.replay.answer(Request(run_id="", count=drawn, batches=3)).sample
+    loaded = run.pipeline.load(sample)
+    assert [len(each.payload.s_t) for each in loaded] == [8] * (drawn // 8)
+    assert [len(each.items["key"]) for each in loaded] == [8] * (drawn // 8)
