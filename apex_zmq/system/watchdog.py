@@ -11,7 +11,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-VARIABLE = "APEX_PULSE"
+VARIABLE = "APEX_WATCHDOG"
 TRACEBACK_SIGNAL = signal.SIGUSR1
 
 _MESSAGE_BYTES = 4000

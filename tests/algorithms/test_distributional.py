@@ -75,6 +75,9 @@ def test_iqn_learns_the_quantiles_of_a_gamble(tmp_path, recurrent):
         "replay.warmup_steps": 2000,
         "stop.updates": 400,
     }
+    if recurrent:
+        overrides["algorithm"] |= {"burn_in": 1, "sequence_length": 6}
+        overrides["network"]["lstm_size"] = 32
     summary = apex_zmq.train(toy("Gamble"), tmp_path, overrides, serial=True)
     policy = apex_zmq.load_policy(tmp_path, "last")
     iqn = policy._agent.algorithm

@@ -53,7 +53,7 @@ def test_it_learns_and_leaves_a_whole_run_directory(shell, tmp_path):
     assert scores["mean"] > 100
 
 
-@pytest.mark.parametrize("algorithm", ["rainbow", "iqn", "r2d2", "dpg"])
+@pytest.mark.parametrize("algorithm", ["rainbow", "iqn", "r2d2", "dpg", "sac"])
 def test_the_off_policy_family_trains_through_the_processes(tmp_path, algorithm):
     summary = apex_zmq.train(quick_config(algorithm), tmp_path, {"stop.updates": 50})
     assert summary["stop_reason"] == "updates"

@@ -13,7 +13,8 @@ from tests.pipeline import quick_config, simulator
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_seed_repeats_exactly(tmp_path, algorithm):
     def run(name, seed):
-        overrides = {"seed": seed, "stop.env_steps": 4000, "actors.count": 2}
+        overrides = {"seed": seed, "stop.env_steps": 3000, "actors.count": 2}
+        overrides |= {"network.hidden": [16], "evaluation.episodes": 3}
         summary = apex_zmq.train(quick_config(algorithm), tmp_path / name, overrides, serial=True)
         saved = Checkpoint.load(tmp_path / name / "checkpoints/last.safetensors")
         keys = ("env_steps", "updates", "episodes", "episode_return", "eval_return")

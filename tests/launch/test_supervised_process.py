@@ -21,7 +21,7 @@ def supervise():
         left = [*tries]
 
         def start(files):
-            code = "import os, time\nfrom apex_zmq.system import watchdog\npulse.adopt()\n"
+            code = "import os, time\nfrom apex_zmq.system import watchdog\nwatchdog.adopt()\n"
             command = [sys.executable, "-c", code + textwrap.dedent(left.pop(0))]
             env = {"PYTHONPATH": str(ROOT), **paths_of(files)}
             return process_group.start(command, env=env, descriptors=files.values())

@@ -20,6 +20,10 @@ from tests.pipeline import resolve_config, toy
 from tests.processes import BRISK, ENDLESS, ROOT, wait_for
 
 
+def show(run_dir, *arguments):
+    return evaluate(run_dir.path, run_dir.read_config(), "best", *arguments)
+
+
 def trained(run_dir, config, **overrides):
     overrides = {"stop.updates": 1, "evaluation": {"max_steps": 12, "episodes": 1}, **overrides}
     apex_zmq.train(config, run_dir, {"replay.warmup_steps": 50, **overrides}, serial=True)
@@ -68,7 +72,7 @@ def test_a_film_of_pong_is_in_colour_and_grad_cam_is_drawn_over_it(tmp_path):
     run_dir = trained(tmp_path, "apex/pong")
     for name, grad_cam in (("plain.mp4", False), ("cam.webm", True)):
         showing = Showing(False, tmp_path / name, grad_cam)
-        assert evaluate(run_dir, "best", None, 0, showing)["returns"] == [0]
+        assert show(run_dir, None, 0, showing)["returns"] == [0]
     plain, cam = frames_of(tmp_path / "plain.mp4"), frames_of(tmp_path / "cam.webm")
     assert plain.shape == cam.shape == (12, 210, 160, 3)
     assert plain[-1, 100, 5] == pytest.approx([144, 72, 17], abs=6)  # the court
@@ -112,7 +116,7 @@ def test_what_cannot_be_shown_is_named_and_leaves_no_file(tmp_path):
         (blind, "a.mp4", False, "gives no pictures"),
     ):
         with pytest.raises(apex_zmq.ConfigError, match=message):
-            evaluate(run_dir, "best", 1, 0, Showing(False, tmp_path / name, grad_cam))
+            show(run_dir, 1, 0, Showing(False, tmp_path / name, grad_cam))
     assert {path.name for path in tmp_path.iterdir()} == {"a", "b"}
 
 
@@ -124,8 +128,8 @@ def test_a_window_shows_each_step(tmp_path, monkeypatch):
         "flip",
         lambda: shown.append(pygame.surfarray.array3d(pygame.display.get_surface())),
     )
-    (steps,) = evaluate(
-        trained(tmp_path, "apex/cartpole"), "best", 1, 0, Showing(True, None, False)
+    (steps,) = show(
+        trained(tmp_path, "apex/cartpole"), 1, 0, Showing(True, None, False)
     )["lengths"]
     assert len(shown) == steps
     assert shown[0].shape == (600, 400, 3)
