@@ -36,11 +36,14 @@ _NUMPY = {
     "ne": np.not_equal,
 }
 _ARITHMETIC = ("add", "sub", "mul", "div")
+_UNINITIALIZED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 
 
 def bind(operation: Operation, recorded: Lookup, planned: Lookup) -> Call:
     """Returns a call that repeats the operation on the `planned` tensors."""
     function, *call = operation[:4]
+    if function.overloadpacket.__name__ in _UNINITIALIZED:
+        return lambda: None
     is_random = torch.Tag.nondeterministic_seeded in function.tags
     if not is_random and not (operation.writes and operation.result is not None):
         expected = _outcome(_through_dispatcher, operation, recorded)
@@ -85,7 +88,11 @@ def _ways(operation: Operation) -> Iterator[Callable[..., Call]]:
         yield _with_numpy
     if name in ("_to_copy", "clone"):
         yield _as_copy
+    if name in ("new_zeros", "zeros_like", "zeros"):
+        yield _as_zeros
     yield _with_torch
+    if isinstance(result, Slot):
+        yield _with_torch_and_a_copy
 
 
 def _with_numpy(operation: Operation, args: Any, _: Any, result: Tensor) -> Call:
@@ -97,20 +104,37 @@ def _as_copy(_: Operation, args: Any, __: Any, result: Tensor) -> Call:
     return partial(result.copy_, args[0])
 
 
+def _as_zeros(_: Operation, __: Any, ___: Any, result: Tensor) -> Call:
+    return result.zero_
+
+
 def _with_torch(operation: Operation, args: Any, kwargs: Any, result: Any) -> Call:
     name = (packet := operation.function.overloadpacket).__name__
-    owners = (torch._C._VariableFunctions, torch._C._nn, Tensor)
-    function: Any = next((getattr(owner, name) for owner in owners if hasattr(owner, name)), None)
+    function = _python_function(name)
     if name.rstrip("_") in _ARITHMETIC and all(map(_is_float32_or_number, args)):
         args = [torch.as_tensor(x, dtype=torch.float32) for x in args]  # once, not at each call
     if result is None:
         return partial(function, *args, **kwargs)
-    if name.endswith("_backward") and hasattr(packet, "grad_input"):  # it has no Python function
-        return partial(packet.grad_input._op, *args, **kwargs, grad_input=result)
+    if name.endswith("_backward"):  # it has no Python function
+        overload = getattr(packet, "grad_input", None) or getattr(packet, "out", None)
+        if overload is not None:
+            last = overload._schema.arguments[-1].name
+            return partial(overload._op, *args, **kwargs, **{last: result})
     if name == "relu":
         return partial(torch.clamp_min, *args, 0, out=result)
     kwargs = {k: v for k, v in kwargs.items() if k not in ("pin_memory", "memory_format")}
     return partial(function, *args, **kwargs, out=result)
+
+
+def _with_torch_and_a_copy(operation: Operation, args: Any, kwargs: Any, result: Tensor) -> Call:
+    """For the functions that take no `out`."""
+    call = partial(_python_function(operation.function.overloadpacket.__name__), *args, **kwargs)
+    return lambda: result.copy_(call())
+
+
+def _python_function(name: str) -> Any:
+    owners = (torch._C._VariableFunctions, torch._C._nn, Tensor)
+    return next((getattr(owner, name) for owner in owners if hasattr(owner, name)), None)
 
 
 def _is_float32_or_number(value: Any) -> bool:

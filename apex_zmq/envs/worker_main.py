@@ -16,6 +16,8 @@ import sys
 import time
 from multiprocessing.connection import Connection
 
+import numpy as np
+
 from apex_zmq.envs import definitions
 from apex_zmq.envs.game_group import GameGroup
 from apex_zmq.envs.groups import PlainGroup, Task
@@ -61,7 +63,8 @@ def _end(pid: int) -> int:
 def _become_worker(task: Task, pipe: Connection) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # even if it hangs
     faulthandler.enable(all_threads=False)
-    count, seed = pipe.recv()
+    first_slot, count, seed = pipe.recv()
+    stored, dtypes = task.spaces.action.stored, [column.dtype for column in task.no_rows()]
     seed_global_generators(seed)
     with (
         contextlib.closing((GameGroup if task.lineups else PlainGroup)(task, count)) as group,
@@ -72,9 +75,13 @@ def _become_worker(task: Task, pipe: Connection) -> None:
             if changed:
                 group.change(changed)
             group.start(seeds)
+            began = time.process_time()
+            actions = np.frombuffer(bytearray(actions), stored.dtype).reshape(-1, *stored.shape)
             try:
-                began, step = time.process_time(), group.step(envs, actions)
-                pipe.send((tuple(step), group.faults, time.process_time() - began))
+                step = group.step(np.array(envs, np.int64), actions)
+                pairs = zip(step._replace(envs=step.envs + first_slot), dtypes, strict=True)
+                columns = [np.asarray(column, dtype).tobytes() for column, dtype in pairs]
+                pipe.send_bytes(pickle.dumps((columns, group.faults, time.process_time() - began)))
             except (MalformedError, ConfigError) as error:
                 pipe.send(error)
             group.faults.clear()

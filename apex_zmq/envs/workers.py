@@ -1,6 +1,7 @@
 """Environments in worker processes, which step at the same time and do not wait for each other."""
 
 import contextlib
+import itertools
 import os
 import pickle
 import select
@@ -70,18 +71,20 @@ class WorkerGroup(Group):
 
     def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
         """Returns the rows that are ready within a moment, which may be none."""
-        numbers, own = np.divmod(envs, self._per_process * self.task.seats)
-        edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(envs)]
-        for start, end in zip(edges, edges[1:] if len(envs) else [], strict=False):
-            self._send(int(numbers[start]), own[start:end], actions[start:end])
-        steps: dict[int, Step] = {}
+        slots, start = self._per_process * self.task.seats, 0
+        actions = actions.astype(self.task.spaces.action.stored.dtype, copy=False)
+        for number, group in itertools.groupby(envs.tolist(), lambda slot: slot // slots):
+            own = [slot % slots for slot in group]
+            self._send(number, own, actions[start : start + len(own)].tobytes())
+            start += len(own)
+        steps: dict[int, list[bytes]] = {}
         while True:
             for number in [n for n in self._starting if not self._workers[n].is_busy]:
                 if self._workers[number].first not in steps:
-                    self._send(number, own[:0], actions[:0])
+                    self._send(number, [], b"")
             self._receive(steps)
             if not (self._synchronous and any(worker.is_busy for worker in self._workers)):
-                return Step.join([steps[first] for first in sorted(steps)] or [self._no_rows])
+                return self._joined([steps[first] for first in sorted(steps)])
 
     def close(self) -> None:
         pipes = [worker.pipe for worker in self._workers if worker.pipe]
@@ -97,7 +100,16 @@ class WorkerGroup(Group):
         self._poll.close()
         self._server.close()
 
-    def _send(self, number: int, envs: np.ndarray, actions: np.ndarray) -> None:
+    def _joined(self, answers: list[list[bytes]]) -> Step:
+        """Arrays travel as bytes, since pickling one costs more than a cheap environment's step."""
+        if not answers:
+            return self._no_rows
+        columns = [bytearray().join(parts) for parts in zip(*answers, strict=True)]
+        rows = len(Step(*columns).flags)  # type: ignore[arg-type]
+        pairs = zip(columns, self._no_rows, strict=True)
+        return Step(*(np.frombuffer(x, y.dtype).reshape(rows, *y.shape[1:]) for x, y in pairs))
+
+    def _send(self, number: int, envs: list[int], actions: bytes) -> None:
         worker = self._workers[number]
         with contextlib.suppress(ConnectionError):  # the missing answer will say why
             if worker.pipe is None:
@@ -105,14 +117,15 @@ class WorkerGroup(Group):
                 worker.task = None
                 self._by_descriptor[worker.pipe.fileno()] = worker
                 self._poll.register(worker.pipe, select.EPOLLIN)
-                worker.pipe.send((worker.count, next(iter(worker.seeds.values()))))
+                first_slot = worker.first * self.task.seats
+                worker.pipe.send((first_slot, worker.count, next(iter(worker.seeds.values()))))
             task = None if worker.task is self.task else self.task
-            worker.pipe.send((worker.seeds, envs, actions, task))
+            worker.pipe.send_bytes(pickle.dumps((worker.seeds, envs, actions, task)))
             worker.task = self.task
         worker.seeds, worker.is_busy, worker.silent_seconds = {}, True, 0.0
         self._starting.discard(number)
 
-    def _receive(self, steps: dict[int, Step]) -> None:
+    def _receive(self, steps: dict[int, list[bytes]]) -> None:
         watchdog.beat()
         for descriptor, _ in self._poll.poll(_WAIT_SECONDS):
             worker = self._by_descriptor[descriptor]
@@ -125,11 +138,10 @@ class WorkerGroup(Group):
                 continue
             if isinstance(answer, Exception):
                 raise answer
-            (observation, reward, flags, envs, info), faults, cpu_seconds = answer
+            columns, faults, cpu_seconds = answer
             self.cpu_seconds += cpu_seconds
             if not worker.is_abandoned:
-                slots = envs + worker.first * self.task.seats
-                steps[worker.first] = Step(observation, reward, flags, slots, info)
+                steps[worker.first] = columns
                 self.faults += [fault._replace(env=fault.env + worker.first) for fault in faults]
             worker.is_busy = worker.is_abandoned = False
         if self._look_for_hangs():

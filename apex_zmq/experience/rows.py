@@ -33,10 +33,6 @@ class Step(NamedTuple):
     def select(self, rows: np.ndarray) -> "Step":
         return Step(*(column[rows] for column in self))
 
-    @classmethod
-    def join(cls, steps: "list[Step]") -> "Step":
-        return steps[0] if len(steps) == 1 else cls(*map(np.concatenate, zip(*steps, strict=True)))
-
 
 def is_step(flags: np.ndarray) -> np.ndarray:
     """Returns whether each row's action reaches its environment."""

@@ -9,7 +9,7 @@ from apex_zmq.experience.layout import Layout
 from apex_zmq.transport.messages import MOST_BATCHES
 
 _MOST_BYTES = 32 << 20  # of one request's batches, decompressed
-_LEAST_SECONDS = 0.04  # of training on a table's batches, over which a request's cost is spread
+_LEAST_SECONDS = 0.1  # of training on a table's batches, over which a request's cost is spread
 _ROUND_TRIPS = 1.5  # that one request's batches should last
 
 

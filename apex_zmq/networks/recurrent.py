@@ -42,7 +42,9 @@ class Lstm(nn.Module):
             enter, forget = both.sigmoid().chunk(2)
             cell = forget * cell + enter * new.tanh()
             outputs.append(hidden := leave.sigmoid() * cell.tanh())
-        return torch.stack(outputs).permute(2, 0, 1).contiguous(), torch.cat([hidden, cell]).T
+        # Going through a flat view makes the backward pass copy the gradient into this layout.
+        stacked = torch.cat(outputs).view(-1).view(len(outputs), size, -1)
+        return stacked.permute(2, 0, 1).contiguous(), torch.cat([hidden, cell]).T
 
     def fused(self, features: Tensor, first: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Runs all rows in one call of torch's LSTM kernel, whose shapes do not depend on `first`.

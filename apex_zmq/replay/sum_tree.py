@@ -32,15 +32,23 @@ class SumTree:
             weights = level.take(slots, axis=0).sum(axis=1)
 
     def find(self, targets: np.ndarray) -> np.ndarray:
-        """Returns, for each target in [0, total], the slot whose share of the running
-        sum holds it.
+        """Returns the slot whose share of the running sum holds each target in [0, total].
+
+        One search finds the nodes in the deepest level that is small beside the targets. That
+        costs less than a descent to there.
         """
-        batch = np.arange(len(targets))
-        nodes = np.zeros(len(targets), np.int64)
-        running = np.zeros((len(targets), _WIDTH + 1))
-        for level in reversed(self._levels):
+        sizes = [level.size for level in self._levels]
+        flat = next((at for at, size in enumerate(sizes) if size <= _WIDTH * len(targets)), -1)
+        ends = self._levels[flat].cumsum()
+        # Rounding can leave a target at a total, past the last child that has weight.
+        targets = np.minimum(targets, np.nextafter(ends[-1], 0))
+        nodes = ends.searchsorted(targets, "right")
+        if not (below := self._levels[:flat]):
+            return nodes
+        targets = targets - np.where(nodes > 0, ends[nodes - 1], 0)
+        batch, running = np.arange(len(targets)), np.zeros((len(targets), _WIDTH + 1))
+        for level in reversed(below):
             np.cumsum(level.take(nodes, axis=0), axis=1, out=running[:, 1:])
-            # Rounding can leave a target at its node's total, past the last child that has weight.
             targets = np.minimum(targets, np.nextafter(running[:, -1], 0))
             child = (running[:, 1:] > targets[:, None]).argmax(axis=1)
             targets = targets - running[batch, child]

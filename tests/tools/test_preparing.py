@@ -38,7 +38,9 @@ def test_init_picks_an_algorithm_and_its_comments_are_the_defaults(
 def test_check_makes_an_update(monkeypatch, config):
     monkeypatch.setattr("apex_zmq.tools.check._SECONDS", 0.3)
     findings = dict(check(resolve_config(config)))
-    assert re.fullmatch(r"[\d.]+ ms for [\d,]+ steps on \S+ \(.+\), loss -?\d\S*", findings["update"])
+    assert re.fullmatch(
+        r"[\d.]+ ms for [\d,]+ steps on \S+ \(.+\), loss -?\d\S*", findings["update"]
+    )
     if config == "apex/pong":
         assert findings["observation"] == "image [84, 84], as uint8 [84, 84, 1]"
         assert re.match(r"about \d\d MB for 100,000 steps", findings["replay memory"])

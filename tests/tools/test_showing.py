@@ -128,9 +128,7 @@ def test_a_window_shows_each_step(tmp_path, monkeypatch):
         "flip",
         lambda: shown.append(pygame.surfarray.array3d(pygame.display.get_surface())),
     )
-    (steps,) = show(
-        trained(tmp_path, "apex/cartpole"), 1, 0, Showing(True, None, False)
-    )["lengths"]
+    (steps,) = show(trained(tmp_path, "apex/cartpole"), 1, 0, Showing(True, None, False))["lengths"]
     assert len(shown) == steps
     assert shown[0].shape == (600, 400, 3)
     assert (shown[0] != shown[-1]).any()
