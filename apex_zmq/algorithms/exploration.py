@@ -1,5 +1,6 @@
 """Ways to explore, as pure functions."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,6 +9,7 @@ from apex_zmq.networks.noise import Noise
 # Noises that last about 1, 4, 16, 64 and 256 steps. Their sum has a spectrum close to 1/f.
 PINK_SOURCES = 5
 _LONGEST_REPEAT = 100
+_MEAN_REPEAT = sum(1 / k for k in range(1, _LONGEST_REPEAT + 1))
 
 
 def epsilon_greedy(
@@ -36,6 +38,11 @@ def repeat_random_actions(
     action = torch.where(repeats, held, action)
     left = torch.where(repeats, left, length * explores) - 1
     return action, torch.stack([left, action.float()], dim=1)
+
+
+def chance_of_a_repeat(epsilon: np.ndarray) -> np.ndarray:
+    """Returns how often a repeat must begin for a share epsilon of all actions to be random."""
+    return epsilon / (epsilon + (1 - epsilon) * _MEAN_REPEAT)
 
 
 def action_noise(memory: Tensor, size: int, rng: Noise) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,7 @@ from apex_zmq.algorithms.base import (
     UpdateContext,
     Updates,
 )
-from apex_zmq.algorithms.exploration import epsilon_greedy, repeat_random_actions
+from apex_zmq.algorithms.exploration import chance_of_a_repeat, epsilon_greedy, repeat_random_actions
 from apex_zmq.algorithms.returns import NStep
 from apex_zmq.algorithms.schedules import decayed
 from apex_zmq.algorithms.sequences import SequenceBatch, Sequences, mixed_priority, to_sequences
@@ -66,7 +66,8 @@ class QSettings(OffPolicySettings):
     """Steps over which exploration falls from 1 to those values."""
     repeat_random_actions: bool = False
     """A random action is repeated for a random, heavy-tailed number of steps (Dabney et al., 2021).
-    That finds rewards which need a long push in one direction."""
+    That finds rewards which need a long push in one direction. Epsilon is still the share of
+    actions that are random."""
     burn_in: Whole = 10
     """Rows that a recurrent network sees before those that it is trained on."""
     sequence_length: Count = 20
@@ -191,7 +192,9 @@ class QLearning(Algorithm[S]):
     def exploration_scale(self, rank: np.ndarray, env_steps: int) -> np.ndarray:
         """Returns each environment's epsilon (Horgan et al., 2018, section 4.1)."""
         s = self.settings
-        return decayed(s.epsilon ** (1 + s.epsilon_alpha * rank), env_steps, s.epsilon_decay_steps)
+        final = s.epsilon ** (1 + s.epsilon_alpha * rank)
+        epsilon = decayed(final, env_steps, s.epsilon_decay_steps)
+        return chance_of_a_repeat(epsilon) if s.repeat_random_actions else epsilon
 
     def act(self, inputs: PolicyInput, exploration: Exploration) -> Decision:
         (features, state), (rng, epsilon, memory) = self.network.step(*inputs), exploration

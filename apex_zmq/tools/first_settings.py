@@ -27,7 +27,7 @@ _CHEAP_STEP_SECONDS = 0.001
 
 _Q_LEARNING: Keys = {
     "algorithm": {
-        "learning_rate": 5e-4,
+        "learning_rate": 1e-3,
         "n_step": 5,
         "target_every_updates": 50,
         "repeat_random_actions": True,
@@ -36,16 +36,15 @@ _Q_LEARNING: Keys = {
 }
 _CONTINUOUS: Keys = {
     "algorithm": {
-        "learning_rate": 1e-3,
-        "n_step": 3,
+        "learning_rate": 3e-3,
+        "n_step": 5,
         "target_every_updates": 4,
-        "target_update_rate": 0.04,
+        "target_update_rate": 0.3,
         "critic_layer_norm": True,
         "pink_noise": True,
         "initial_temperature": 0.1,
     },
-    "replay": {"samples_per_step": 16, "alpha": 0},
-    "learner": {"batch_size": 256},
+    "replay": {"samples_per_step": 8, "alpha": 0},
 }
 
 

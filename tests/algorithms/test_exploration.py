@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from apex_zmq.algorithms.exploration import PINK_SOURCES, action_noise, repeat_random_actions
+from apex_zmq.algorithms.exploration import PINK_SOURCES, action_noise, chance_of_a_repeat, repeat_random_actions
 from tests.pipeline import exploring
 
 
@@ -25,3 +25,13 @@ def test_a_random_action_lasts_k_steps_with_probability_one_over_k_or_until_it_i
         assert action.float().mean().item() == pytest.approx(1 / k, abs=0.015)
     allowed = torch.tensor([[True, False]] * count)
     assert not repeat_random_actions(0 * ones, no, allowed, memory, rng)[0].any()
+
+
+@pytest.mark.parametrize("epsilon", [0.05, 0.4, 1])
+def test_with_repeats_epsilon_is_still_the_share_of_random_actions(epsilon):
+    rng, memory, shares = exploring([]).rng, torch.zeros(2000, 2), []
+    for _ in range(400):
+        explores = rng.uniform(2000) < chance_of_a_repeat(np.float32(epsilon))
+        action, memory = repeat_random_actions(explores.long(), explores, None, memory, rng)
+        shares.append(action.float().mean().item())
+    assert np.mean(shares[200:]) == pytest.approx(epsilon, rel=0.1)
