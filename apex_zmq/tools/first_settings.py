@@ -1,5 +1,6 @@
 """The settings that `init` chooses. They follow from spaces and measurements, never from a name."""
 
+import numpy as np
 import math
 from collections.abc import Mapping
 from contextlib import closing
@@ -9,7 +10,7 @@ from apex_zmq import algorithms
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.observations import images_of, parts_of
 from apex_zmq.envs.spaces import Spaces
-from apex_zmq.envs.survey import typical_reward
+from apex_zmq.envs.survey import random_rewards
 from apex_zmq.experience.flows import FLOWS
 from apex_zmq.resolve import ResolvedConfig
 
@@ -41,7 +42,6 @@ _CONTINUOUS: Keys = {
         "target_every_updates": 4,
         "target_update_rate": 0.3,
         "critic_layer_norm": True,
-        "pink_noise": True,
         "initial_temperature": 0.1,
     },
     "replay": {"samples_per_step": 8, "alpha": 0},
@@ -73,7 +73,11 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
         if FLOWS[kind.flow].replays:
             chosen |= _for_replay(plain, _CONTINUOUS if plain.spaces.action.floats else _Q_LEARNING)
     if "reward_scale" in kind.settings_class.model_fields and not _clips_rewards(plain.config):
-        chosen["algorithm.reward_scale"] = _reward_scale(plain)
+        with closing(plain.environments(1, synchronous=True)) as envs:
+            rewards = random_rewards(envs)
+        chosen["algorithm.reward_scale"] = _reward_scale(rewards)
+        # Correlated noise finds a distant reward, but where rewards are near it slows learning.
+        chosen["algorithm.pink_noise"] = not (rewards > 0).any()
     known = {f"algorithm.{key}" for key in kind.settings_class.model_fields}
     return {
         key: value
@@ -97,10 +101,9 @@ def _clips_rewards(config: Config) -> bool:
     return bool(config.algorithm.model_dump()["clip_rewards"])
 
 
-def _reward_scale(plain: ResolvedConfig) -> float:
+def _reward_scale(rewards: np.ndarray) -> float:
     """Returns 1, or for rewards of an unusual size the power of ten that brings them near 1."""
-    with closing(plain.environments(1, synchronous=True)) as envs:
-        size = typical_reward(envs)
-    if size is None or _USUAL_REWARDS[0] <= size <= _USUAL_REWARDS[1]:
+    size = math.sqrt(np.mean(rewards[rewards != 0] ** 2)) if rewards.any() else 1
+    if _USUAL_REWARDS[0] <= size <= _USUAL_REWARDS[1]:
         return 1
     return float(f"1e{-round(math.log10(size))}")

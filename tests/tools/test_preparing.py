@@ -115,3 +115,11 @@ def test_init_learns_rewards_of_any_size_and_reports_them_as_they_are(tmp_path, 
     values = apex_zmq.load_policy(tmp_path / "run").action_values([1])
     assert values / unit == pytest.approx([0, 1], abs=0.1)
     assert summary["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("env_id", "is_pink"), [("MountainCarContinuous-v0", True), ("InvertedPendulum-v5", False)]
+)
+def test_init_correlates_the_noise_only_if_random_play_earns_nothing(tmp_path, env_id, is_pink):
+    write_config(env_id, {}, path := tmp_path / "config.yaml")
+    assert resolve_config(path).config.algorithm.pink_noise is is_pink
