@@ -6,11 +6,12 @@ algorithm:
   name: appo
   unroll_length: 12
   trace_lambda: 0.5
-  learning_rate: [[0, 2e-3], [1.2e6, 3e-4]]
-  entropy_cost: [[0, 0.3], [1.2e6, 0.1]]  # high, so that rare positions are visited
+  learning_rate: [[0, 2e-3], [2.4e6, 1e-4]]
+  entropy_cost: [[0, 0.3], [2.4e6, 0.1]]  # high, so that rare positions are visited
 network:
   hidden: [256, 128]
 actors:
+  count: 2
   envs: 128
 learner:
   batch_size: 64
@@ -19,9 +20,9 @@ self_play:
   current: 0.8
   pool: 0.1
   fixed: 0.1
-  every_steps: 50_000
+  every_steps: 100_000
 evaluation:
   episodes: 200
-  every_steps: 150_000
+  every_steps: 300_000
 stop:
-  env_steps: 1.2e6
+  env_steps: 2.4e6
