@@ -80,6 +80,8 @@ def resolve(config: Config) -> ResolvedConfig:
         raise ConfigError(f"network.recurrent: {name} has no recurrent form; use false")
     if config.checkpoint.replay and not FLOWS[algorithm.flow].replays:
         raise ConfigError(f"checkpoint.replay: {name} keeps no experience to save; use false")
+    if (keys := sorted(config.self_play.model_fields_set)) and "enabled" not in keys:
+        raise ConfigError(f"self_play.{keys[0]}: has no effect unless self_play.enabled is true")
     if not config.evaluation.episodes and config.stop.target_key:
         _without_evaluation(config)
     given, config = config, algorithm.apply_defaults(config)

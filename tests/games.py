@@ -120,3 +120,12 @@ def take_one(observation, agent):
 
 def perfect_nim(observation, agent):
     return observation["observation"] % 3 or 1
+
+
+def take_two(observation, agent):
+    """Does so even where only one stone is left."""
+    return 2
+
+
+def forgetful(observation):
+    return 0

@@ -87,6 +87,8 @@ def find(name: str) -> type[Algorithm[Any]]:
         if kind.__abstractmethods__:
             missing = ", ".join(sorted(kind.__abstractmethods__))
             raise ConfigError(f"algorithm.name: {name} does not define {missing}")
+        if kind.loss is Algorithm.loss and kind.update is Algorithm.update:
+            raise ConfigError(f"algorithm.name: {name} defines neither loss nor update")
         return kind
     if name not in ALGORITHMS:
         suggestion = "apex" if "dqn" in name.lower() else nearest(name, [*ALGORITHMS])

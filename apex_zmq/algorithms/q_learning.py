@@ -22,7 +22,11 @@ from apex_zmq.algorithms.base import (
     UpdateContext,
     Updates,
 )
-from apex_zmq.algorithms.exploration import chance_of_a_repeat, epsilon_greedy, repeat_random_actions
+from apex_zmq.algorithms.exploration import (
+    chance_of_a_repeat,
+    epsilon_greedy,
+    repeat_random_actions,
+)
 from apex_zmq.algorithms.returns import NStep
 from apex_zmq.algorithms.schedules import decayed
 from apex_zmq.algorithms.sequences import SequenceBatch, Sequences, mixed_priority, to_sequences

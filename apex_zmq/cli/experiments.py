@@ -85,13 +85,13 @@ def sweep(
 
     from apex_zmq.config.flat import as_assignments
     from apex_zmq.config.load import parse_assignments
-    from apex_zmq.monitoring.scores import expect_metric
+    from apex_zmq.monitoring.scores import read_metric
     from apex_zmq.sweep import program, results
     from apex_zmq.sweep.folder import VERSION, SweepFolder
     from apex_zmq.sweep.plan import make_plan
     from apex_zmq.sweep.space import read_grid, read_search
 
-    expect_metric(metric or "return")
+    metric = read_metric(metric)
     space = read_search(search.expanduser()) if search else read_grid(grid)
     folder, overrides = SweepFolder(output), parse_assignments(assignments)
     name = name or folder.path.resolve().name
@@ -149,11 +149,11 @@ def report(
     require("report", "report", "scipy", "matplotlib", "jinja2")
     from rich.console import Console
 
-    from apex_zmq.monitoring.scores import expect_metric
+    from apex_zmq.monitoring.scores import read_metric
     from apex_zmq.report.runs import find_runs
     from apex_zmq.system.files import write_atomically
 
-    expect_metric(metric or "return")
+    metric = read_metric(metric)
     runs = find_runs(folders)
     from apex_zmq.report import tables
     from apex_zmq.report.comparison import compare

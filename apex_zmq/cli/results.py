@@ -90,7 +90,8 @@ def evaluate(
     click.echo(f"episode length: {statistics.fmean(result['lengths']):.1f}")
     for name, value in result["info"].items():
         click.echo(f"{name}: {value:.4g}")
-    click.echo(f"mean {result['mean']:.2f}, std {result['std']:.2f} over {len(returns)} episodes")
+    played = f"{len(returns)} episode{'s' * (len(returns) != 1)}"
+    click.echo(f"mean {result['mean']:.2f}, std {result['std']:.2f} over {played}")
 
 
 @click.command()

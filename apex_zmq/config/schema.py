@@ -14,7 +14,13 @@ UNWRAPPED_RETURN = "unwrapped_return"  # an info metric of every environment tha
 CURRENT, POOL, RANDOM = "current", "pool", "random"  # opponents in self-play
 RATING = "rating"  # an info metric of its evaluations
 
+AgentName = Annotated[str, Field(coerce_numbers_to_str=True)]
 Layout = Literal["vector", "HW", "HWC", "CHW", "THWC", "TCHW"]
+
+
+def is_game_metric(name: str) -> bool:
+    """Returns whether evaluations of a PettingZoo game add this to their `info` by themselves."""
+    return name == RATING or name.startswith(("return/", "win_rate/", "draw_rate/", "loss_rate/"))
 
 
 def is_scripted(player: str) -> bool:
@@ -60,7 +66,7 @@ class EnvSettings(Section):
     registers it: on for `ALE/Pong-v5`."""
     life_loss_terminal: bool = False
     """A drop in `info["lives"]` cuts the bootstrap. Scores still cover whole games."""
-    agents: tuple[str, ...] = ()
+    agents: tuple[AgentName, ...] = ()
     """PettingZoo: the agents that share the policy, by names in which `*` stands for any text. By
     default all do."""
     other_agents: str = RANDOM
@@ -295,7 +301,7 @@ class SelfPlaySettings(Section):
     evaluation_opponents: tuple[str, ...] = ()
     """The fixed opponents in evaluation; by default `opponents`. Each gets `evaluation.episodes`
     games, as does the pool."""
-    teams: tuple[tuple[str, ...], ...] = ()
+    teams: tuple[tuple[AgentName, ...], ...] = ()
     """The agents of each side, by names in which `*` stands for any text. An agent that is in no
     team is a side of its own."""
     pool_size: Annotated[int, Field(ge=2, le=1000)] = 16

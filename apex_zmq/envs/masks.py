@@ -135,7 +135,8 @@ def with_mask(env_id: str, space: ObservationSpace, actions: ActionSpace) -> Com
             return Composite(parts=space.parts, dtype=space.dtype, mask=index)
     raise ConfigError(
         f"env.action_mask: the observation of {env_id} has no {KEY} that is a vector of {size}, "
-        "one entry for each choice; mend it, or set env.action_mask to none"
+        "one entry for each choice. A VectorEnv must join the masks of a nested action. If it is "
+        "no mask, set env.action_mask to none"
     )
 
 

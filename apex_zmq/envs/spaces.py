@@ -35,7 +35,7 @@ class Spaces(BaseModel, frozen=True):
         return self.model_copy(update={"observation": observation, "action": action.as_product()})
 
     def like(self, other: "Spaces") -> "Spaces":
-        """Returns the spaces as the algorithm sees them whose spaces are `other`."""
+        """Returns these spaces with their discrete parts combined, if those of `other` are."""
         is_product = isinstance(other.action, DiscreteActions) and other.action.factors
         return self.as_product() if is_product and self.action.kind == "MultiDiscrete" else self
 

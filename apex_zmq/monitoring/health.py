@@ -54,7 +54,7 @@ class Health:
         """Takes in a line of metrics, and returns what is wrong now."""
         self._remember(report, returns, largest_reward)
         checks = (self._rewards, self._episodes, self._collapse, self._values, self._entropy)
-        return [warning for check in checks for warning in check(report)]
+        return [warning for check in (*checks, self._score) for warning in check(report)]
 
     def _remember(
         self, report: Mapping[str, Any], returns: Collection[float], largest_reward: float
@@ -139,6 +139,13 @@ class Health:
             yield (
                 f"the policy's entropy has vanished ({number(entropy)}), so it explores no more: "
                 "raise algorithm.entropy_cost, or lower algorithm.learning_rate"
+            )
+
+    def _score(self, report: Mapping[str, Any]) -> Iterator[str]:
+        if report.get("eval_return") is not None and report.get("eval_score") is None:
+            yield (
+                f"no episode of the latest evaluation gave {self._config.evaluation.metric}, so it "
+                "can neither choose best nor end the run: check evaluation.metric"
             )
 
 

@@ -21,8 +21,9 @@ _LINE_SECONDS = 10.0  # where standard error is no terminal
 
 @contextmanager
 def progress_bar(run_dir: RunDirectory, stop: StopSettings, *, serial: bool) -> Iterator[None]:
-    """Shows the bar, and the first fault of an environment unless the run is `serial`
-    and logs it.
+    """Shows the bar, each kind of warning once, and the first fault of an environment.
+
+    A `serial` run logs that fault itself.
     """
     console = Console(stderr=True)
     columns = (BarColumn(15), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
@@ -39,12 +40,17 @@ def progress_bar(run_dir: RunDirectory, stop: StopSettings, *, serial: bool) -> 
 
     def follow() -> None:
         shown, is_last = serial, False
+        warned: set[str] = set()
         while not is_last:
             is_last = done.wait(0.5)
             if report := run_dir.latest_report():
                 if not shown and (fault := report.get("latest_fault")):
                     shown = True
                     log.warning("an episode is lost: %s. See %s", fault, run_dir.logs)
+                for warning in () if is_last else report.get("warnings", ()):
+                    if (remedy := warning.rpartition(": ")[2]) not in warned:
+                        warned.add(remedy)
+                        log.warning("%s", warning)
                 share = _share_done(report, stop)
                 total = None if share is None else 1
                 bar.update(task, description=one_line(report), completed=share, total=total)

@@ -22,10 +22,14 @@ class Point(NamedTuple):
     value: float
 
 
-def expect_metric(metric: str) -> None:
+def read_metric(metric: str | None) -> str | None:
+    """Checks the value of `--metric`. The summary's name for the return will do too."""
+    if metric is None or metric == "eval_return":
+        return metric and "return"
     names = ("return", "length", "episode_return", *COSTS)
     if metric not in names and not (metric.startswith("info.") and metric != "info."):
         raise ConfigError(f"--metric: expected {', '.join(names)} or info.NAME, not {metric!r}")
+    return metric
 
 
 def default_metric(config: Config) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from apex_zmq.config.flat import flatten
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
+from apex_zmq.storage.curriculum import read_chosen
 from apex_zmq.storage.provenance import read_provenance
 from apex_zmq.storage.run_dir import RunDirectory
 
@@ -38,6 +39,8 @@ class Run:
         flat = flatten(self.config.model_dump(mode="json"))
         if parent := read_provenance(self.folder).get("parent"):
             flat["init_from"] = parent["path"]
+        if read_chosen(self.folder):  # what it chose last may depend on the seed
+            flat["callback_curriculum"] = True
         return {key: value for key, value in flat.items() if not key.startswith(_IGNORED)}
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from apex_zmq.agent import Agent
 from apex_zmq.config.schema import is_scripted
+from apex_zmq.envs.scripted import find_player
 from apex_zmq.errors import ConfigError
-from apex_zmq.imports import find_function
 from apex_zmq.policy import load_to_act
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.storage.checkpoint import Checkpoint
@@ -38,4 +38,4 @@ def expect_opponents(resolved: ResolvedConfig) -> None:
         if not is_scripted(name):
             load_opponent(name, resolved)
         elif ":" in name:
-            find_function(name, _KEY)
+            find_player(name, _KEY)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from apex_zmq.config.flat import as_assignments, flatten
 from apex_zmq.config.load import load_config
-from apex_zmq.config.schema import Config
+from apex_zmq.config.schema import Config, is_game_metric
 from apex_zmq.errors import ConfigError
 from apex_zmq.launch.run_request import RunRequest
 from apex_zmq.monitoring import scores
@@ -157,7 +157,7 @@ def _expect_to_measure(config: Config, metric: str) -> None:
     if metric != "episode_return" and not config.evaluation.episodes:
         raise ConfigError(f"--metric {metric}: needs evaluations, and evaluation.episodes is 0")
     name = metric.partition(".")[2]
-    if name and name not in config.for_evaluation().env.metrics:
+    if name and name not in config.for_evaluation().env.metrics and not is_game_metric(name):
         raise ConfigError(f"--metric {metric}: add {name} to env.info_metrics")
 
 

@@ -112,7 +112,7 @@ class _Sweep:
 
     def run(self, interrupt: Interrupt) -> None:
         log.info(
-            "%d trials, %d at a time, in %s", self._plan.trials, self._most_jobs, self._folder.path
+            "trials: %d, %d at a time, in %s", self._plan.trials, self._most_jobs, self._folder.path
         )
         console = Console(stderr=True)
         try:
@@ -188,7 +188,7 @@ class _Sweep:
         self._leases.release(lease_of(number))
         detail = f": {as_text(outcome.error)}" if outcome.error else ""
         detail += "" if outcome.score is None else f": {shown(outcome.score)}"
-        log.info("trial %d is %s%s", number, outcome.state, detail)
+        log.info("trial %d: %s%s", number, outcome.state, detail)
 
     def _save(self) -> None:
         trials = self._study.trials

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from apex_zmq import algorithms
 from apex_zmq.actor.actor import Actor
-from apex_zmq.config.schema import UNWRAPPED_RETURN
+from apex_zmq.config.schema import UNWRAPPED_RETURN, is_game_metric
 from apex_zmq.envs import atari
 from apex_zmq.envs.actions import ActionSpace, BoxActions, DiscreteActions
 from apex_zmq.envs.layouts import name_of
@@ -65,6 +65,8 @@ def check(resolved: ResolvedConfig) -> Iterator[Line]:
             yield "return", _returns(progress)
         for name in config.env.info_metrics:
             value = progress.info.get(name)
+            if value is None and envs.lineups and is_game_metric(name):
+                continue
             yield (
                 f"info {name}",
                 "given in no episode that ended" if value is None else number(value),

@@ -1,10 +1,11 @@
 """The settings that `init` chooses. They follow from spaces and measurements, never from a name."""
 
-import numpy as np
 import math
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
+
+import numpy as np
 
 from apex_zmq import algorithms
 from apex_zmq.config.schema import Config
@@ -13,6 +14,7 @@ from apex_zmq.envs.spaces import Spaces
 from apex_zmq.envs.survey import random_rewards
 from apex_zmq.experience.flows import FLOWS
 from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.tools.pitfalls import needs_self_play
 
 Keys = dict[str, Any]
 
@@ -78,6 +80,8 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
         chosen["algorithm.reward_scale"] = _reward_scale(rewards)
         # Correlated noise finds a distant reward, but where rewards are near it slows learning.
         chosen["algorithm.pink_noise"] = not (rewards > 0).any()
+    if needs_self_play(plain):
+        chosen["self_play.enabled"] = True
     known = {f"algorithm.{key}" for key in kind.settings_class.model_fields}
     return {
         key: value

@@ -13,6 +13,7 @@ from apex_zmq.envs.groups import FAULTS, PlainGroup, Task
 from apex_zmq.envs.make import make_single
 from apex_zmq.envs.observations import Composite, parts_of
 from apex_zmq.envs.spaces import random_actions
+from apex_zmq.envs.survey import is_zero_sum
 from apex_zmq.errors import describe_error
 from apex_zmq.networks.torsos import Torso
 from apex_zmq.resolve import ResolvedConfig
@@ -30,6 +31,16 @@ def find(resolved: ResolvedConfig) -> Iterator[str]:
         yield from _single_instance(resolved)
     if resolved.config.env.wrappers and is_plain:
         yield from _wrapper_with_state(resolved)
+    if needs_self_play(resolved):
+        yield "the agents' returns cancel, so their mean says nothing: set self_play.enabled"
+
+
+def needs_self_play(resolved: ResolvedConfig) -> bool:
+    agents = resolved.spaces.agents
+    if not agents or len(agents.learners) < 2 or resolved.config.self_play.enabled:
+        return False
+    with closing(resolved.environments(1, synchronous=True)) as game:
+        return is_zero_sum(game)
 
 
 def _blind_spots(resolved: ResolvedConfig) -> Iterator[str]:

@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from apex_zmq.algorithms.exploration import PINK_SOURCES, action_noise, chance_of_a_repeat, repeat_random_actions
+from apex_zmq.algorithms.exploration import (
+    PINK_SOURCES,
+    action_noise,
+    chance_of_a_repeat,
+    repeat_random_actions,
+)
 from tests.pipeline import exploring
 
 

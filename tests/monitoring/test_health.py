@@ -76,3 +76,17 @@ def test_a_run_says_so_in_its_last_line_and_status_also_after_a_resume(tmp_path,
     assert re.search(expected, shown.get())
     summary = apex_zmq.train(None, tmp_path, {"stop.env_steps": 6_100}, serial=True, resume=True)
     assert re.search(expected, ending(summary))
+
+
+def test_a_misspelt_metric_is_named_while_the_run_goes_on(tmp_path, caplog):
+    overrides = {"evaluation": {"metric": "info.sucess", "episodes": 1}, "stop.eval_return": None}
+    overrides |= {"learner.metrics_seconds": 0.1, "stop.seconds": 100}
+
+    def stop_once_it_is_logged(_):
+        return "gave info.sucess, so it can neither" in caplog.text
+
+    summary = apex_zmq.train(
+        "apex/cartpole", tmp_path, overrides, serial=True, callback=stop_once_it_is_logged
+    )
+    assert summary["stop_reason"] == "callback"
+    assert "check evaluation.metric" in summary["warnings"][-1]

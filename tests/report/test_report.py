@@ -15,6 +15,8 @@ from apex_zmq.config.yaml_text import write_yaml
 from apex_zmq.monitoring.scores import Point
 from apex_zmq.report.curves import align
 from apex_zmq.report.intervals import interval
+from apex_zmq.storage.curriculum import write_chosen
+from apex_zmq.storage.run_dir import RunDirectory
 from tests.processes import ROOT
 
 
@@ -140,3 +142,13 @@ def test_a_mistake_is_named(tmp_path, monkeypatch, arguments, message):
     write_run(tmp_path / "run", 0, [1])
     with pytest.raises(ConfigError, match=message):
         report("run", *arguments)
+
+
+def test_runs_with_a_callbacks_curriculum_are_a_group_of_their_own(tmp_path):
+    for seed in range(4):
+        write_run(tmp_path / str(seed), seed, [seed])
+    for seed in (2, 3):
+        write_chosen(RunDirectory(tmp_path / str(seed)), {"size": seed})
+    groups = data(tmp_path, "--metric=eval_return")["groups"]
+    assert [group["mean"] for group in groups] == [2.5, 0.5]
+    assert [group["settings"]["callback_curriculum"] for group in groups] == [True, None]

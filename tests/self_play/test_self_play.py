@@ -18,6 +18,8 @@ from apex_zmq.self_play.exchange import PoolPublisher, fetch_pool
 from apex_zmq.self_play.pool import Member, OpponentPool, read_members
 from apex_zmq.self_play.rating import performance_rating
 from apex_zmq.storage.run_dir import RunDirectory
+from apex_zmq.tools import pitfalls
+from apex_zmq.tools.init import write_config
 from apex_zmq.transport.records import Parameters, PoolIndex, PoolWeights, Scores
 from apex_zmq.transport.store_client import StoreClient
 from tests.pipeline import every_item, make_actor, play, resolve_config
@@ -191,3 +193,27 @@ def test_a_mistake_is_named_before_anything_is_written(tmp_path, self_play, mess
 def test_a_run_of_another_game_is_refused(trained, tmp_path):
     with pytest.raises(apex_zmq.ConfigError, match="opponents: the spaces of"):
         apex_zmq.train(nim(4, opponents=[str(trained)]), tmp_path / "run", serial=True)
+
+
+def test_keys_of_self_play_are_refused_unless_it_is_switched_on_or_off():
+    with pytest.raises(apex_zmq.ConfigError, match=r"self_play\.pool: has no effect unless"):
+        resolve_config({**nim(), "self_play": {"pool": 0.9}})
+    assert not resolve_config(nim(enabled=False, pool=0.9)).config.self_play.enabled
+
+
+def test_init_and_check_see_that_a_game_is_zero_sum(tmp_path):
+    for game, is_zero_sum in (("Nim", True), ("Shifts", False)):
+        write_config(f"tests.games:{game}", {}, tmp_path / game)
+        assert resolve_config(tmp_path / game).config.self_play.enabled == is_zero_sum
+    (warning,) = pitfalls.find(resolve_config(nim(enabled=False)))
+    assert warning.endswith("set self_play.enabled")
+
+
+@pytest.mark.parametrize(
+    ("player", "message"),
+    [("forgetful", "must take an observation and an agent"), ("take_two", "chose 2, which")],
+)
+def test_a_wrong_opponent_ends_the_run_and_is_named(tmp_path, player, message):
+    config = nim(opponents=[f"tests.games:{player}"], fixed=9)
+    with pytest.raises((apex_zmq.ConfigError, apex_zmq.RunError), match=f"{player} {message}"):
+        apex_zmq.train(config, tmp_path, {"stop.updates": 5}, serial=True)
