@@ -17,13 +17,17 @@ BIN = Path(__file__).resolve().parent.parent / "bin"
 @click.option("--set", "assignments", multiple=True, help="Passed on to bin/train.")
 @click.option("--confirm", type=int, help="Episodes that bin/evaluate then plays.")
 @click.option("--keep", type=Path, help="A folder for the run directories.")
-def main(config, seeds, assignments, confirm, keep):
+@click.option("--init", is_flag=True, help="CONFIG is an environment's id, for bin/init.")
+def main(config, seeds, assignments, confirm, keep, init):
     with tempfile.TemporaryDirectory() as scratch:
+        source = f"{scratch}/config.yaml" if init else config
+        if init:
+            subprocess.run([BIN / "init", config, f"--output={source}"], check=True)
         for seed in seeds:
             run_dir = (keep or Path(scratch)) / f"{Path(config).stem}-{seed}"
             sets = [f"--set={assignment}" for assignment in (*assignments, f"seed={seed}")]
             began = time.monotonic()
-            subprocess.run([BIN / "train", config, f"--run-dir={run_dir}", *sets], check=True)
+            subprocess.run([BIN / "train", source, f"--run-dir={run_dir}", *sets], check=True)
             seconds = time.monotonic() - began
             summary = json.loads((run_dir / "summary.json").read_text())
             line = (

@@ -4,16 +4,19 @@ env:
 algorithm:
   name: appo
   unroll_length: 16
-  trace_lambda: 0.8
-  learning_rate: [[0, 1e-3], [6e6, 2e-4]]
-  entropy_cost: [[0, 0.05], [6e6, 0.02]]
+  gamma: 0.9
+  trace_lambda: 0.6
+  learning_rate: [[0, 1e-3], [2e6, 7e-4], [4e6, 1e-4]]
+  entropy_cost: [[0, 0.05], [4e6, 0.02]]
 network:
   convolutions: [[96, 4, 1]]  # each sees a whole line of four
   hidden: [128]
 actors:
-  envs: 128
+  count: 2
+  envs: 64
 learner:
-  batch_size: 128
+  batch_size: 32
+  publish_seconds: 0.1
 self_play:
   enabled: true
   current: 0.7
@@ -22,6 +25,6 @@ self_play:
   every_steps: 100_000
 evaluation:
   episodes: 100
-  every_steps: 200_000
+  every_steps: 400_000
 stop:
-  env_steps: 6e6
+  env_steps: 4e6
