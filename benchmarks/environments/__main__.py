@@ -81,7 +81,7 @@ def tictactoe(seconds, seed):
 @click.option("--seconds", default=1200)
 @seed_option
 def connect_four(seconds, seed):
-    run_dir, _ = train("appo/connect-four", [f"seed={seed}", f"stop.seconds={seconds}"])
+    run_dir, _ = train("apex/connect-four", [f"seed={seed}", f"stop.seconds={seconds}"])
     for opponent in ("random", "examples.players:take_or_block"):
         report_games(run_dir, opponent)
 
