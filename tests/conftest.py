@@ -1,3 +1,4 @@
+import os
 from contextlib import closing
 
 import pytest
@@ -9,6 +10,8 @@ from tests.processes import RedisServer, Shell
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+for variable in [name for name in os.environ if name.startswith("APEX_")]:
+    del os.environ[variable]  # or a test could reach the developer's own Redis
 
 
 @pytest.fixture(autouse=True)

@@ -36,7 +36,8 @@ class Prefetcher:
         self._spare = 1 if pipeline.layout.rules.replays else -1
         self._refill_at = 0  # batches that are ready
         self._is_low = threading.Event()
-        self._ready: queue.SimpleQueue[LoadedBatch] = queue.SimpleQueue()
+        # Not a SimpleQueue: if a signal's handler outlasts its `get`'s timeout, it waits for ever.
+        self._ready: queue.Queue[LoadedBatch] = queue.Queue()
         self._closing = threading.Event()
         self._threads = [Background(self._run) for _ in range(threads)]
 
