@@ -44,6 +44,7 @@ from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count, Whole
 from apex_zmq.envs.actions import BoxActions
 from apex_zmq.envs.spaces import Spaces
+from apex_zmq.experience.layout import Window
 from apex_zmq.experience.rows import Columns
 from apex_zmq.networks.policy_and_critics import PolicyAndCritics
 
@@ -108,15 +109,10 @@ class Dpg(Algorithm[DpgSettings]):
         return Decision(action, {"taken": taken, "best": best}, inputs.state, memory)
 
     def greedy(self, inputs: PolicyInput) -> Greedy:
-        observation = self.network.normalize(inputs.observation)
-        action, critics = self.network.policy(observation), self.network.critics
-        value = critics(critics.torso(observation), action).mean(1) / self.settings.reward_scale
-        return Greedy(action, value, inputs.state)
+        return greedy_action(self.network, inputs, self.settings.reward_scale)
 
     def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
-        taken, returns, bootstrap = acted_estimates(rows, self.window, self.settings)
-        priority = critic_error(taken, clipped_double_q(returns, bootstrap))
-        return {"steps": self.window.item_steps(rows["flags"]), "priority": priority.numpy()}
+        return initial_priorities(rows, self.window, self.settings)
 
     def prepare(self, batch: Batch) -> Transitions:
         return to_transitions(batch, self.config.env.frame_stack, self.settings)
@@ -137,6 +133,21 @@ class Dpg(Algorithm[DpgSettings]):
         statistics = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": mean_q}
         priorities = critic_error(taken.detach(), target)
         return Loss(value_loss + policy_loss, statistics, priorities, batch.moments(self.network))
+
+
+def greedy_action(network: PolicyAndCritics, inputs: PolicyInput, reward_scale: float) -> Greedy:
+    """Returns the policy's action without noise, and the critics' mean value of it."""
+    observation = network.normalize(inputs.observation)
+    action, critics = network.policy(observation), network.critics
+    value = critics(critics.torso(observation), action).mean(1) / reward_scale
+    return Greedy(action, value, inputs.state)
+
+
+def initial_priorities(rows: Columns, window: Window, settings: ContinuousSettings) -> Columns:
+    """Returns a chunk's item columns, from the values that the actor computed to act."""
+    taken, returns, bootstrap = acted_estimates(rows, window, settings)
+    priority = critic_error(taken, clipped_double_q(returns, bootstrap))
+    return {"steps": window.item_steps(rows["flags"]), "priority": priority.numpy()}
 
 
 def clipped_double_q(returns: NStep, bootstrap: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ without a gradient (`Sequences.features`). The LSTM also sees the previous actio
     target    G = h(R + gamma^n h^-1(Q_target(s', argmax_a Q(s', a))))
               h(x) = sign(x) (sqrt(|x| + 1) - 1) + 0.001 x
     loss      mean over the steps of w huber(d),  d = G - Q(s, a)
-    priority  eta max|d| + (1 - eta) mean|d| over the sequence, with eta = 0.9
+    priority  eta max|d| + (1 - eta) mean|d| over the sequence, with eta = 0.9 (`mixed_priority`)
 
 Departures from the paper:
 - The loss is Huber's, where the paper's is squared.
@@ -22,7 +22,6 @@ from apex_zmq.algorithms.apex import ApexSettings, mean_return, td_error, td_tar
 from apex_zmq.algorithms.base import Loss, UpdateContext
 from apex_zmq.algorithms.q_learning import QLearning, Steps, double_q, of_action
 from apex_zmq.algorithms.returns import NStep
-from apex_zmq.algorithms.sequences import mixed_priority
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count, Fraction
 
@@ -59,10 +58,4 @@ class R2d2(QLearning[R2d2Settings]):
         target = self.target(batch.returns, double_q(forward))
         taken = of_action(self.estimate(self.network, forward.features, context.rng), batch.a_t)
         losses = nn.functional.huber_loss(taken, target, reduction="none").squeeze(-1)
-        errors = self.errors(taken.detach(), target)
-        return Loss(
-            batch.mean(batch.weight * losses),
-            self.statistics(batch, taken),
-            mixed_priority(errors, batch.is_step, self.settings.priority_max_share),
-            batch.moments(self.network),
-        )
+        return self.weighted_loss(batch, losses, taken, self.errors(taken.detach(), target))

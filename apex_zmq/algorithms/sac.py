@@ -30,7 +30,13 @@ from apex_zmq.algorithms.base import (
     UpdateContext,
     Updates,
 )
-from apex_zmq.algorithms.dpg import clipped_double_q, critic_error, critic_loss
+from apex_zmq.algorithms.dpg import (
+    clipped_double_q,
+    critic_error,
+    critic_loss,
+    greedy_action,
+    initial_priorities,
+)
 from apex_zmq.algorithms.exploration import PINK_SOURCES, action_noise
 from apex_zmq.algorithms.optimizers import Optimizer, move_towards
 from apex_zmq.algorithms.schedules import Schedule
@@ -38,7 +44,6 @@ from apex_zmq.algorithms.settings import ContinuousSettings
 from apex_zmq.algorithms.transitions import (
     Batch,
     Transitions,
-    acted_estimates,
     to_transitions,
     transition_window,
 )
@@ -97,15 +102,10 @@ class Sac(Algorithm[SacSettings]):
         return Decision(action, {"taken": taken, "best": best}, inputs.state, memory)
 
     def greedy(self, inputs: PolicyInput) -> Greedy:
-        observation = self.network.normalize(inputs.observation)
-        action, critics = self.network.policy(observation), self.network.critics
-        value = critics(critics.torso(observation), action).mean(1) / self.settings.reward_scale
-        return Greedy(action, value, inputs.state)
+        return greedy_action(self.network, inputs, self.settings.reward_scale)
 
     def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
-        taken, returns, bootstrap = acted_estimates(rows, self.window, self.settings)
-        priority = critic_error(taken, clipped_double_q(returns, bootstrap))
-        return {"steps": self.window.item_steps(rows["flags"]), "priority": priority.numpy()}
+        return initial_priorities(rows, self.window, self.settings)
 
     def prepare(self, batch: Batch) -> Transitions:
         return to_transitions(batch, self.config.env.frame_stack, self.settings)

@@ -44,8 +44,7 @@ def bind(operation: Operation, recorded: Lookup, planned: Lookup) -> Call:
     function, *call = operation[:4]
     if function.overloadpacket.__name__ in _UNINITIALIZED:
         return lambda: None
-    is_random = torch.Tag.nondeterministic_seeded in function.tags
-    if not is_random and not (operation.writes and operation.result is not None):
+    if not operation.is_random and not (operation.writes and operation.result is not None):
         expected = _outcome(_through_dispatcher, operation, recorded)
         for way in _ways(operation):
             if expected is not None and _outcome(way, operation, recorded) == expected:

@@ -52,6 +52,10 @@ class Operation(NamedTuple):
     writes: frozenset[int]  # storages among its arguments
     is_grad_enabled: bool  # some kernels save more for the backward pass if so
 
+    @property
+    def is_random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self.function.tags
+
 
 @dataclass
 class Recording:

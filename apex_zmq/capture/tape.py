@@ -67,17 +67,13 @@ def _reads(operation: Operation) -> set[int]:
     return _storages((operation.args, operation.kwargs))
 
 
-def _is_random(operation: Operation) -> bool:
-    return torch.Tag.nondeterministic_seeded in operation.function.tags
-
-
 def _without_constants(recording: Recording) -> tuple[list[Operation], set[int]]:
     """Returns the operations that must run again, and the storages whose values stand."""
     written = {number for operation in recording.operations for number in operation.writes}
     constants, needed = recording.constants.keys() - written, []
     for operation in recording.operations:
         made = _storages(operation.result)
-        is_pure = not (operation.writes or _is_random(operation) or made & written)
+        is_pure = not (operation.writes or operation.is_random or made & written)
         if is_pure and _reads(operation) <= constants:
             constants |= made
         else:
@@ -88,7 +84,7 @@ def _without_constants(recording: Recording) -> tuple[list[Operation], set[int]]
 def _without_unused(operations: list[Operation], wanted: set[int]) -> list[Operation]:
     wanted, needed = set(wanted), []
     for operation in reversed(operations):
-        if _is_random(operation) or wanted & (operation.writes | _storages(operation.result)):
+        if operation.is_random or wanted & (operation.writes | _storages(operation.result)):
             wanted |= _reads(operation) | _storages(operation.result)
             needed.append(operation)
     return needed[::-1]
