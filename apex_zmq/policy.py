@@ -44,6 +44,12 @@ def load_to_act(path: Path, which: str | int) -> Checkpoint:
     return checkpoint
 
 
+def agent_of(saved: Checkpoint, slots: int) -> Agent:
+    agent = Agent(ResolvedConfig(saved.config, saved.spaces), slots)
+    agent.load(saved.arrays["network"])
+    return agent
+
+
 class Policy:
     """A trained policy. `apex_zmq.load_policy` makes it.
 
@@ -53,7 +59,7 @@ class Policy:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint, self._spaces = checkpoint, checkpoint.spaces
         self._rng = np.random.default_rng()
-        self._agent = self._make_agent(1)
+        self._agent = agent_of(checkpoint, 1)
         self._batch: Agent | None = None
         self._batch_size = 0
         self._is_first = self._batch_is_first = True
@@ -88,7 +94,7 @@ class Policy:
         step = self._step(observations, rewards, FIRST * np.asarray(first, bool))
         if self._batch is None or self._batch_size != len(step.envs):
             self._batch_size, self._batch_is_first = len(step.envs), True
-            self._batch = self._make_agent(self._batch_size)
+            self._batch = agent_of(self._checkpoint, self._batch_size)
         step.flags[:] |= FIRST * self._batch_is_first
         actions = self._batch.decide(step, Exploring(self._rng) if sample else None).action
         self._batch_is_first, space = False, self._spaces.action
@@ -125,11 +131,6 @@ class Policy:
         self._look(observation, reward)
         assert self._agent.inputs
         return algorithm.outputs(self._agent.inputs).policy[0, :choices].exp().numpy()
-
-    def _make_agent(self, envs: int) -> Agent:
-        agent = Agent(ResolvedConfig(self._checkpoint.config, self._spaces), envs)
-        agent.load(self._checkpoint.arrays["network"])
-        return agent
 
     def _look(self, observation: Any, reward: float) -> Choice:
         flags = FINAL | FIRST * self._is_first  # a final observation may mask every action

@@ -11,9 +11,10 @@ from apex_zmq.envs.lineups import IS_OPPONENT, OPPONENT, OUTCOME
 from apex_zmq.envs.pool import Environments
 from apex_zmq.experience.rows import Step
 from apex_zmq.networks.weights import Weights
+from apex_zmq.policy import agent_of
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.self_play.pool import Member, Members
-from apex_zmq.self_play.runs import agent_of, load_opponent
+from apex_zmq.self_play.runs import load_opponent
 
 _NOBODY = -1
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from apex_zmq.agent import Agent
 from apex_zmq.config.schema import is_scripted
 from apex_zmq.envs.scripted import find_player
 from apex_zmq.errors import ConfigError
@@ -24,12 +23,6 @@ def load_opponent(name: str, resolved: ResolvedConfig) -> Checkpoint:
     if (saved.spaces.observation, saved.spaces.action) != (ours.observation, ours.action):
         raise ConfigError(f"{_KEY}: the spaces of {name} are {saved.spaces}, and {ours} here")
     return saved
-
-
-def agent_of(saved: Checkpoint, slots: int) -> Agent:
-    agent = Agent(ResolvedConfig(saved.config, saved.spaces), slots)
-    agent.load(saved.arrays["network"])
-    return agent
 
 
 def expect_opponents(resolved: ResolvedConfig) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from apex_zmq import algorithms
+from apex_zmq.config.flat import flatten
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.observations import images_of, parts_of
 from apex_zmq.envs.spaces import Spaces
@@ -92,7 +93,7 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
 
 def _for_replay(plain: ResolvedConfig, base: Mapping[str, Keys]) -> Keys:
     """The replay holds a whole short run. A slow simulator leaves time to train more on a step."""
-    chosen = {f"{name}.{key}": value for name, keys in base.items() for key, value in keys.items()}
+    chosen = flatten(base)
     slowness = min(max(plain.measured.step_seconds / _CHEAP_STEP_SECONDS, 1), 8)
     chosen["replay.samples_per_step"] *= 2 ** int(math.log2(slowness))
     row_bytes = plain.spaces.observation.stored.bytes
