@@ -19,6 +19,9 @@ from benchmarks.faults.cluster import HOST_OF, cluster
 from benchmarks.faults.network import HOSTS
 from tests.processes import ROOT, latest, wait_for
 
+SETTLING_SECONDS = 12  # TCP's BBR believes in the old round trip for 10
+LINK_FAULTS = {"loss": (0.05, 0), "delay": (0, 0.05), "learner-delay": (0, 0.05, "learner")}
+
 
 @click.group(help=__doc__)
 def main():
@@ -61,15 +64,15 @@ def partitions(config):
     """Cut each host off for 30 s."""
     with cluster(config, relayed=True) as run:
         run.seconds_to_train(*HOST_OF)
-        sound = run.steps_per_second(20)
+        sound = run.per_second("env_steps", 20)
         print(f"sound: {sound:,.0f} steps a second")
         for host in HOSTS:
             run.network.plug(host, False)
-            during = run.steps_per_second(30)
+            during = run.per_second("env_steps", 30)
             run.network.plug(host, True)
             seconds = run.seconds_to_train()
             before = {a["pid"]: a["env_steps"] for a in latest(run.run_dir)["actors"]}
-            after = run.steps_per_second(10)
+            after = run.per_second("env_steps", 10)
             going = sum(a["env_steps"] > before[a["pid"]] for a in latest(run.run_dir)["actors"])
             print(
                 f"{host} cut off: {during / sound:.0%} meanwhile; training within {seconds:.1f} s; "
@@ -80,16 +83,23 @@ def partitions(config):
 @main.command()
 @click.argument("config")
 @click.option("--set", "sets", multiple=True, help="Passed on to the learner.")
-def links(config, sets):
-    """Lose 5% of the frames; then delay each by 50 ms."""
+@click.option("--only", type=click.Choice(LINK_FAULTS), multiple=True, help="By default all.")
+@click.option("--seconds", default=60, show_default=True)
+@click.option("--rounds", default=3, show_default=True)
+def links(config, sets, only, seconds, rounds):
+    """Lose 5% of the frames, or delay each by 50 ms: on every link, or on the learner's alone."""
     with cluster(config, *sets, relayed=True) as run:
         run.seconds_to_train(*HOST_OF)
-        for name, fault in (("sound", ()), ("5% loss", (0.05, 0)), ("50 ms delay", (0, 0.05))):
+
+        def updates_per_second(*fault):
             run.network.impair(*fault)
-            time.sleep(3)
-            before, rate = latest(run.run_dir)["updates"], run.steps_per_second(20)
-            updates = (latest(run.run_dir)["updates"] - before) / 20
-            print(f"{name}: {updates:,.1f} updates and {rate:,.0f} steps a second")
+            time.sleep(SETTLING_SECONDS)
+            return run.per_second("updates", seconds)
+
+        for _ in range(rounds):
+            print(f"sound: {(sound := updates_per_second()):,.0f} updates a second")
+            for name in only or LINK_FAULTS:
+                print(f"{name}: {updates_per_second(*LINK_FAULTS[name]) / sound:.0%} remain")
 
 
 @main.command()

@@ -61,10 +61,10 @@ class Cluster:
             assert command.process.poll() is None, f"{name} has exited:\n{command.stderr}"
         return time.monotonic() - began
 
-    def steps_per_second(self, seconds):
-        before, began = latest(self.run_dir)["env_steps"], time.monotonic()
+    def per_second(self, counter, seconds):
+        before, began = latest(self.run_dir)[counter], time.monotonic()
         time.sleep(seconds)
-        return (latest(self.run_dir)["env_steps"] - before) / (time.monotonic() - began)
+        return (latest(self.run_dir)[counter] - before) / (time.monotonic() - began)
 
 
 @contextlib.contextmanager

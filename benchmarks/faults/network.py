@@ -38,8 +38,9 @@ class Network(contextlib.ExitStack):
         master = ["master", "switch"] if connected else ["nomaster"]
         self._link("hub", "set", f"port-{host}", *master)
 
-    def impair(self, loss=0.0, delay_seconds=0.0):
-        print(loss, delay_seconds, file=self._relay.stdin, flush=True)
+    def impair(self, loss=0.0, delay_seconds=0.0, host=""):
+        """Impairs every link, or both directions of one host's."""
+        print(loss, delay_seconds, host, file=self._relay.stdin, flush=True)
 
     def _build(self):
         for host in ("hub", *HOSTS):
