@@ -92,5 +92,6 @@ class Prefetcher:
             self.news.extend([*reply.progress, reply.counts] if reply.counts else [])
         if not replies:
             return shards.awaited
-        pipeline.depth.record_round_trip(time.monotonic() - began)
+        if any(reply.sample for reply in replies):  # an empty reply is back much sooner
+            pipeline.depth.record_round_trip(time.monotonic() - began)
         return pipeline.sampler.gather(replies)

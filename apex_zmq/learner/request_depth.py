@@ -25,7 +25,7 @@ class RequestDepth:
             self._most = min(self._most, updates.max_policy_lag // (4 * updates.per_batch))
         self._fixed = config.learner.batches_per_request
         self._least_seconds = _LEAST_SECONDS if rules.replays else 0.0
-        self._round_trips: deque[float] = deque(maxlen=8)
+        self._round_trips: deque[float] = deque(maxlen=4)
         self._batch_seconds: deque[float] = deque(maxlen=31)
 
     @property
