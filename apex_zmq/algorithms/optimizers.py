@@ -60,10 +60,10 @@ class Optimizer:
             return
         self._steps += 1
         (torch._fused_adamw_ if settings.weight_decay else torch._fused_adam_)(
-            self.parameters,
-            grads,
-            self._moments[0],
-            self._moments[1],
+            _in_memory_order(self.parameters),
+            _in_memory_order(grads),
+            _in_memory_order(self._moments[0]),
+            _in_memory_order(self._moments[1]),
             [],
             [self._steps] * len(grads),
             lr=rate,
@@ -95,6 +95,14 @@ class Optimizer:
             for parameter in self.parameters:
                 parameter.mul_(kept)
         torch._foreach_addcdiv_(self.parameters, [grad * rate for grad in grads], spread, -1)
+
+
+def _in_memory_order(tensors: list[Tensor]) -> list[Tensor]:
+    """Returns contiguous views. The fused kernel would copy any other tensor there and back."""
+    return [
+        x if x.is_contiguous() else x.permute(sorted(range(x.ndim), key=x.stride, reverse=True))
+        for x in tensors
+    ]
 
 
 @torch.no_grad()

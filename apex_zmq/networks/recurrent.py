@@ -40,7 +40,7 @@ class Lstm(nn.Module):
             gates = torch.addmm(row, own.weight_hh, hidden * keep)
             both, new, leave = gates.split([2 * size, size, size])
             enter, forget = both.sigmoid().chunk(2)
-            cell = forget * cell + enter * new.tanh()
+            cell = torch.addcmul(forget * cell, enter, new.tanh())
             outputs.append(hidden := leave.sigmoid() * cell.tanh())
         # Going through a flat view makes the backward pass copy the gradient into this layout.
         stacked = torch.cat(outputs).view(-1).view(len(outputs), size, -1)
