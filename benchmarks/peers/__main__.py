@@ -1,7 +1,9 @@
 """apex-zmq beside its peers, in turns: python -m benchmarks.peers [TASK...]"""
 
 import functools
+import os
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
@@ -17,8 +19,8 @@ from tests.pipeline import resolve_config, step_all
 from tests.processes import ROOT
 
 NATURE = "network={convolutions: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], hidden: [512]}"
-PONG = [NATURE, "algorithm.unroll_length=32", "learner.batch_size=8", "actors={count: 2, envs: 16}"]
-PONG += ["learner.publish_seconds=0.5"]
+PONG = [NATURE, "algorithm.unroll_length=32", "learner.batch_size=8", "replay.capacity=2048"]
+PONG += ["actors={count: 2, envs: 32, poll_seconds: 0.5}", "learner.publish_seconds=1.5"]
 POLES = ["algorithm.unroll_length=32", "learner.batch_size=16", "actors.envs=1024"]
 # Asking for anything from `info` takes Gymnasium's plain environment.
 PLAIN = ["env.info_metrics=[nothing]", "actors={count: 2, envs: 256}"]
@@ -39,7 +41,8 @@ def workers(count, envs):
 def small(config):
     return {
         "apex-zmq": (config, []),
-        "SBX": ("sbx", ["sbx", 64]),
+        "SBX, 8 a call": ("sbx", ["sbx", 8]),
+        "SBX, 64 a call": ("sbx", ["sbx", 64]),
         "Stable-Baselines3": ("sbx", ["stable_baselines3", 8]),
     }
 
@@ -101,7 +104,10 @@ def figures(task, folder, seconds, seed, only, checkout):
         runs["other checkout"] = functools.partial(
             run_ours, TASKS[task]["apex-zmq"][0], checkout=checkout.absolute()
         )
+    record = folder / "laggy.txt"
+    os.environ[laggy.RECORD] = str(record)
     for label, run in runs.items():
+        record.write_text("")
         settings = TASKS[task].get(label, TASKS[task]["apex-zmq"])[1]
         began, marks = run(task, 120 if task == "solve" else seconds, seed, *settings)
         if task == "solve":
@@ -110,13 +116,13 @@ def figures(task, folder, seconds, seed, only, checkout):
             yield f"{label}, seconds to the first update", marks[0][0] - began
             continue
         first, last = marks[len(marks) // 4], marks[-1]
-        unit, elapsed = "updates" if task in UPDATE_TASKS else "steps", last[0] - first[0]
-        yield f"{label}, {unit} a second", (last[1] - first[1]) / elapsed
-        if task.startswith("laggy") and label == "apex-zmq":
-            steps, resets = (last[3][key] - first[3][key] for key in ("env_steps", "episodes"))
-            busy = steps * laggy.STEP_SECONDS + resets * laggy.RESET_SECONDS
-            share = busy / elapsed / int(task.partition("-")[2])
+        if task.startswith("laggy"):
+            rate, share = laggy.usage(record, first[0], last[0], int(task.partition("-")[2]))
+            yield f"{label}, steps a second", rate
             yield f"{label}, percent of what the simulators could give", 100 * share
+            continue
+        unit = "updates" if task in UPDATE_TASKS else "steps"
+        yield f"{label}, {unit} a second", (last[1] - first[1]) / (last[0] - first[0])
     if task == "pong":
         each = limit.parts(parse_assignments(PONG + FLOAT32))
         yield from ((f"{name} alone, steps a second", 1 / part) for name, part in each.items())
@@ -142,14 +148,16 @@ def replays(folder):
 @click.option("--folder", type=Path, default=ROOT / "build/peers", help="For their environments.")
 @click.option("--seconds", default=60, show_default=True)
 @click.option("--rounds", default=3, show_default=True)
-@click.option("--only", multiple=True, help="A system's label, such as apex-zmq or SBX.")
+@click.option("--only", multiple=True, help="A system's label, such as apex-zmq or RLlib.")
 @click.option("--checkout", type=Path, help="Another version of apex-zmq, to run beside this one.")
 def main(tasks, folder, seconds, rounds, only, checkout):
+    folder.mkdir(parents=True, exist_ok=True)
     for task in tasks or [*TASKS, "replay"]:
         found = {}
         for seed in range(rounds):
             for name, figure in figures(task, folder.absolute(), seconds, seed, only, checkout):
                 found.setdefault(name, []).append(figure)
+                print(f"  round {seed + 1}: {name}: {figure:,.1f}", file=sys.stderr, flush=True)
         for name, values in found.items():
             low, median, high = min(values), statistics.median(values), max(values)
             print(f"{task}: {name}: {median:,.1f} ({low:,.1f} to {high:,.1f})", flush=True)

@@ -52,11 +52,11 @@ def run_peer(peer, folder, *arguments):
 
 
 def run_ours(config, task, seconds, seed, *settings, checkout=ROOT):
-    """As `run_peer`, with the line of the metrics as each mark's last part.
+    """As `run_peer`.
 
-    No peer has an evaluator, so ours plays one step.
+    No peer has an evaluator, so ours has none. An older checkout needs one, which plays one step.
     """
-    common = [f"seed={seed}", "evaluation={episodes: 1, max_steps: 1}"]
+    common = [f"seed={seed}", f"evaluation={{episodes: {int(checkout != ROOT)}, max_steps: 1}}"]
     common.append(f"learner.metrics_seconds={0.1 if task == 'solve' else 1}")
     common.append("stop={seconds: 900, eval_return: null, env_steps: null}")
     with tempfile.TemporaryDirectory() as folder:
@@ -71,9 +71,9 @@ def run_ours(config, task, seconds, seed, *settings, checkout=ROOT):
                 if not (line := latest(run_dir)).get("updates") or "stop_reason" in line:
                     continue
                 score = line["episode_return"] if line["episodes"] >= 100 else 0
-                at = time.time() if task == "solve" else line["wall_seconds"]
+                at = time.time() if task.startswith(("solve", "laggy")) else line["wall_seconds"]
                 count = line["updates"] if task in UPDATE_TASKS else line["env_steps"]
-                marks.append((at, line.get("steps_trained", count), score, line))
+                marks.append((at, line.get("steps_trained", count), score))
                 if at - marks[0][0] >= seconds or (task == "solve" and score >= SOLVED):
                     train.terminate()
                     break

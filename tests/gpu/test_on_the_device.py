@@ -36,13 +36,14 @@ def test_a_gpu_trains_as_the_cpu_does(name, recurrent, inputs, mixed, tolerance)
     assert all(map(all_finite, runs[1].trainer.state().values()))
 
 
+@pytest.mark.parametrize("inputs", ["image", "nested"])
 @pytest.mark.parametrize(("name", "recurrent"), FORMS)
-def test_a_captured_update_on_it_equals_an_eager_one(name, recurrent):
+def test_a_captured_update_on_it_equals_an_eager_one(name, recurrent, inputs):
     """On a GPU that is a CUDA graph."""
     found = []
     for capture in (False, True):
         run = SmallRun(
-            small_config(name, recurrent, "vector", {"learner.capture": capture}),
+            small_config(name, recurrent, inputs, {"learner.capture": capture}),
             pick_device(DEVICE),
         )
         for _ in range(6):
@@ -55,7 +56,7 @@ def test_a_captured_update_on_it_equals_an_eager_one(name, recurrent):
 def test_a_whole_run_learns_on_it_and_goes_on_on_the_cpu(tmp_path):
     overrides = {
         "network": {"convolutions": [[8, 6, 3]], "hidden": [32]},
-        "learner": {"device": DEVICE, "batch_size": 32, "loaders": 2},
+        "learner": {"device": DEVICE, "batch_size": 32, "loaders": 2, "capture": True},
         "actors.device": DEVICE,
         "replay.warmup_steps": 200,
         "evaluation": {"every_steps": 200, "episodes": 30},
