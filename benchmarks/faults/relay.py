@@ -1,8 +1,8 @@
 """Carries frames between hosts and a bridge, with loss and delay. Not every kernel has netem.
 
 It makes the TAP devices wire-NAME and port-NAME for each argument. Each line of its standard input
-sets the share that is lost and the delay in seconds, of the frames that hosts send. If the line ends
-in a NAME, it applies only to the frames that this host sends or gets.
+sets the share that is lost and the delay in seconds, of the frames that hosts send. If the line
+ends in a NAME, it applies only to the frames that this host sends or gets.
 """
 
 import collections
