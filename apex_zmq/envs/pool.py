@@ -66,7 +66,7 @@ class Environments:
         self._logged: set[str] = set()
         self._failures = np.zeros(count, np.int64)  # of each, since its last progress
         self._rows_since = np.zeros(count, np.int64)
-        self._has_failures = False
+        self._has_failures = self._has_retired = False
         self._is_wanted = np.ones(count, bool)
         self._restart_at: dict[int, float] = {}
         self._config, self._kwargs = config, dict(kwargs or {})
@@ -79,7 +79,7 @@ class Environments:
         """Starts the first `count`, or all. Environment i gets `seed + i`, which is below 2**31."""
         self._seed, self._rng = seed, np.random.default_rng(seed)
         self._restart_at.clear()
-        self._is_replaced = False
+        self._is_replaced = self._has_retired = False
         self._is_wanted = np.arange(self.count) < (count or self.count)
         self._group.abandon()
         self._group.start({env: seed + env for env in range(count or self.count)})
@@ -116,8 +116,11 @@ class Environments:
             self._group, self._is_replaced = _make_group(self._config, task, *self._options), True
 
     def retire(self, envs: np.ndarray) -> None:
-        """Gives these environments no more actions until the next reset."""
-        self._is_wanted[envs] = False
+        """Gives these environments no more actions until the next reset.
+
+        They have shown that an episode can finish, so the few that are left get twice the tries.
+        """
+        self._is_wanted[envs], self._has_retired = False, True
 
     @property
     def cpu_seconds(self) -> float:
@@ -167,9 +170,10 @@ class Environments:
             if kind not in self._logged and len(self._logged) < _MOST_LOGGED:
                 self._logged.add(kind)
                 log.warning("%s", f"an episode is lost: {self.latest_fault}\n{details}".rstrip())
-        if self._failures[self._is_wanted].min(initial=self._tries) >= self._tries:
+        tries = self._tries * (2 if self._has_retired else 1)
+        if self._failures[self._is_wanted].min(initial=tries) >= tries:
             raise RunError(
-                f"{self.latest_fault}. Every environment has failed {self._tries} times in a row "
+                f"{self.latest_fault}. Every environment has failed {tries} times in a row "
                 "without finishing an episode (restart.tries)"
             )
 

@@ -9,6 +9,7 @@ import pytest
 
 import apex_zmq
 from apex_zmq.actor.actor import Actor
+from apex_zmq.errors import RunError
 from apex_zmq.experience.rows import FINAL, FIRST, TERMINATED, TRUNCATED
 from apex_zmq.transport.records import ActorAssignment
 from tests.pipeline import every_item, resolve_config, simulator
@@ -80,6 +81,24 @@ def test_a_run_learns_through_faults_and_shows_the_first(shell, tmp_path, serial
     assert summary["env_faults"] == pytest.approx(0.002 * summary["env_steps"], rel=0.5, abs=9)
     assert 1 <= said.count("an episode is lost: CartPole-v1 raised RuntimeError") <= 1 + serial
     assert "starting it again" not in said
+
+
+def test_the_last_environment_of_an_evaluation_gets_twice_the_tries(tmp_path):
+    resolved = resolve_config(
+        simulator("Doomed", file=str(tmp_path / "gone")), {"restart.tries": 1}
+    )
+
+    def play(step):
+        while True:
+            step = envs.step(step.envs, np.zeros(len(step.envs), int))
+
+    with closing(resolved.environments(2)) as envs:
+        first = envs.reset(seed=0)
+        envs.retire(np.array([0]))
+        (tmp_path / "gone").touch()
+        with pytest.raises(RunError, match="failed 2 times"):
+            play(first.select(first.envs == 1))
+    assert envs.faults == 2
 
 
 @pytest.mark.parametrize("serial", [True, False])
