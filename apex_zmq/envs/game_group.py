@@ -4,7 +4,7 @@ A slot gives a row when it is that agent's turn, or when its episode ends. So ea
 trajectory of its own, and the rest of the system sees ordinary environments.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -12,21 +12,21 @@ import numpy as np
 
 from apex_zmq.config.schema import CURRENT, is_scripted
 from apex_zmq.envs import hangs, turns
-from apex_zmq.envs.checks import as_number, find_glitches, info_numbers
+from apex_zmq.envs.checks import as_number, info_numbers
 from apex_zmq.envs.games import describe_game
-from apex_zmq.envs.groups import FAULTS, Fault, Group, Task, close_quietly, fault_of
+from apex_zmq.envs.groups import FAULTS, Order, Row, SeparateGroup, Task, close_quietly, fault_of
 from apex_zmq.envs.lineups import RESULTS, TAGS
 from apex_zmq.envs.make import make_single
 from apex_zmq.envs.scripted import Player, make_player
 from apex_zmq.envs.spaces import expect_same
 from apex_zmq.errors import MalformedError
-from apex_zmq.experience.rows import FINAL, Step
+from apex_zmq.experience.rows import FINAL
 from apex_zmq.system import watchdog
 
-Row = tuple[Any, float, int, np.ndarray]  # the observation's copy, reward, flags, metrics and tags
+SeatRow = tuple[Any, float, int, np.ndarray]  # a `Row` without its slot; tags follow the metrics
 
 
-class GameGroup(Group):
+class GameGroup(SeparateGroup):
     """Game g has the slots from g * `task.seats` on. A game's rows get their actions together."""
 
     def __init__(self, task: Task, count: int, make: Callable[[int], Any] | None = None) -> None:
@@ -42,16 +42,14 @@ class GameGroup(Group):
         self.task = task
         return True
 
-    def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
+    def play(self, orders: Iterable[Order]) -> list[Row]:
         task, seats = self.task, self.task.seats
-        orders: dict[int, dict[int, Any]] = {game: {} for game in self._seeds}
-        for slot, action in zip(
-            envs.tolist(), task.spaces.action.decode_each(actions), strict=True
-        ):
-            orders.setdefault(slot // seats, {})[slot % seats] = action
-        rows: dict[int, Row] = {}
+        actions: dict[int, dict[int, Any]] = {game: {} for game in self._seeds}
+        for slot, action in orders:
+            actions.setdefault(slot // seats, {})[slot % seats] = action
+        rows: dict[int, SeatRow] = {}
         watch = hangs.watch(task.hung_seconds)
-        for game, own in orders.items():
+        for game, own in actions.items():
             try:
                 watch.call = object()
                 rows |= {game * seats + seat: row for seat, row in self._advance(game, own).items()}
@@ -60,17 +58,18 @@ class GameGroup(Group):
                 self._drop(fault_of(game, error))
             watchdog.beat()
         watch.call = None
-        return self._checked(rows) if rows else task.no_rows()
+        return [(*rows[slot][:3], slot, rows[slot][3]) for slot in sorted(rows)]
 
-    def close(self) -> None:
-        for game in range(self.count):
-            self._close(game)
+    def discard(self, env: int) -> None:
+        game, self._games[env] = self._games[env], None
+        if game is not None:
+            close_quietly(game.env, self.task.hung_seconds)
 
-    def _advance(self, number: int, actions: dict[int, Any]) -> dict[int, Row]:
+    def _advance(self, number: int, actions: dict[int, Any]) -> dict[int, SeatRow]:
         seed, game = self._seeds.pop(number, None), self._games[number]
         if game and game.task is not self.task and (game.is_over or seed is not None):
             seed, game = game.draw_seed() if seed is None else seed, None
-            self._close(number)
+            self.discard(number)
         if game is None:
             game = self._games[number] = _Game(self.task, self._make(number))
             if not number:
@@ -79,31 +78,6 @@ class GameGroup(Group):
         if seed is not None:
             game.begin(seed)
         return game.advance(actions)
-
-    def _checked(self, rows: dict[int, Row]) -> Step:
-        slots = sorted(rows)
-        copies, rewards, flags, info = zip(*(rows[slot] for slot in slots), strict=True)
-        try:
-            observation = self.task.spaces.observation.encode_copies(copies)
-        except ValueError as error:
-            raise MalformedError(f"{self.task.settings.id} returned {error}") from None
-        columns = np.array(rewards, float), np.array(flags, np.uint8), np.array(slots)
-        step, seats = Step(observation, *columns, np.array(info)), self.task.seats
-        glitches = {
-            slot // seats: why for slot, why in find_glitches(self.task.spaces, step).items()
-        }
-        for game, glitch in glitches.items():
-            self._drop(Fault(game, f"returned {glitch}"))
-        return step.select(~np.isin(step.envs // seats, [*glitches])) if glitches else step
-
-    def _drop(self, fault: Fault) -> None:
-        self.faults.append(fault)
-        self._close(fault.env)
-
-    def _close(self, number: int) -> None:
-        game, self._games[number] = self._games[number], None
-        if game is not None:
-            close_quietly(game.env, self.task.hung_seconds)
 
 
 class _Game:
@@ -152,13 +126,13 @@ class _Game:
     def draw_seed(self) -> int:
         return int(self._rng.integers(2**31))
 
-    def advance(self, actions: dict[int, Any]) -> dict[int, Row]:
+    def advance(self, actions: dict[int, Any]) -> dict[int, SeatRow]:
         """Takes the actions for the rows that it gave last, and returns the next by their seats."""
         if self.is_over:
             self.begin(None)
         for seat, agent in self._awaited.items():
             self._reply[agent] = actions[seat]
-        rows: dict[int, Row] = {}
+        rows: dict[int, SeatRow] = {}
         self._awaited = {}
         with suppress(StopIteration):
             while not self._awaited:
@@ -173,7 +147,7 @@ class _Game:
         self._end(rows)
         return rows or self.advance({})
 
-    def _take(self, turn: turns.Turn, rows: dict[int, Row]) -> None:
+    def _take(self, turn: turns.Turn, rows: dict[int, SeatRow]) -> None:
         name, is_final = self.task.settings.id, turn.flags & FINAL
         if (seat := self._seats.get(turn.agent)) is None:
             raise MalformedError(f"{name} has the agent {turn.agent}, not in its possible_agents")
@@ -210,7 +184,7 @@ class _Game:
         info[-TAGS:-1] = seat not in self._lineup.side, self._lineup.opponent
         return info
 
-    def _end(self, rows: dict[int, Row]) -> None:
+    def _end(self, rows: dict[int, SeatRow]) -> None:
         self.is_over, seats = True, self.task.seats
         outcome = self._lineups.outcome(self._lineup, self._returns)
         opponent = self._lineups.opponents[self._lineup.opponent]

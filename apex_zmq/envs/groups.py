@@ -6,7 +6,7 @@ and is built again when it is next started. `pool.py` decides when that is.
 
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -30,6 +30,10 @@ from apex_zmq.system import watchdog
 
 # `sys.exit` in a simulator's client is a fault too.
 FAULTS = (Exception, SystemExit, hangs.HungError)
+
+
+Order = tuple[int, Any]  # a slot, and its action as the environment takes it
+Row = tuple[Any, Any, int, int, Any]  # the observation's copy, reward, flags, slot and info metrics
 
 
 class Fault(NamedTuple):
@@ -111,6 +115,47 @@ class Group(ABC):
     def close(self) -> None: ...
 
 
+class SeparateGroup(Group):
+    """Environments that each give rows of their own. Those are encoded and checked together."""
+
+    def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
+        decoded = self.task.spaces.action.decode_each(actions)
+        rows = self.play(zip(envs.tolist(), decoded, strict=True))
+        return self._checked(rows) if rows else self.task.no_rows()
+
+    def close(self) -> None:
+        for env in range(self.count):
+            self.discard(env)
+
+    @abstractmethod
+    def play(self, orders: Iterable[Order]) -> list[Row]:
+        """Starts and steps environments. Both orders and rows come with their slots rising."""
+
+    @abstractmethod
+    def discard(self, env: int) -> None:
+        """Closes an environment, so that its next start builds it again."""
+
+    def _checked(self, rows: list[Row]) -> Step:
+        copies, rewards, flags, slots, info = zip(*rows, strict=True)
+        try:
+            observation = self.task.spaces.observation.encode_copies(copies)
+        except ValueError as error:
+            raise MalformedError(f"{self.task.settings.id} returned {error}") from None
+        columns = np.array(rewards, float), np.array(flags, np.uint8), np.array(slots)
+        step = Step(observation, *columns, np.array(info, float))
+        if not (found := find_glitches(self.task.spaces, step)):
+            return step
+        seats = self.task.seats
+        glitches = {slot // seats: glitch for slot, glitch in found.items()}
+        for env, glitch in glitches.items():
+            self._drop(Fault(env, f"returned {glitch}"))
+        return step.select(~np.isin(step.envs // seats, [*glitches]))
+
+    def _drop(self, fault: Fault) -> None:
+        self.faults.append(fault)
+        self.discard(fault.env)
+
+
 def fault_of(env: int, error: BaseException) -> Fault:
     if isinstance(error, MalformedError | ConfigError):  # it would only happen again
         raise error
@@ -126,7 +171,7 @@ def close_quietly(env: Any, hung_seconds: float) -> None:
     watch.call = None
 
 
-class PlainGroup(Group):
+class PlainGroup(SeparateGroup):
     """Gymnasium environments, one after another."""
 
     def __init__(
@@ -149,12 +194,11 @@ class PlainGroup(Group):
     def first(self) -> Any:
         return self.members[0]
 
-    def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
-        task, rows = self.task, []
-        orders: Any = zip(envs.tolist(), task.spaces.action.decode_each(actions), strict=True)
+    def play(self, orders: Iterable[Order]) -> list[Row]:
+        rows = []
         if self._seeds:
             orders = sorted((dict(orders) | dict.fromkeys(self._seeds)).items())
-        watch = hangs.watch(task.hung_seconds)
+        watch = hangs.watch(self.task.hung_seconds)
         for env, action in orders:
             try:
                 watch.call = object()
@@ -164,13 +208,14 @@ class PlainGroup(Group):
                 self._drop(fault_of(env, error))
             watchdog.beat()
         watch.call = None
-        return self._checked(rows) if rows else task.no_rows()
+        return rows
 
-    def close(self) -> None:
-        for env in range(self.count):
-            self._close(env)
+    def discard(self, env: int) -> None:
+        member, self.members[env] = self.members[env], None
+        if member is not None:
+            close_quietly(member, self.task.hung_seconds)
 
-    def _advance(self, env: int, action: Any) -> tuple[Any, ...]:
+    def _advance(self, env: int, action: Any) -> Row:
         settings = self.task.settings
         if is_first := action is None or self._has_ended[env]:
             observation, info = expect_result(settings.id, "reset", self._reset(env))
@@ -199,7 +244,7 @@ class PlainGroup(Group):
         seed = self._seeds.pop(env, None)
         if env in self._outdated:
             self._outdated.remove(env)
-            self._close(env)
+            self.discard(env)
             if seed is None:
                 seed = int(np.random.default_rng(self._latest_seeds[env]).integers(2**31))
         if self.members[env] is None:
@@ -211,31 +256,6 @@ class PlainGroup(Group):
             self._latest_seeds[env] = seed
             self.members[env].action_space.seed(seed)
         return self.members[env].reset(seed=seed)
-
-    def _checked(self, rows: list[tuple[Any, ...]]) -> Step:
-        copies, rewards, flags, envs, numbers = zip(*rows, strict=True)
-        try:
-            observation = self.task.spaces.observation.encode_copies(copies)
-        except ValueError as error:
-            raise MalformedError(f"{self.task.settings.id} returned {error}") from None
-        info = np.array(numbers, float) if self._names else np.empty((len(rows), 0))
-        step = Step(
-            observation, np.array(rewards, float), np.array(flags, np.uint8), np.array(envs), info
-        )
-        if not (glitches := find_glitches(self.task.spaces, step)):
-            return step
-        for env, glitch in glitches.items():
-            self._drop(Fault(env, f"returned {glitch}"))
-        return step.select(~np.isin(step.envs, [*glitches]))
-
-    def _drop(self, fault: Fault) -> None:
-        self.faults.append(fault)
-        self._close(fault.env)
-
-    def _close(self, env: int) -> None:
-        member, self.members[env] = self.members[env], None
-        if member is not None:
-            close_quietly(member, self.task.hung_seconds)
 
 
 def _or_false(flag: Any) -> Any:

@@ -5,6 +5,7 @@ That ends a sleep, a read or a loop in Python. A hang inside compiled code that 
 left to the parent process, which kills this one.
 """
 
+import os
 import signal
 import threading
 import time
@@ -23,13 +24,12 @@ class _Watch:
         self.call: object = None  # a new object for each call into an environment
         self.limit_seconds = 0.0
         self._overdue: object = None
-        self._thread: threading.Thread | None = None
+        self.is_started = False
 
     def start(self) -> None:
-        if not (self._thread and self._thread.is_alive()):
-            signal.signal(_SIGNAL, self._interrupt)
-            self._thread = threading.Thread(target=self._look, daemon=True)
-            self._thread.start()
+        signal.signal(_SIGNAL, self._interrupt)
+        threading.Thread(target=self._look, daemon=True).start()
+        self.is_started = True
 
     def _look(self) -> None:
         seen, seconds = None, 0.0
@@ -46,6 +46,7 @@ class _Watch:
 
 
 _MAIN_THREAD = _Watch()
+os.register_at_fork(after_in_child=lambda: setattr(_MAIN_THREAD, "is_started", False))
 
 
 def watch(limit_seconds: float) -> _Watch:
@@ -53,5 +54,6 @@ def watch(limit_seconds: float) -> _Watch:
     if threading.current_thread() is not threading.main_thread():
         return _Watch()  # only the main thread takes signals
     _MAIN_THREAD.limit_seconds = limit_seconds
-    _MAIN_THREAD.start()
+    if not _MAIN_THREAD.is_started:
+        _MAIN_THREAD.start()
     return _MAIN_THREAD

@@ -14,11 +14,9 @@ import signal
 import socket
 import sys
 import time
-from multiprocessing.connection import Connection
-
-import numpy as np
 
 from apex_zmq.envs import definitions
+from apex_zmq.envs.channel import BROKEN, Channel, from_plain, to_plain
 from apex_zmq.envs.game_group import GameGroup
 from apex_zmq.envs.groups import PlainGroup, Task
 from apex_zmq.envs.make import import_code
@@ -40,7 +38,7 @@ def serve_forks(control: socket.socket, setup: bytes) -> None:
             request, descriptors, *_ = packet
             if descriptors and not (answer := os.fork()):
                 control.close()
-                _become_worker(task, Connection(descriptors[0]))
+                _become_worker(task, Channel(socket.socket(fileno=descriptors[0])))
             elif descriptors:
                 os.setpgid(answer, answer)
                 os.close(descriptors[0])
@@ -60,30 +58,33 @@ def _end(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def _become_worker(task: Task, pipe: Connection) -> None:
+def _become_worker(task: Task, channel: Channel) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # even if it hangs
     faulthandler.enable(all_threads=False)
-    first_slot, count, seed = pipe.recv()
-    stored, dtypes = task.spaces.action.stored, [column.dtype for column in task.no_rows()]
+    count, seed = channel.receive()
     seed_global_generators(seed)
     with (
         contextlib.closing((GameGroup if task.lineups else PlainGroup)(task, count)) as group,
-        contextlib.suppress(EOFError, OSError),
+        contextlib.suppress(*BROKEN),
     ):
-        while order := pipe.recv():
-            seeds, envs, actions, changed = order
+        # The actor decodes the actions and checks the rows, since it has whole batches of them.
+        while True:
+            orders, discarded, seeds, changed = channel.receive()
+            for env in discarded:
+                group.discard(env)
             if changed:
                 group.change(changed)
-            group.start(seeds)
-            began = time.process_time()
-            actions = np.frombuffer(bytearray(actions), stored.dtype).reshape(-1, *stored.shape)
+            if seeds:
+                group.start(seeds)
             try:
-                step = group.step(np.array(envs, np.int64), actions)
-                pairs = zip(step._replace(envs=step.envs + first_slot), dtypes, strict=True)
-                columns = [np.asarray(column, dtype).tobytes() for column, dtype in pairs]
-                pipe.send_bytes(pickle.dumps((columns, group.faults, time.process_time() - began)))
+                played = group.play([(slot, from_plain(action)) for slot, action in orders])
+                rows = [
+                    (to_plain(observation), float(reward), flags, slot, [*map(float, info)])
+                    for observation, reward, flags, slot, info in played
+                ]
+                channel.send((rows, group.faults, time.process_time()))
             except (MalformedError, ConfigError) as error:
-                pipe.send(error)
+                channel.send(error)
             group.faults.clear()
     os._exit(0)
 

@@ -9,15 +9,14 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection, Pipe, wait
-
-import numpy as np
+from multiprocessing.connection import wait
 
 from apex_zmq.envs import definitions
-from apex_zmq.envs.groups import Fault, Group, Task
+from apex_zmq.envs.channel import BROKEN, Channel, from_plain, to_plain
+from apex_zmq.envs.groups import Fault, Order, Row, SeparateGroup, Task
 from apex_zmq.errors import describe_exit
-from apex_zmq.experience.rows import Step
 from apex_zmq.system import watchdog
 from apex_zmq.system.timers import Every
 
@@ -31,15 +30,17 @@ class _Worker:
     first: int  # of its environments
     count: int
     pid: int = 0  # while it lives
-    pipe: Connection | None = None
+    channel: Channel | None = None
     seeds: dict[int, int] = field(default_factory=dict)  # of starts that it has not been sent
+    discarded: list[int] = field(default_factory=list)  # of which it has not been told
+    cpu_seconds: float = 0.0
     task: Task | None = None  # the latest that it was sent
     is_busy: bool = False
     is_abandoned: bool = False  # the rows that it is working on are not wanted
     silent_seconds: float = 0.0
 
 
-class WorkerGroup(Group):
+class WorkerGroup(SeparateGroup):
     def __init__(self, task: Task, count: int, per_process: int, *, synchronous: bool) -> None:
         """A `synchronous` group waits for every worker at each step, so that a seed repeats."""
         super().__init__(task, count)
@@ -51,7 +52,6 @@ class WorkerGroup(Group):
         self._poll = select.epoll()
         self._starting: set[int] = set()  # workers that have seeds to be sent
         self._look_for_hangs = Every(0.5)
-        self._no_rows = task.no_rows()
         self._server = _ForkServer(task)
 
     def start(self, seeds: dict[int, int]) -> None:
@@ -69,79 +69,77 @@ class WorkerGroup(Group):
         self.task = task
         return True
 
-    def step(self, envs: np.ndarray, actions: np.ndarray) -> Step:
+    def play(self, orders: Iterable[Order]) -> list[Row]:
         """Returns the rows that are ready within a moment, which may be none."""
-        slots, start = self._per_process * self.task.seats, 0
-        actions = actions.astype(self.task.spaces.action.stored.dtype, copy=False)
-        for number, group in itertools.groupby(envs.tolist(), lambda slot: slot // slots):
-            own = [slot % slots for slot in group]
-            self._send(number, own, actions[start : start + len(own)].tobytes())
-            start += len(own)
-        steps: dict[int, list[bytes]] = {}
+        slots = self._per_process * self.task.seats
+        for number, own in itertools.groupby(orders, lambda order: order[0] // slots):
+            self._send(number, [(slot % slots, to_plain(action)) for slot, action in own])
+        answers: dict[int, list[Row]] = {}  # by each worker's first environment
         while True:
             for number in [n for n in self._starting if not self._workers[n].is_busy]:
-                if self._workers[number].first not in steps:
-                    self._send(number, [], b"")
-            self._receive(steps)
+                if self._workers[number].first not in answers:
+                    self._send(number, [])
+            self._receive(answers)
             if not (self._synchronous and any(worker.is_busy for worker in self._workers)):
-                return self._joined([steps[first] for first in sorted(steps)])
+                break
+        seats = self.task.seats
+        return [
+            (from_plain(observation), reward, flags, first * seats + slot, info)
+            for first in sorted(answers)
+            for observation, reward, flags, slot, info in answers[first]
+        ]
+
+    def discard(self, env: int) -> None:
+        number, own = divmod(env, self._per_process)
+        self._workers[number].discarded.append(own)
 
     def close(self) -> None:
-        pipes = [worker.pipe for worker in self._workers if worker.pipe]
-        for pipe in pipes:
+        channels = [worker.channel for worker in self._workers if worker.channel]
+        for channel in channels:
             with contextlib.suppress(OSError):
-                pipe.send(None)
+                channel.socket.shutdown(socket.SHUT_WR)
         deadline = time.monotonic() + _CLOSE_SECONDS
-        for pipe in pipes:
-            with pipe, contextlib.suppress(EOFError, OSError):
-                while wait([pipe], max(0, deadline - time.monotonic())):
-                    pipe.recv_bytes()
+        for channel in channels:
+            with contextlib.closing(channel), contextlib.suppress(*BROKEN):
+                while wait([channel.socket], max(0, deadline - time.monotonic())):
+                    channel.receive()
         self._workers = []
         self._poll.close()
         self._server.close()
 
-    def _joined(self, answers: list[list[bytes]]) -> Step:
-        """Arrays travel as bytes, since pickling one costs more than a cheap environment's step."""
-        if not answers:
-            return self._no_rows
-        columns = [bytearray().join(parts) for parts in zip(*answers, strict=True)]
-        rows = len(Step(*columns).flags)  # type: ignore[arg-type]
-        pairs = zip(columns, self._no_rows, strict=True)
-        return Step(*(np.frombuffer(x, y.dtype).reshape(rows, *y.shape[1:]) for x, y in pairs))
-
-    def _send(self, number: int, envs: list[int], actions: bytes) -> None:
+    def _send(self, number: int, orders: list[Order]) -> None:
         worker = self._workers[number]
         with contextlib.suppress(ConnectionError):  # the missing answer will say why
-            if worker.pipe is None:
-                worker.pid, worker.pipe = self._server.fork()
-                worker.task = None
-                self._by_descriptor[worker.pipe.fileno()] = worker
-                self._poll.register(worker.pipe, select.EPOLLIN)
-                first_slot = worker.first * self.task.seats
-                worker.pipe.send((first_slot, worker.count, next(iter(worker.seeds.values()))))
+            if worker.channel is None:
+                worker.pid, worker.channel = self._server.fork()
+                worker.task, worker.cpu_seconds = None, 0.0
+                self._by_descriptor[worker.channel.socket.fileno()] = worker
+                self._poll.register(worker.channel.socket, select.EPOLLIN)
+                worker.channel.send((worker.count, next(iter(worker.seeds.values()))))
             task = None if worker.task is self.task else self.task
-            worker.pipe.send_bytes(pickle.dumps((worker.seeds, envs, actions, task)))
+            worker.channel.send((orders, worker.discarded, worker.seeds, task))
             worker.task = self.task
-        worker.seeds, worker.is_busy, worker.silent_seconds = {}, True, 0.0
+        worker.seeds, worker.discarded, worker.is_busy, worker.silent_seconds = {}, [], True, 0.0
         self._starting.discard(number)
 
-    def _receive(self, steps: dict[int, list[bytes]]) -> None:
+    def _receive(self, answers: dict[int, list[Row]]) -> None:
         watchdog.beat()
         for descriptor, _ in self._poll.poll(_WAIT_SECONDS):
             worker = self._by_descriptor[descriptor]
-            assert worker.pipe is not None
+            assert worker.channel is not None
             try:
-                answer = worker.pipe.recv()
-            except (EOFError, OSError):
-                steps.pop(worker.first, None)
+                answer = worker.channel.receive()
+            except BROKEN:
+                answers.pop(worker.first, None)
                 self._bury(worker, f"crashed: its process {self._server.end(worker.pid)}")
                 continue
             if isinstance(answer, Exception):
                 raise answer
-            columns, faults, cpu_seconds = answer
-            self.cpu_seconds += cpu_seconds
+            rows, faults, cpu_seconds = answer
+            self.cpu_seconds += cpu_seconds - worker.cpu_seconds
+            worker.cpu_seconds = cpu_seconds
             if not worker.is_abandoned:
-                steps[worker.first] = columns
+                answers[worker.first] = rows
                 self.faults += [fault._replace(env=fault.env + worker.first) for fault in faults]
             worker.is_busy = worker.is_abandoned = False
         if self._look_for_hangs():
@@ -159,11 +157,11 @@ class WorkerGroup(Group):
                 self._bury(worker, f"hung for over {limit:g} s (restart.hung_seconds)")
 
     def _bury(self, worker: _Worker, cause: str) -> None:
-        assert worker.pipe is not None
-        self._poll.unregister(worker.pipe)
-        del self._by_descriptor[worker.pipe.fileno()]
-        worker.pipe.close()
-        worker.pipe, worker.seeds, worker.is_busy, worker.is_abandoned = None, {}, False, False
+        assert worker.channel is not None
+        self._poll.unregister(worker.channel.socket)
+        del self._by_descriptor[worker.channel.socket.fileno()]
+        worker.channel.close()
+        worker.channel, worker.seeds, worker.is_busy, worker.is_abandoned = None, {}, False, False
         self._starting.discard(worker.first // self._per_process)
         self.faults += [Fault(worker.first + own, cause) for own in range(worker.count)]
 
@@ -190,10 +188,10 @@ class _ForkServer:
         with self._process.stdin:
             self._process.stdin.write(setup)
 
-    def fork(self) -> tuple[int, Connection]:
-        ours, theirs = Pipe()
+    def fork(self) -> tuple[int, Channel]:
+        ours, theirs = socket.socketpair()
         with theirs:
-            return self._ask(b"fork", [theirs.fileno()]), ours
+            return self._ask(b"fork", [theirs.fileno()]), Channel(ours)
 
     def end(self, pid: int) -> str:
         return describe_exit(self._ask(str(pid).encode(), []))
