@@ -43,7 +43,7 @@ if __name__ == "__main__":
         num_env_runners=runners,
         num_envs_per_env_runner=envs,
         rollout_fragment_length=32 if marks.task == "pong" else 8,
-        gym_env_vectorize_mode="SYNC" if marks.task == "pong" else "ASYNC",
+        gym_env_vectorize_mode="sync" if marks.task == "pong" else "async",
     )
     algorithm, going = config.build_algo(), True
     while going:
