@@ -89,9 +89,6 @@ def use_bfloat16(network: nn.Module, device: torch.device, *, trained: bool = Tr
 def dense_layers(inputs: int, widths: Sequence[int]) -> nn.Sequential:
     layers: list[nn.Module] = []
     for width in widths:
-        convolutions.for_relu(layer := nn.Linear(inputs, width))
-        # With the weights stored by input, a CPU's forward pass is up to twice as fast.
-        layer.weight.data = layer.weight.data.T.contiguous().T
-        layers += [layer, nn.ReLU(True)]
+        layers += [convolutions.for_relu(nn.Linear(inputs, width)), nn.ReLU(True)]
         inputs = width
     return nn.Sequential(*layers)

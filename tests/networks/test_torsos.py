@@ -5,7 +5,7 @@ from apex_zmq.config.schema import NetworkSettings
 from apex_zmq.envs.observations import Leaf
 from apex_zmq.experience.layout import Column
 from apex_zmq.networks import convolutions
-from apex_zmq.networks.torsos import Torso
+from apex_zmq.networks.torsos import Torso, dense_layers
 
 
 @pytest.mark.parametrize(("kernel", "stride", "channels"), [(8, 4, 4), (4, 4, 4), (6, 2, 3)])
@@ -52,3 +52,8 @@ def test_a_layer_of_motion_sees_the_changes_and_the_newest_frame(padding):
     seen = torch.cat([3 * (frames[1] - frames[0]), 3 * (frames[2] - frames[1]), frames[2]], dim=1)
     found = convolutions.OfMotion(plain, stack=3, gain=3)(torch.cat([*frames], dim=1))
     torch.testing.assert_close(found, plain(seen))
+
+
+def test_dense_weights_suit_torchs_own_tools():
+    """Users' algorithms call these, and they need contiguous tensors."""
+    assert len(torch.nn.utils.parameters_to_vector(dense_layers(4, [8, 8]).parameters())) == 112
