@@ -201,3 +201,18 @@ def register_games():
 
 
 gym.register("LimitedWrong-v0", Wrong, max_episode_steps=9)
+
+
+class Garbled(gym.Wrapper):
+    """Its steps' observations end in a wrong value. Closing it makes a file."""
+
+    def __init__(self, env, value, file):
+        super().__init__(env)
+        self.value, self.file = {"nan": float("nan"), "function": lambda: 1}[value], file
+
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        return [*observation[:-1], self.value], *rest
+
+    def close(self):
+        open(self.file, "w").close()

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import numbers
 import operator
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -54,8 +55,7 @@ class Leaf(BaseModel, frozen=True):
         batch = np.asarray(observations)
         if batch.shape[1:] != self.shape:
             raise ValueError(f"an {name} of the shape {batch.shape[1:]}; expected {self.shape}")
-        if batch.dtype.kind not in "biuf":
-            raise ValueError(f"an {name} that holds {batch.flat[0]!r:.40}; expected numbers")
+        _expect_numbers(batch, name)
         if self.kind == "discrete":
             parts, values = self.one_hot
             bits = batch.reshape(len(batch), -1)[:, parts] == values
@@ -85,6 +85,7 @@ class Leaf(BaseModel, frozen=True):
             raise ValueError(
                 f"an {name} {' '.join(found.split())}; expected the shape {self.shape}"
             )
+        _expect_numbers(copy, name)
         return copy
 
     def encode_copies(self, copies: Sequence[Any]) -> np.ndarray:
@@ -107,6 +108,12 @@ class Leaf(BaseModel, frozen=True):
     def unscaled(self) -> "Leaf":
         """Returns the space of values that a normalizer has scaled already."""
         return self.model_copy(update={"is_bytes": False})
+
+
+def _expect_numbers(array: np.ndarray, name: str) -> None:
+    if array.dtype.kind not in "biuf":
+        wrong = next((x for x in array.flat if not isinstance(x, numbers.Real)), array)
+        raise ValueError(f"an {name} that holds {wrong!r:.40}; expected numbers")
 
 
 class Part(BaseModel, frozen=True):

@@ -120,7 +120,8 @@ class Environments:
 
         They have shown that an episode can finish, so the few that are left get twice the tries.
         """
-        self._is_wanted[envs], self._has_retired = False, True
+        self._is_wanted[envs] = False
+        self._has_retired |= len(envs) > 0
 
     @property
     def cpu_seconds(self) -> float:

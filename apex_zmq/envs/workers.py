@@ -50,7 +50,7 @@ class WorkerGroup(SeparateGroup):
         self._workers = [_Worker(first, min(per_process, count - first)) for first in firsts]
         self._by_descriptor: dict[int, _Worker] = {}
         self._poll = select.epoll()
-        self._starting: set[int] = set()  # workers that have seeds to be sent
+        self._untold: set[int] = set()  # workers that have seeds or discards to be sent
         self._look_for_hangs = Every(0.5)
         self._server = _ForkServer(task)
 
@@ -58,12 +58,12 @@ class WorkerGroup(SeparateGroup):
         for env, seed in seeds.items():
             number, own = divmod(env, self._per_process)
             self._workers[number].seeds[own] = seed
-            self._starting.add(number)
+            self._untold.add(number)
 
     def abandon(self) -> None:
         for worker in self._workers:
             worker.seeds, worker.is_abandoned = {}, worker.is_busy
-        self._starting.clear()
+        self._untold.clear()
 
     def change(self, task: Task) -> bool:
         self.task = task
@@ -76,7 +76,7 @@ class WorkerGroup(SeparateGroup):
             self._send(number, [(slot % slots, to_plain(action)) for slot, action in own])
         answers: dict[int, list[Row]] = {}  # by each worker's first environment
         while True:
-            for number in [n for n in self._starting if not self._workers[n].is_busy]:
+            for number in [n for n in self._untold if not self._workers[n].is_busy]:
                 if self._workers[number].first not in answers:
                     self._send(number, [])
             self._receive(answers)
@@ -92,6 +92,7 @@ class WorkerGroup(SeparateGroup):
     def discard(self, env: int) -> None:
         number, own = divmod(env, self._per_process)
         self._workers[number].discarded.append(own)
+        self._untold.add(number)
 
     def close(self) -> None:
         channels = [worker.channel for worker in self._workers if worker.channel]
@@ -120,7 +121,7 @@ class WorkerGroup(SeparateGroup):
             worker.channel.send((orders, worker.discarded, worker.seeds, task))
             worker.task = self.task
         worker.seeds, worker.discarded, worker.is_busy, worker.silent_seconds = {}, [], True, 0.0
-        self._starting.discard(number)
+        self._untold.discard(number)
 
     def _receive(self, answers: dict[int, list[Row]]) -> None:
         watchdog.beat()
@@ -162,7 +163,7 @@ class WorkerGroup(SeparateGroup):
         del self._by_descriptor[worker.channel.socket.fileno()]
         worker.channel.close()
         worker.channel, worker.seeds, worker.is_busy, worker.is_abandoned = None, {}, False, False
-        self._starting.discard(worker.first // self._per_process)
+        self._untold.discard(worker.first // self._per_process)
         self.faults += [Fault(worker.first + own, cause) for own in range(worker.count)]
 
 

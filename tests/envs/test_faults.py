@@ -83,7 +83,8 @@ def test_a_run_learns_through_faults_and_shows_the_first(shell, tmp_path, serial
     assert "starting it again" not in said
 
 
-def test_the_last_environment_of_an_evaluation_gets_twice_the_tries(tmp_path):
+@pytest.mark.parametrize(("finished", "faults"), [(0, 1), (1, 2)])
+def test_after_a_finished_episode_an_evaluation_gets_twice_the_tries(tmp_path, finished, faults):
     resolved = resolve_config(
         simulator("Doomed", file=str(tmp_path / "gone")), {"restart.tries": 1}
     )
@@ -92,13 +93,13 @@ def test_the_last_environment_of_an_evaluation_gets_twice_the_tries(tmp_path):
         while True:
             step = envs.step(step.envs, np.zeros(len(step.envs), int))
 
-    with closing(resolved.environments(2)) as envs:
+    with closing(resolved.environments(finished + 1)) as envs:
         first = envs.reset(seed=0)
-        envs.retire(np.array([0]))
+        envs.retire(np.arange(finished))
         (tmp_path / "gone").touch()
-        with pytest.raises(RunError, match="failed 2 times"):
-            play(first.select(first.envs == 1))
-    assert envs.faults == 2
+        with pytest.raises(RunError, match=f"failed {faults} times"):
+            play(first.select(first.envs == finished))
+    assert envs.faults == faults
 
 
 @pytest.mark.parametrize("serial", [True, False])

@@ -9,6 +9,10 @@ import pytest
 
 import apex_zmq
 from apex_zmq.actor.actor import Actor
+from apex_zmq.config.load import load_config
+from apex_zmq.envs.groups import Task
+from apex_zmq.envs.workers import WorkerGroup
+from apex_zmq.errors import MalformedError
 from apex_zmq.transport.records import ActorAssignment
 from tests.pipeline import resolve_config, simulator, step_all, toy
 
@@ -64,3 +68,29 @@ def test_slow_builds_are_few_and_side_by_side(tmp_path, serial):
     began, ended = np.transpose(builds)
     assert len(builds) == 4
     assert began.max() < ended.min()
+
+
+def garbled(value, file):
+    resolved = resolve_config({"env.id": "CartPole-v1", "actors.parallel": True})
+    wrapper = {"id": "tests.simulators:Garbled", "kwargs": {"value": value, "file": str(file)}}
+    settings = {"env": {"id": "CartPole-v1", "wrappers": [wrapper]}}
+    task = Task.of(load_config(settings, {}), resolved.spaces)
+    group = WorkerGroup(task, 1, 1, synchronous=True)
+    group.start({0: 0})
+    group.step(np.arange(0), np.arange(0))
+    return closing(group)
+
+
+def test_an_environment_that_returned_nan_is_closed_before_its_next_start(tmp_path):
+    with garbled("nan", tmp_path / "closed") as group:
+        assert not len(group.step(np.arange(1), np.arange(1)).envs)
+        group.step(np.arange(0), np.arange(0))
+        assert (tmp_path / "closed").exists()
+
+
+def test_an_observation_that_cannot_travel_is_named(tmp_path):
+    with (
+        garbled("function", tmp_path / "closed") as group,
+        pytest.raises(MalformedError, match=r"holds <function .*; expected numbers"),
+    ):
+        group.step(np.arange(1), np.arange(1))
