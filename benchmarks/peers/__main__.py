@@ -54,15 +54,18 @@ def slow(envs):
         "--worker_num_splits=1",
         "--decorrelate_envs_on_one_worker=False",
     ]
+    ours = [*LAGGY, f"actors={{count: 1, envs: {envs}}}"]
     return {
-        "apex-zmq": ("impala/cartpole", [*LAGGY, f"actors={{count: 1, envs: {envs}}}"]),
+        "apex-zmq": ("apex/cartpole", ours),
+        "apex-zmq, IMPALA": ("impala/cartpole", ours),
+        "the simulators alone": (functools.partial(laggy.run_alone, envs), []),
         "Stable-Baselines3": ("stable_baselines3", [envs, 1]),
         "Sample Factory": ("sample_factory", factory),
         "RLlib": ("rllib", [16, envs // 16]),
     }
 
 
-# By task and label: our config or a peer, and its settings.
+# By task and label: our config, a peer or a function, and its settings.
 TASKS = {
     "small-dqn": small("apex/cartpole"),
     "small-dpg": small("dpg/halfcheetah"),
@@ -88,15 +91,20 @@ TASKS = {
 }
 
 
+def runner(system, folder):
+    if callable(system):
+        return system
+    is_ours = "/" in system
+    return functools.partial(*((run_ours, system) if is_ours else (run_peer, system, folder)))
+
+
 def figures(task, folder, seconds, seed, only, checkout):
     """One round, as pairs of a name and a figure."""
     if task == "replay":
         yield from replays(folder)
         return
     runs = {
-        label: functools.partial(run_ours, system)
-        if "/" in system
-        else functools.partial(run_peer, system, folder)
+        label: runner(system, folder)
         for label, (system, _) in TASKS[task].items()
         if not only or label in only
     }
