@@ -44,9 +44,11 @@ def loader(threads):
 @click.option("--threads", default=4, show_default=True)
 @click.option("--seconds", default=20, show_default=True)
 @click.option("--device", default="auto", show_default=True)
-def learner(threads, seconds, device):
+@click.option("--capture", is_flag=True, help="On a GPU too.")
+def learner(threads, seconds, device, capture):
     """The learner's samples a second from a real replay, and from one batch on its device."""
-    with StandIn({"learner.device": device}, config="apex/atari") as run:
+    settings = {"learner.device": device, "learner.capture": capture or None}
+    with StandIn(settings, config="apex/atari") as run:
         run.insert(100_000)
         with run.prefetcher(threads) as source:
 

@@ -130,6 +130,8 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, recording = kwargs or {}, self.recording
+        if func.overloadpacket is aten.set_ and not (args[0].is_cpu or args[0].numel()):
+            return func(*args, **kwargs)  # cuDNN's LSTM makes a view in this way; no kernel runs
         if not (self.is_paused or recording.obstacle) and (obstacle := _obstacle(func, args)):
             self.refuse(obstacle)
         if self.is_paused or recording.obstacle:

@@ -356,7 +356,8 @@ class StopSettings(Section):
     updates: Count | None = None
     """The run ends at so many optimizer steps."""
     seconds: Positive | None = None
-    """The run ends so long after the command's start. A resumed run's earlier time counts."""
+    """The run ends so long after the command's start. A resumed run's earlier time counts. The last
+    evaluation comes on top: see `evaluation.final_seconds`."""
     eval_return: float | None = None
     """The run ends when an evaluation's mean reaches this."""
     eval_score: float | None = None

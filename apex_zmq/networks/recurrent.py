@@ -59,11 +59,12 @@ class Lstm(nn.Module):
         inputs = torch.cat([torch.cat([features] * 2) * (1 - is_idle), is_idle], dim=2)
         closing = _CLOSED * (torch.arange(4 * size, device=state.device) < 2 * size)
         weight = torch.cat([own.weight_ih, closing[:, None]], dim=1)
+        weights = _in_one_buffer([weight, own.weight_hh, own.bias_ih, own.bias_hh])
         start = torch.cat([state, torch.zeros_like(state)])[None].chunk(2, dim=2)
         outputs, hidden, cell = torch.lstm(
             inputs,
             [x.contiguous() for x in start],
-            [weight, own.weight_hh, own.bias_ih, own.bias_hh],
+            weights,
             has_biases=True,
             num_layers=1,
             dropout=0.0,
@@ -74,3 +75,9 @@ class Lstm(nn.Module):
         # The idle copy's outputs are 0, so the sum is the other's.
         state = torch.cat([hidden[0], cell[0]], dim=1)
         return torch.add(*outputs.chunk(2)), torch.add(*state.chunk(2))
+
+
+def _in_one_buffer(tensors: list[Tensor]) -> list[Tensor]:
+    """Returns copies that lie end to end, as cuDNN wants an LSTM's weights."""
+    parts = torch.cat([x.flatten() for x in tensors]).split([x.numel() for x in tensors])
+    return [part.view(x.shape) for part, x in zip(parts, tensors, strict=True)]
