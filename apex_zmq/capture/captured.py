@@ -68,8 +68,6 @@ class Captured:
         earlier = variant.recording
         if not recording.obstacle and earlier and not earlier.same_as(recording):
             recording.obstacle = "its operations differ from one call to the next"
-        if not (recording.obstacle or recording.operations):
-            recording.obstacle = "it has no operations"
         if recording.obstacle:
             log.info("%s runs eagerly, since %s", self._name, recording.obstacle)
             self._is_enabled, self.path = False, "eager"

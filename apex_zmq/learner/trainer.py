@@ -40,9 +40,6 @@ class Trainer:
         self._sums: dict[str, Tensor] = {}
         self._summed = 0
         enabled = algorithm.config.captures(device.type) and group.size == 1
-        # A CPU prepares many batches at once on another thread, which a replay would not allow.
-        is_in_step = enabled and device.type != "cpu"
-        self.prepare = Captured(self._prepare, algorithm, "`prepare`", enabled=is_in_step)
         self._begin = Captured(self._begin_batch, algorithm, "a batch's start", enabled=enabled)
         update = self._update if algorithm.updates.per_batch > 1 else self._only_update
         self._step = Captured(update, algorithm, "the update", enabled=enabled)
@@ -51,6 +48,10 @@ class Trainer:
     def path(self) -> str:
         """Returns how updates run: `eager`, `tape` or `cuda graph`."""
         return self._step.path
+
+    def prepare(self, batch: Any) -> Any:
+        with torch.no_grad():
+            return self.algorithm.prepare(batch)
 
     def train(self, batch: Any, env_steps: int = 0) -> Iterator[Tensor | None]:
         """Makes the updates of a prepared batch, and yields the new priorities of each, if any."""
@@ -99,10 +100,6 @@ class Trainer:
         if "optimizer" in state:
             for name, tensor in self._optimizer_state().items():
                 tensor.copy_(torch.from_numpy(state["optimizer"][name]))
-
-    def _prepare(self, batch: Any) -> Any:
-        with torch.no_grad():
-            return self.algorithm.prepare(batch)
 
     def _parts(self, batch: Any) -> Iterator[Any]:
         batch, updates = self._begin(batch), self.algorithm.updates
