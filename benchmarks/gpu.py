@@ -65,7 +65,8 @@ def main(name, seconds):
         print(f"{config} on {device}, updates a second from one batch: {rates}", flush=True)
     for each in dict.fromkeys([torch.device("cpu"), device]):
         print(f"the Nature network on {each}: {acting(each, seconds):,.0f} actions a second")
-    scale.learner.callback(threads=4, seconds=seconds, device=name, capture=True)
+    for capture in (False, True):
+        scale.learner.callback(threads=4, seconds=seconds, device=name, capture=capture)
 
 
 if __name__ == "__main__":

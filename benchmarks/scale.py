@@ -65,8 +65,8 @@ def learner(threads, seconds, device, capture):
             rate(lambda: source.get(30))  # to warm up
             fed, alone = rate(lambda: source.get(30)), rate(lambda: resident)
         print(
-            f"apex/atari on {run.trainer.device}, samples a second: {fed:,.0f} from a replay and "
-            f"{alone:,.0f} from one batch, {fed / alone:.0%}"
+            f"apex/atari on {run.trainer.device} ({run.trainer.path}), samples a second: "
+            f"{fed:,.0f} from a replay and {alone:,.0f} from one batch, {fed / alone:.0%}"
         )
 
 

@@ -117,7 +117,7 @@ def figures(task, folder, seconds, seed, only, checkout):
     for label, run in runs.items():
         record.write_text("")
         settings = TASKS[task].get(label, TASKS[task]["apex-zmq"])[1]
-        began, marks = run(task, 120 if task == "solve" else seconds, seed, *settings)
+        began, marks = run(task, seconds * (2 if task == "solve" else 1), seed, *settings)
         if task == "solve":
             solved_at = next((mark[0] for mark in marks if mark[2] >= SOLVED), float("inf"))
             yield f"{label}, seconds to {SOLVED}", solved_at - began
