@@ -94,8 +94,9 @@ TASKS = {
 def runner(system, folder):
     if callable(system):
         return system
-    is_ours = "/" in system
-    return functools.partial(*((run_ours, system) if is_ours else (run_peer, system, folder)))
+    if "/" in system:
+        return functools.partial(run_ours, system)
+    return functools.partial(run_peer, system, folder)
 
 
 def figures(task, folder, seconds, seed, only, checkout):

@@ -71,7 +71,7 @@ def test_slow_builds_are_few_and_side_by_side(tmp_path, serial):
 
 
 def garbled(value, file):
-    resolved = resolve_config({"env.id": "CartPole-v1", "actors.parallel": True})
+    resolved = resolve_config({"env.id": "CartPole-v1"})
     wrapper = {"id": "tests.simulators:Garbled", "kwargs": {"value": value, "file": str(file)}}
     settings = {"env": {"id": "CartPole-v1", "wrappers": [wrapper]}}
     task = Task.of(load_config(settings, {}), resolved.spaces)
