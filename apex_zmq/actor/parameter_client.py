@@ -81,4 +81,4 @@ class ParameterClient:
             if self._with_pool and pool_due():
                 self.pool = fetch_pool(self._store, self._run_id, self.pool)
             starting = self.assignment is None or self.parameters is None
-            self._closing.wait(0.05 if starting else self._poll_seconds)
+            self._closing.wait(0.02 if starting else self._poll_seconds)

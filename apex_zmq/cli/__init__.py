@@ -16,7 +16,7 @@ from apex_zmq.errors import ConfigError, RunError
 from apex_zmq.launch import fork_server, role_inputs
 from apex_zmq.monitoring.logs import log_to_stderr
 from apex_zmq.system import orphans, watchdog
-from apex_zmq.system.memory import keep_freed_memory
+from apex_zmq.system.memory import collector_paused, keep_freed_memory
 
 _BUILD_ENVIRONMENTS = {
     "init",
@@ -84,8 +84,10 @@ for _command in (
 
 
 def import_roles() -> None:
-    for role in ("launch.start_learner", "learner.program", "actor.program", "evaluator.program"):
-        importlib.import_module(f"apex_zmq.{role}")
+    roles = ("launch.start_learner", "learner.program", "actor.program", "evaluator.program")
+    with collector_paused():
+        for role in roles:
+            importlib.import_module(f"apex_zmq.{role}")
 
 
 def main() -> None:

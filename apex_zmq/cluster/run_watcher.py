@@ -10,6 +10,7 @@ from apex_zmq.errors import RunError
 from apex_zmq.monitoring.activity import Activity
 from apex_zmq.system.background import Background
 from apex_zmq.system.signals import Interrupt
+from apex_zmq.system.timers import eager_at_first
 from apex_zmq.transport.records import (
     LIVE_SECONDS,
     TICK_SECONDS,
@@ -89,11 +90,13 @@ class RunWatcher:
         time.sleep(seconds)
 
     def _watch(self) -> None:
+        began = time.monotonic()
         while not self._closing.is_set():
             self._look()
             self._post_status()
             crowded = self.beat.actors / _STATUSES_A_SECOND if self.beat else 0
-            self._closing.wait(min(max(TICK_SECONDS, crowded), LIVE_SECONDS / 3))
+            tick = eager_at_first(TICK_SECONDS, began)
+            self._closing.wait(min(max(tick, crowded), LIVE_SECONDS / 3))
         self._post_status(left=True)
 
     def _post_status(self, *, left: bool = False) -> None:

@@ -19,11 +19,10 @@ from apex_zmq.launch.supervised_process import SAVE_SECONDS, SupervisedProcess
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.system import watchdog
 from apex_zmq.system.signals import PATIENCE_SECONDS, Interrupt
-from apex_zmq.transport.records import LearnerHeartbeat, Stop
-from apex_zmq.transport.store_client import StoreClient
 
 if TYPE_CHECKING:
     from apex_zmq.resolve import ResolvedConfig
+    from apex_zmq.transport.store_client import StoreClient
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +95,8 @@ class Machine:
 
     def _watch(self, config: Config, on_turn: Callable[[], None]) -> SupervisedProcess | None:
         """Supervises the roles until the run ends. Returns the one that was given up, if any."""
+        from apex_zmq.transport.store_client import StoreClient
+
         store, learner = StoreClient(self._url, _RUN), self._learner
         while not self._interrupt.requested and not self._stop_reason() and learner.status is None:
             learner.supervise(config.restart)
@@ -119,7 +120,7 @@ class Machine:
         redis.supervise(config.restart)
         return redis if redis.status else None
 
-    def _supervise_others(self, config: Config, store: StoreClient) -> SupervisedProcess | None:
+    def _supervise_others(self, config: Config, store: "StoreClient") -> SupervisedProcess | None:
         """Supervises the other roles.
 
         None is restarted while the learner finishes a run that has ended.
@@ -211,7 +212,9 @@ class Machine:
         return []
 
 
-def _is_ending(store: StoreClient) -> bool:
+def _is_ending(store: "StoreClient") -> bool:
     """Returns whether the learner has told the other roles to end, and has no successor."""
+    from apex_zmq.transport.records import LearnerHeartbeat, Stop
+
     stop, beat = store.read(Stop), store.read(LearnerHeartbeat)
     return stop is not None and (beat is None or beat.run_id == stop.run_id)

@@ -15,6 +15,7 @@ from apex_zmq.errors import ConfigError
 from apex_zmq.imports import require
 from apex_zmq.storage.provenance import record_start
 from apex_zmq.storage.run_dir import RunDirectory
+from apex_zmq.system.memory import collector_paused
 
 if TYPE_CHECKING:
     from apex_zmq.resolve import ResolvedConfig
@@ -58,10 +59,11 @@ class RunRequest:
         config = self.settings()
         if config.wandb.project:
             require("wandb", "wandb.project", "wandb")
-        from apex_zmq.launch.feasibility import expect_feasible
-        from apex_zmq.learner.restore import expect_to_fit, find_starting_point
-        from apex_zmq.resolve import resolve
-        from apex_zmq.system.devices import pick_device
+        with collector_paused():
+            from apex_zmq.launch.feasibility import expect_feasible
+            from apex_zmq.learner.restore import expect_to_fit, find_starting_point
+            from apex_zmq.resolve import resolve
+            from apex_zmq.system.devices import pick_device
 
         resumed = RunDirectory(self.run_dir) if self.resume and self.run_dir is not None else None
         if start := find_starting_point(resumed, self.initial):

@@ -10,7 +10,7 @@ from apex_zmq.learner.lease import Lease
 from apex_zmq.learner.publisher import Publisher
 from apex_zmq.monitoring.curve import POINTS, Curve
 from apex_zmq.system.background import Background
-from apex_zmq.system.timers import Every
+from apex_zmq.system.timers import Every, eager_at_first
 from apex_zmq.transport.records import (
     FAREWELL_SECONDS,
     LIVE_SECONDS,
@@ -85,12 +85,14 @@ class Coordinator:
         Background(self._sign_off).join(2.0)
 
     def _work(self) -> None:
+        started = time.monotonic()
         while not self._closing:
             self._wake.clear()
             began = time.thread_time()
             self._tick()
             # Reading hundreds of statuses holds the interpreter, which training needs too.
-            rest = min(max(TICK_SECONDS, 30 * (time.thread_time() - began)), LIVE_SECONDS / 3)
+            tick = eager_at_first(TICK_SECONDS, started)
+            rest = min(max(tick, 30 * (time.thread_time() - began)), LIVE_SECONDS / 3)
             self._wake.wait(0.05 if self._stop else rest)
 
     def _tick(self) -> None:

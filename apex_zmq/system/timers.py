@@ -34,3 +34,8 @@ class Backoff:
 
     def reset(self) -> None:
         self._seconds = 0.0
+
+
+def eager_at_first(seconds: float, began: float) -> float:
+    """Returns a pause of `seconds`, or less soon after `began`, while roles find each other."""
+    return min(seconds, 0.02 + (time.monotonic() - began) / 20)
