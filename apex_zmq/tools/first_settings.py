@@ -75,6 +75,8 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
         chosen["algorithm.normalize_observations"] = has_vector
         if FLOWS[kind.flow].replays:
             chosen |= _for_replay(plain, _CONTINUOUS if plain.spaces.action.floats else _Q_LEARNING)
+    if plain.config.algorithm.name == "appo":  # a slow target damps the swings from policy lag
+        chosen["algorithm.target_every_updates"] = 8
     if "reward_scale" in kind.settings_class.model_fields and not _clips_rewards(plain.config):
         with closing(plain.environments(1, synchronous=True)) as envs:
             rewards = random_rewards(envs)
