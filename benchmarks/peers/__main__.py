@@ -27,7 +27,7 @@ PLAIN = ["env.info_metrics=[nothing]", "actors={count: 2, envs: 256}"]
 DQN = [NATURE, "replay={samples_per_step: 8, warmup_steps: 1000}", "actors.chunk_length=16"]
 DQN += ["network.motion_gain=null", "learner={mixed_precision: true, publish_seconds: 1}"]
 DQN += ["learner={threads: 2, loaders: 2}"]
-SOLVE = ["algorithm={unroll_length: 32, passes: 4, target_every_updates: 4, entropy_cost: 0.001}"]
+SOLVE = ["algorithm={unroll_length: 32, passes: 4, target_every_updates: 12, entropy_cost: 0.001}"]
 SOLVE += ["algorithm.learning_rate=[[0, 3e-3], [1e5, 5e-4], [3e5, 2e-4]]"]
 SOLVE += ["algorithm.normalize_advantages=true", "learner.batch_size=32"]
 FLOAT32 = ["learner.mixed_precision=false"]
@@ -35,7 +35,9 @@ LAGGY = ["env.id=benchmarks.peers.laggy:LaggyCartPole"]
 
 
 def workers(count, envs):
-    return [f"--num_workers={count}", f"--num_envs_per_worker={envs}"]
+    """Sample Factory's. Decorrelating many environments would add minutes to its start."""
+    sizes = [f"--num_workers={count}", f"--num_envs_per_worker={envs}"]
+    return [*sizes, "--decorrelate_envs_on_one_worker=False"]
 
 
 def small(config):
@@ -49,11 +51,7 @@ def small(config):
 
 def slow(envs):
     """Each peer gets as many independent workers as the memory of one machine allows."""
-    factory = [
-        *workers(32, envs // 32),
-        "--worker_num_splits=1",
-        "--decorrelate_envs_on_one_worker=False",
-    ]
+    factory = [*workers(32, envs // 32), "--worker_num_splits=1"]
     ours = [*LAGGY, f"actors={{count: 1, envs: {envs}}}"]
     return {
         "apex-zmq": ("apex/cartpole", ours),
@@ -155,7 +153,7 @@ def replays(folder):
 @click.command(help=__doc__)
 @click.argument("tasks", type=click.Choice([*TASKS, "replay"]), nargs=-1)
 @click.option("--folder", type=Path, default=ROOT / "build/peers", help="For their environments.")
-@click.option("--seconds", default=60, show_default=True)
+@click.option("--seconds", default=60, show_default=True, help="Of a run; `solve` gets twice that.")
 @click.option("--rounds", default=3, show_default=True)
 @click.option("--only", multiple=True, help="A system's label, such as apex-zmq or RLlib.")
 @click.option("--checkout", type=Path, help="Another version of apex-zmq, to run beside this one.")

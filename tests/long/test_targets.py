@@ -13,6 +13,7 @@ TARGETS = [
     *((f"{algorithm}/cartpole", 3, 400) for algorithm in ("rainbow", "iqn", "r2d2")),
     ("apex/pong", 1, 17),
     ("apex/arcade", 3, 17),
+    ("rainbow/arcade", 1, 17),
     ("iqn/pong", 1, 17),
     ("dpg/pendulum", 3, -300),
     ("dpg/halfcheetah", 1, 2500),
