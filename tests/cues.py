@@ -30,6 +30,20 @@ class Barometer(Cue):
         return np.float32([1013 + self.bit / 10])
 
 
+class Touch(Cue):
+    """Its reading has the given size. One of its further sensors is 1, and the others are 0."""
+
+    def __init__(self, size=1.0, sensors=8):
+        super().__init__(continuous=True)
+        self.observation_space, self.size = Box(-np.inf, np.inf, (1 + sensors,)), size
+
+    def show(self):
+        shown = np.zeros(self.observation_space.shape, np.float32)
+        shown[self.np_random.integers(1, len(shown))] = 1
+        shown[0] = self.size * (1 + self.bit)
+        return shown
+
+
 class Corner(Cue):
     """Only the bottom right pixel of its image shows the bit."""
 

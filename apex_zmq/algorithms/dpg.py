@@ -138,7 +138,7 @@ class Dpg(Algorithm[DpgSettings]):
 def greedy_action(network: PolicyAndCritics, inputs: PolicyInput, reward_scale: float) -> Greedy:
     """Returns the policy's action without noise, and the critics' mean value of it."""
     observation = network.normalize(inputs.observation)
-    action, critics = network.policy(observation), network.critics
+    action, critics = network.greedy_policy(observation), network.critics
     value = critics(critics.torso(observation), action).mean(1) / reward_scale
     return Greedy(action, value, inputs.state)
 

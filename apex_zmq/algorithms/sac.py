@@ -64,6 +64,9 @@ class SacSettings(ContinuousSettings):
     """The weight of the entropy at the start, in reward units."""
     target_entropy: float = -1.0
     """The temperature is tuned so that the policy has this entropy for each part of the action."""
+    average_policy_updates: Count | None = None
+    """Greedy actions come from a moving average of the policy's weights over about so many updates
+    (Polyak and Juditsky, 1992). That steadies evaluations where the learning rate is high."""
 
 
 class Sac(Algorithm[SacSettings]):
@@ -85,6 +88,7 @@ class Sac(Algorithm[SacSettings]):
             s.initial_temperature,
             normalize_observations=s.normalize_observations,
             layer_norm=s.critic_layer_norm,
+            averaged=s.average_policy_updates is not None,
         )
         self.window = transition_window(config.env.frame_stack, s)
         self.updates = Updates(
@@ -137,6 +141,8 @@ class Sac(Algorithm[SacSettings]):
         q = critics(features, action, frozen=self.settings.critics).min(-1).values
         policy_loss = (alpha * log_prob - q).mean()
         context.minimize(policy_loss, "policy")
+        if updates := self.settings.average_policy_updates:
+            move_towards(network.greedy_policy, network.policy, 1 / updates)
 
         entropy = -log_prob.detach().mean()
         excess = entropy - self.settings.target_entropy * self._size

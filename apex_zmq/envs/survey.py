@@ -1,4 +1,4 @@
-"""Plays at random for a moment, to learn what an environment's rewards are like."""
+"""Plays at random for a moment, to learn what the rewards and the observations are like."""
 
 import time
 from collections.abc import Iterator
@@ -15,6 +15,11 @@ _STEPS, _SECONDS = 2_000, 2.0  # whichever comes first
 
 def random_rewards(envs: Environments) -> np.ndarray:
     return np.concatenate([step.reward for step in _random_steps(envs)])
+
+
+def random_observations(envs: Environments) -> np.ndarray:
+    """Returns [steps, ...] observations as they are stored."""
+    return np.concatenate([step.observation for step in _random_steps(envs)])
 
 
 def is_zero_sum(game: Environments) -> bool:

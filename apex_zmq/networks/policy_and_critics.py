@@ -2,6 +2,7 @@
 its actions.
 """
 
+import copy
 import itertools
 import math
 
@@ -138,9 +139,13 @@ class PolicyAndCritics(Network):
             config, space, len(actions.low), critics, normalize_observations, layer_norm
         )
 
+    @property
+    def greedy_policy(self) -> DeterministicPolicy:
+        return self.policy
+
 
 class GaussianPolicyAndCritics(PolicyAndCritics):
-    """It also holds the log of SAC's temperature."""
+    """It also holds the log of SAC's temperature, and can hold an average of the policy."""
 
     policy_class = SquashedGaussianPolicy
     policy: SquashedGaussianPolicy
@@ -152,7 +157,14 @@ class GaussianPolicyAndCritics(PolicyAndCritics):
         actions: BoxActions,
         critics: int,
         temperature: float,
+        *,
+        averaged: bool = False,
         **options: bool,
     ) -> None:
         super().__init__(config, space, actions, critics, **options)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(temperature)))
+        self.average = copy.deepcopy(self.policy).requires_grad_(False) if averaged else None
+
+    @property
+    def greedy_policy(self) -> DeterministicPolicy:
+        return self.policy if self.average is None else self.average

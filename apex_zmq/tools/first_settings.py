@@ -6,14 +6,16 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
+import torch
 
 from apex_zmq import algorithms
 from apex_zmq.config.flat import flatten
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.observations import images_of, parts_of
 from apex_zmq.envs.spaces import Spaces
-from apex_zmq.envs.survey import random_rewards
+from apex_zmq.envs.survey import random_observations, random_rewards
 from apex_zmq.experience.flows import FLOWS
+from apex_zmq.networks.observation_ops import as_floats
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.tools.pitfalls import needs_self_play
 
@@ -27,6 +29,7 @@ _ALGORITHMS = {
     "Box": (("sac", "dpg", "appo"), "continuous actions"),
 }
 _USUAL_REWARDS = (0.02, 20.0)  # that the settings below learn from as they are
+_USUAL_PEAKS = (0.1, 50.0)  # of each number in an observation, likewise
 _CHEAP_STEP_SECONDS = 0.001
 
 _Q_LEARNING: Keys = {
@@ -40,12 +43,13 @@ _Q_LEARNING: Keys = {
 }
 _CONTINUOUS: Keys = {
     "algorithm": {
-        "learning_rate": 3e-3,
+        "learning_rate": [[200_000, 3e-3], [1_500_000, 5e-4]],
         "n_step": 5,
         "target_every_updates": 4,
         "target_update_rate": 0.3,
         "critic_layer_norm": True,
         "initial_temperature": 0.1,
+        "average_policy_updates": 300,
     },
     "replay": {"samples_per_step": 8, "alpha": 0},
 }
@@ -72,7 +76,8 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
         has_vector = any(
             p.leaf.kind == "vector" and p.name != "action_mask" for p in parts_of(space)
         )
-        chosen["algorithm.normalize_observations"] = has_vector
+        is_sparse = has_vector and plain.spaces.action.floats and _is_sparse(plain)
+        chosen["algorithm.normalize_observations"] = has_vector and not is_sparse
         if FLOWS[kind.flow].replays:
             chosen |= _for_replay(plain, _CONTINUOUS if plain.spaces.action.floats else _Q_LEARNING)
     if plain.config.algorithm.name == "appo":  # a slow target damps the swings from policy lag
@@ -97,11 +102,27 @@ def _for_replay(plain: ResolvedConfig, base: Mapping[str, Keys]) -> Keys:
     """The replay holds a whole short run. A slow simulator leaves time to train more on a step."""
     chosen = flatten(base)
     slowness = min(max(plain.measured.step_seconds / _CHEAP_STEP_SECONDS, 1), 8)
-    chosen["replay.samples_per_step"] *= 2 ** int(math.log2(slowness))
+    reuse = 2 ** int(math.log2(slowness))
+    chosen["replay.samples_per_step"] *= reuse
+    if isinstance(rate := chosen["algorithm.learning_rate"], list):  # over as many updates
+        chosen["algorithm.learning_rate"] = [[steps // reuse, value] for steps, value in rate]
     row_bytes = plain.spaces.observation.stored.bytes
     chosen["replay.capacity"] = 1_000_000 if row_bytes <= 1_000 else plain.config.replay.capacity
     chosen["replay.warmup_steps"] = min(2_000, plain.config.warmup_steps)
     return chosen
+
+
+def _is_sparse(plain: ResolvedConfig) -> bool:
+    """Returns whether most observed numbers are 0, and the others need no scaling.
+
+    Normalizing would magnify the rare ones, such as contact forces, until they drown the rest.
+    """
+    with closing(plain.environments(1, synchronous=True)) as envs:
+        stored = torch.from_numpy(random_observations(envs))
+    sizes = as_floats(stored, plain.spaces.observation).double().abs().numpy()
+    peaks, in_use = sizes.max(0), (sizes > 0).mean(0)
+    is_usual = peaks.max() <= _USUAL_PEAKS[1] and all(peaks[in_use > 0.5] >= _USUAL_PEAKS[0])
+    return bool(in_use.mean() < 0.5 and is_usual)
 
 
 def _clips_rewards(config: Config) -> bool:

@@ -25,7 +25,7 @@ class Saliency:
         if not layers:
             raise ConfigError("--grad-cam: this run's network has no convolutions")
         # Of several images, the first; of DPG's two torsos, the critics', which gives the value.
-        layers = [(n, m) for n, m in layers if not n.startswith("policy.")]
+        layers = [(n, m) for n, m in layers if not n.startswith(("policy.", "average."))]
         branch = re.match(r".*\.branches\.\d+\.", layers[0][0])
         self._layer = [m for n, m in layers if not branch or n.startswith(branch[0])][-1]
         self._stretch = [1.0, 1.0]  # the map also covers any padding, which is cut off again

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
+from torch.nn.utils import parameters_to_vector
 
 from apex_zmq import algorithms
+from apex_zmq.algorithms.base import PolicyInput
 from apex_zmq.envs.actions import describe_actions
 from apex_zmq.learner.trainer import Trainer
 from tests.pipeline import (
@@ -52,3 +54,19 @@ def test_the_temperature_moves_the_entropy_towards_its_target(target_entropy, ri
     trainer = Trainer(algorithms.build(*resolved), torch.device("cpu"))
     train_on(trainer, every_item(resolved, play(make_actor(resolved), 9)))
     assert (trainer.network.log_alpha.item() > 0) == rises
+
+
+def test_greedy_actions_come_from_the_average_of_the_policys_weights():
+    resolved = config_with(average_policy_updates=4, learning_rate=0.01)
+    trainer = Trainer(algorithms.build(*resolved), torch.device("cpu"))
+    network, batch = trainer.network, every_item(resolved, play(make_actor(resolved), 9))
+    expected = parameters_to_vector(network.policy.parameters()).detach()
+    for _ in range(7):  # the last ones run as a tape
+        train_on(trainer, batch)
+        expected = 0.75 * expected + 0.25 * parameters_to_vector(network.policy.parameters())
+    torch.testing.assert_close(parameters_to_vector(network.average.parameters()), expected)
+    seen = trainer.prepare(batch).s_t
+    inputs = PolicyInput(seen, *(torch.zeros(len(seen), 0) for _ in PolicyInput._fields[1:]))
+    greedy = trainer.algorithm.greedy(inputs).action
+    assert torch.equal(greedy, network.average(seen))
+    assert not torch.allclose(greedy, network.policy(seen))

@@ -25,7 +25,7 @@ CASES = {
     "iqn": ({"id": "FrozenLake-v1"}, {"network.recurrent": True, **SCALED}),
     "r2d2": ({"id": "tests.toys:Noise-v0"}, {"env.frame_stack": 2, **SCALED}),
     "dpg": (panel(source="none", actions="Box"), SCALED),
-    "sac": (panel(source="none", actions="Box"), SCALED),
+    "sac": (panel(source="none", actions="Box"), {"algorithm.average_policy_updates": 9, **SCALED}),
     "impala": (panel(actions="MultiDiscrete"), {"network.recurrent": True, **NORMALIZED}),
     "appo": ({"id": "Pendulum-v1"}, NORMALIZED),
     "a3c": ({"id": "tests.toys:Match-v0", "kwargs": {"form": "HW"}}, {"network.torso": "resnet"}),

@@ -123,3 +123,12 @@ def test_init_learns_rewards_of_any_size_and_reports_them_as_they_are(tmp_path, 
 def test_init_correlates_the_noise_only_if_random_play_earns_nothing(tmp_path, env_id, is_pink):
     write_config(env_id, {}, path := tmp_path / "config.yaml")
     assert resolve_config(path).config.algorithm.pink_noise is is_pink
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "normalizes"),
+    [({}, False), ({"sensors": 1}, True), ({"size": 1e-3}, True), ({"size": 1e3}, True)],
+)
+def test_init_leaves_sparse_observations_of_a_usual_size_as_they_are(tmp_path, kwargs, normalizes):
+    write_config("tests.cues:Touch", {"env.kwargs": kwargs}, path := tmp_path / "config.yaml")
+    assert resolve_config(path).config.algorithm.normalize_observations is normalizes
