@@ -31,17 +31,19 @@ class Barometer(Cue):
 
 
 class Touch(Cue):
-    """Its reading has the given size. One of its further sensors is 1, and the others are 0."""
+    """It has one of two readings, a day of the month, and sensors of which one feels a force."""
 
-    def __init__(self, size=1.0, sensors=8):
+    def __init__(self, readings=(1, 2), sensors=8, force=1):
         super().__init__(continuous=True)
-        self.observation_space, self.size = Box(-np.inf, np.inf, (1 + sensors,)), size
+        self.readings, self.force = readings, force
+        numbers = Box(-np.inf, np.inf, (1 + sensors,))
+        self.observation_space = gym.spaces.Tuple([numbers, Discrete(30)])
 
     def show(self):
-        shown = np.zeros(self.observation_space.shape, np.float32)
-        shown[self.np_random.integers(1, len(shown))] = 1
-        shown[0] = self.size * (1 + self.bit)
-        return shown
+        shown = np.zeros(self.observation_space[0].shape, np.float32)
+        shown[self.np_random.integers(1, len(shown))] = self.force
+        shown[0] = self.readings[self.bit]
+        return shown, self.np_random.integers(30)
 
 
 class Corner(Cue):

@@ -45,8 +45,7 @@ class AppoSettings(PolicyGradientSettings):
     minibatches: Count = 1
     """Updates in each pass, each on its own part of the batch's unrolls."""
     target_every_updates: Count = 2
-    """How often the target network is copied from the online one. The clip holds the policy near
-    it, so if the return swings, raise this to about the `policy_lag`."""
+    """How often the target network moves towards the online one."""
 
 
 class AppoBatch(NamedTuple):

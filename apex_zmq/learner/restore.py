@@ -8,6 +8,7 @@ import torch
 
 from apex_zmq import algorithms
 from apex_zmq.errors import ConfigError
+from apex_zmq.networks.policy_and_critics import GaussianPolicyAndCritics
 from apex_zmq.policy import load_checkpoint
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.storage.checkpoint import Checkpoint
@@ -47,8 +48,9 @@ def expect_to_fit(resolved: ResolvedConfig, start: StartingPoint) -> None:
         network = algorithms.build(*resolved).network
     ours = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
     theirs = {name: array.shape for name, array in saved.arrays["network"].items()}
+    may_average = isinstance(network, GaussianPolicyAndCritics)  # it loads with or without one
     for name in ours | theirs:
-        if ours.get(name) != theirs.get(name):
+        if ours.get(name) != theirs.get(name) and not (may_average and name.startswith("average.")):
             raise ConfigError(
                 f"{flag}: the network's {name} is {theirs.get(name, 'absent')} in the checkpoint, "
                 f"and {ours.get(name, 'absent')} here; {advice}"

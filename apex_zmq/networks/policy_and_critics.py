@@ -5,6 +5,7 @@ its actions.
 import copy
 import itertools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -168,3 +169,13 @@ class GaussianPolicyAndCritics(PolicyAndCritics):
     @property
     def greedy_policy(self) -> DeterministicPolicy:
         return self.policy if self.average is None else self.average
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *more: Any) -> None:
+        """Weights without an average start one from their policy. An unused average is left out."""
+        for name in self.policy.state_dict():
+            averaged = f"{prefix}average.{name}"
+            if self.average is None:
+                state_dict.pop(averaged, None)
+            else:
+                state_dict.setdefault(averaged, state_dict.get(f"{prefix}policy.{name}"))
+        super()._load_from_state_dict(state_dict, prefix, *more)

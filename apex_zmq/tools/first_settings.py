@@ -11,11 +11,11 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.config.flat import flatten
 from apex_zmq.config.schema import Config
-from apex_zmq.envs.observations import images_of, parts_of
+from apex_zmq.envs.observations import Part, images_of, parts_of
 from apex_zmq.envs.spaces import Spaces
 from apex_zmq.envs.survey import random_observations, random_rewards
 from apex_zmq.experience.flows import FLOWS
-from apex_zmq.networks.observation_ops import as_floats
+from apex_zmq.networks.observation_ops import split
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.tools.pitfalls import needs_self_play
 
@@ -29,7 +29,7 @@ _ALGORITHMS = {
     "Box": (("sac", "dpg", "appo"), "continuous actions"),
 }
 _USUAL_REWARDS = (0.02, 20.0)  # that the settings below learn from as they are
-_USUAL_PEAKS = (0.1, 50.0)  # of each number in an observation, likewise
+_LEAST_SPREAD, _MOST_SIZE = 0.05, 50.0  # of the numbers in an observation, likewise
 _CHEAP_STEP_SECONDS = 0.001
 
 _Q_LEARNING: Keys = {
@@ -73,9 +73,7 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
     kind, space = algorithms.find(plain.config.algorithm.name), plain.spaces.observation
     chosen: Keys = {"algorithm.normalize_returns": True}
     if not images_of(space):
-        has_vector = any(
-            p.leaf.kind == "vector" and p.name != "action_mask" for p in parts_of(space)
-        )
+        has_vector = any(map(_is_vector, parts_of(space)))
         is_sparse = has_vector and plain.spaces.action.floats and _is_sparse(plain)
         chosen["algorithm.normalize_observations"] = has_vector and not is_sparse
         if FLOWS[kind.flow].replays:
@@ -119,10 +117,21 @@ def _is_sparse(plain: ResolvedConfig) -> bool:
     """
     with closing(plain.environments(1, synchronous=True)) as envs:
         stored = torch.from_numpy(random_observations(envs))
-    sizes = as_floats(stored, plain.spaces.observation).double().abs().numpy()
-    peaks, in_use = sizes.max(0), (sizes > 0).mean(0)
-    is_usual = peaks.max() <= _USUAL_PEAKS[1] and all(peaks[in_use > 0.5] >= _USUAL_PEAKS[0])
-    return bool(in_use.mean() < 0.5 and is_usual)
+    space = plain.spaces.observation
+    parts = zip(parts_of(space), split(stored, space), strict=True)
+    numbers = np.hstack([x.double().numpy() for part, x in parts if _is_vector(part)])
+    in_use = (numbers != 0).mean(0)
+    dense, rare = numbers[:, in_use > 0.5], np.abs(numbers[:, in_use <= 0.5])
+    return bool(
+        in_use.mean() < 0.5
+        and np.abs(numbers).max() <= _MOST_SIZE
+        and rare.max() >= _LEAST_SPREAD
+        and all(dense.std(0) >= _LEAST_SPREAD * np.abs(dense.mean(0)).clip(min=1))
+    )
+
+
+def _is_vector(part: Part) -> bool:
+    return part.leaf.kind == "vector" and part.name != "action_mask"
 
 
 def _clips_rewards(config: Config) -> bool:

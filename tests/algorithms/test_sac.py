@@ -4,6 +4,7 @@ import torch
 from gymnasium.spaces import Box
 from torch.nn.utils import parameters_to_vector
 
+import apex_zmq
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import PolicyInput
 from apex_zmq.envs.actions import describe_actions
@@ -70,3 +71,14 @@ def test_greedy_actions_come_from_the_average_of_the_policys_weights():
     greedy = trainer.algorithm.greedy(inputs).action
     assert torch.equal(greedy, network.average(seen))
     assert not torch.allclose(greedy, network.policy(seen))
+
+
+def test_the_average_can_be_turned_on_and_off_for_weights_that_exist(tmp_path):
+    sets = {"replay.warmup_steps": 50, "stop.updates": 5, "evaluation.episodes": 0}
+    apex_zmq.train("sac/pendulum", tmp_path, sets, serial=True)
+    before = apex_zmq.load_policy(tmp_path, "last").act([1, 0, 3])
+    for updates, average in ((8, 10**9), (11, None)):
+        sets = {"algorithm.average_policy_updates": average, "stop.updates": updates}
+        apex_zmq.train(None, tmp_path, sets, serial=True, resume=True)
+        action = apex_zmq.load_policy(tmp_path, "last").act([1, 0, 3])
+        assert (action == pytest.approx(before)) == bool(average)  # so long an average stands still

@@ -127,7 +127,12 @@ def test_init_correlates_the_noise_only_if_random_play_earns_nothing(tmp_path, e
 
 @pytest.mark.parametrize(
     ("kwargs", "normalizes"),
-    [({}, False), ({"sensors": 1}, True), ({"size": 1e-3}, True), ({"size": 1e3}, True)],
+    [
+        ({}, False),
+        ({"sensors": 1}, True),
+        ({"force": 1e-5}, True),
+        *(({"readings": pair}, True) for pair in ([1e-3, 2e-3], [1e3, 2e3], [45, 45.2])),
+    ],
 )
 def test_init_leaves_sparse_observations_of_a_usual_size_as_they_are(tmp_path, kwargs, normalizes):
     write_config("tests.cues:Touch", {"env.kwargs": kwargs}, path := tmp_path / "config.yaml")
