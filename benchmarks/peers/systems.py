@@ -22,6 +22,7 @@ PACKAGES = {
     "rllib": [TORCH, ["ray[rllib]==2.61.*", "ale-py", "opencv-python-headless"]],
     "stable_baselines3": [TORCH, ["stable-baselines3==2.9.*", "ale-py", "opencv-python-headless"]],
     "sbx": [TORCH, ["sbx-rl==0.28.*", "stable-baselines3==2.9.*", "gymnasium[mujoco]"]],
+    "zoo": [TORCH, ["rl-zoo3==2.9.*", "sbx-rl==0.28.*", "gymnasium[mujoco,box2d]"]],
     "reverb": [["dm-reverb[tensorflow]==0.14.0", "numpy<2", "psutil"]],
 }
 # A peer gets loopback and no other network: some listen on every interface, or report home.
