@@ -90,8 +90,8 @@ class Coordinator:
             self._wake.clear()
             began = time.thread_time()
             self._tick()
-            # Reading hundreds of statuses holds the interpreter, which training needs too.
             tick = eager_at_first(TICK_SECONDS, started)
+            # Reading hundreds of statuses holds the interpreter, which training needs too.
             rest = min(max(tick, 30 * (time.thread_time() - began)), LIVE_SECONDS / 3)
             self._wake.wait(0.05 if self._stop else rest)
 

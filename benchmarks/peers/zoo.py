@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 import apex_zmq
+from apex_zmq.monitoring.evaluations import read_evaluations
+from apex_zmq.storage.run_dir import RunDirectory
 from benchmarks.peers.systems import run_peer
 from tests.processes import ROOT
 
@@ -72,8 +74,8 @@ class TanhTorso(torch.nn.Sequential):
 
 
 def our_curve(run_dir):
-    lines = map(json.loads, (run_dir / "evaluations.jsonl").read_text().splitlines())
-    return [(x["wall_seconds"], x["env_steps"], x["mean"]) for x in lines if not x["cut_short"]]
+    evaluations = read_evaluations(RunDirectory(run_dir))
+    return [(x["wall_seconds"], x["env_steps"], x["mean"]) for x in evaluations]
 
 
 def our_score(run_dir, steps):
@@ -103,10 +105,10 @@ def keep(results, task, label, seed, curve):
 
 def curves(folder, task, label):
     """Returns each seed's [points, 3] seconds, steps and scores."""
-    found = [json.loads(path.read_text()) for path in sorted(folder.glob(f"{task}.{label}.*.json"))]
     if label == OURS and task in RACES:
-        found = [our_curve(run_dir) for run_dir in sorted(folder.glob(f"{task}-*"))]
-    return [np.array(curve) for curve in found]
+        return [np.array(our_curve(run_dir)) for run_dir in sorted(folder.glob(f"{task}-*"))]
+    kept = sorted(folder.glob(f"{task}.{label}.*.json"))
+    return [np.array(json.loads(path.read_text())) for path in kept]
 
 
 @click.group(help=__doc__)
