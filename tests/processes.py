@@ -18,6 +18,15 @@ ENDLESS = ["--set=stop.eval_return=null", "--set=stop.env_steps=null", "--set=st
 BRISK = ["--set=learner.metrics_seconds=0.2", "--set=replay.samples_per_step=1"]
 
 
+def most_lead(batches, batch_steps, chunk_steps=512):
+    """Returns the steps by which one actor can be ahead of what has been trained on.
+
+    The rate limit allows a chunk and three requests, and two more are prefetched. A release can
+    overshoot by a chunk. The actor stays within two chunks of it, and fills one more.
+    """
+    return 5 * batches * batch_steps + 5 * chunk_steps
+
+
 def wait_for(condition, seconds=120):
     """Returns the condition's first true value."""
     deadline = time.monotonic() + seconds

@@ -3,7 +3,7 @@
 import pytest
 
 import apex_zmq
-from tests.processes import ENDLESS, latest, read_summary, wait_for, wait_to_train
+from tests.processes import ENDLESS, latest, most_lead, read_summary, wait_for, wait_to_train
 
 
 def test_ppo_trains_on_one_version_while_actors_die_and_join(role, redis, tmp_path):
@@ -31,5 +31,5 @@ def test_many_batches_for_each_request_keep_the_rate_and_the_lag(tmp_path, confi
     if config.startswith("impala"):
         assert 8 <= summary["max_policy_lag"] <= 40
     else:
-        earned = 8 * (summary["env_steps"] - 2_500)
-        assert summary["samples_trained"] == pytest.approx(earned, rel=0.25)
+        lead = summary["env_steps"] - 2_500 - summary["samples_trained"] / 8
+        assert -128 / 8 <= lead <= most_lead(batches=8, batch_steps=128 / 8)

@@ -39,7 +39,8 @@ def test_it_learns_and_leaves_a_whole_run_directory(shell, tmp_path):
     summary = read_summary(run_dir)
     assert summary["stop_reason"] == "eval_return"
     assert summary["env_steps"] == sum(actor["env_steps"] for actor in summary["actors"])
-    assert 5 < summary["samples_trained"] / (summary["env_steps"] - 2500) < 8.5
+    # How far the actors may lead follows the machine's speed, so only this side is certain.
+    assert 0 < summary["samples_trained"] <= 8 * (summary["env_steps"] - 2500) + 128
     status = shell("status", "--run-dir", run_dir, "--json").json()
     for report in (summary, status, *read_metrics(run_dir)):
         assert report.keys() >= FIELDS
