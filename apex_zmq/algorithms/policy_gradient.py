@@ -89,6 +89,7 @@ class PolicyGradient(Algorithm[S]):
         "replay.samples_per_step",
         "replay.alpha",
         "replay.beta",
+        "replay.recent_steps",
         "learner.loaders",
     )
 

@@ -213,6 +213,9 @@ class ReplaySettings(Section):
     """Items are drawn in proportion to priority^alpha; 0 is uniform."""
     beta: Fraction = 0.4
     """Importance weights are probability^-beta, over the batch's largest."""
+    recent_steps: Count | None = None
+    """Three draws in four come from about so many of a shard's newest steps. That suits n-step
+    returns, which old steps bias. Importance weights do not undo it."""
 
 
 class LearnerSettings(Section):

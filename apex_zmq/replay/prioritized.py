@@ -16,6 +16,7 @@ from apex_zmq.replay.ring import Ring
 from apex_zmq.replay.sum_tree import SumTree
 
 PRIORITY_FLOOR = 1e-6
+_RECENT_DRAWS = 0.75  # the share that `replay.recent_steps` takes
 
 
 def importance_weights(drawn: np.ndarray, beta: float) -> np.ndarray:
@@ -129,9 +130,8 @@ class PrioritizedTable:
                 yield chunk
 
     def sample(self, count: int) -> Sample:
-        """One draw from each of `count` equal parts of the total weight. Needs `size` above 0."""
-        targets = (np.arange(count) + self._rng.random(count)) * (self._tree.total / count)
-        slots = self._tree.find(targets)
+        """One draw from each of `count` equally likely parts of the table. Needs `size` over 0."""
+        slots = self._tree.find(self._targets(np.arange(count) + self._rng.random(count)))
         drawn = self._tree.get(slots)
         keys = self._ring.keys(slots)
         columns, frames = self._ring.windows(keys)
@@ -145,6 +145,18 @@ class PrioritizedTable:
         held &= self._tree.get(self._ring.slots(keys)) > 0
         held[held] = self._acceptable(priorities[held])
         self._set(keys[held], priorities[held])
+
+    def _targets(self, strata: np.ndarray) -> np.ndarray:
+        """Returns places in the tree's running sum, for N numbers that are uniform in [0, N)."""
+        total, ring, steps = self._tree.total, self._ring, self.settings.recent_steps
+        if steps is None or steps >= self.size:
+            return strata * (total / len(strata))
+        rows = math.ceil((ring.head - ring.tail) * steps / self.size)
+        start, end = map(self._tree.sum_before, ring.slots(np.array([ring.head - rows, ring.head])))
+        among_recent = strata / (len(strata) * _RECENT_DRAWS)
+        among_all = (strata / len(strata) - _RECENT_DRAWS) / (1 - _RECENT_DRAWS)
+        recent = (start + among_recent * ((end - start) % total)) % total
+        return np.where(among_recent < 1, recent, among_all * total)
 
     def _chunk(self, held: _Held) -> Chunk:
         keys = np.arange(held.end - np.prod(held.shape), held.end).reshape(held.shape)

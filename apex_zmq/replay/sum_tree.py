@@ -23,6 +23,14 @@ class SumTree:
     def get(self, slots: np.ndarray) -> np.ndarray:
         return self._levels[0].reshape(-1)[slots]
 
+    def sum_before(self, slot: int) -> float:
+        """Returns the weight of all lower slots."""
+        total = 0.0
+        for level in self._levels:
+            slot, child = divmod(slot, _WIDTH)
+            total += level[slot, :child].sum()
+        return total
+
     def set(self, slots: np.ndarray, weights: np.ndarray | float) -> None:
         for level in self._levels:
             level.reshape(-1)[slots] = weights
