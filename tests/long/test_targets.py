@@ -14,6 +14,7 @@ TARGETS = [
     ("apex/pong", 1, 17),
     ("apex/arcade", 3, 17),
     ("rainbow/arcade", 1, 17),
+    ("r2d2/arcade", 1, 17),
     ("iqn/pong", 1, 17),
     ("dpg/pendulum", 3, -300),
     ("dpg/halfcheetah", 1, 2500),
