@@ -1,4 +1,4 @@
-"""One-step environments that show a bit in an awkward way, and pay 1 for naming it."""
+"""Small environments with one awkward trait. Most show a bit, and pay 1 for naming it."""
 
 import gymnasium as gym
 import numpy as np
@@ -71,3 +71,23 @@ class Wage(gym.Env):
 
     def step(self, action):
         return np.float32([0]), self.unit * int(action), True, False, {}
+
+
+class Drift(gym.Env):
+    """Each reading keeps `correlation` with the last. It pays `wage` a step, for `lasts` steps."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (3,)), Box(-1, 1, (1,))
+
+    def __init__(self, correlation, lasts=100, falls=False, wage=1.0):
+        self.correlation, self.lasts, self.falls, self.wage = correlation, lasts, falls, wage
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.readings, self.steps = self.np_random.standard_normal(3, np.float32), 0
+        return self.readings, {}
+
+    def step(self, action):
+        noise = self.np_random.standard_normal(3, np.float32) * (1 - self.correlation**2) ** 0.5
+        self.readings, self.steps = self.correlation * self.readings + noise, self.steps + 1
+        is_over = self.steps == self.lasts
+        return self.readings, self.wage, is_over and self.falls, is_over and not self.falls, {}

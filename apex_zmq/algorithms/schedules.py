@@ -39,8 +39,12 @@ def value_at(schedule: Schedule, env_steps: int) -> float:
     return schedule
 
 
+def highest(schedule: Schedule) -> float:
+    return max(value for _, value in schedule) if isinstance(schedule, tuple) else schedule
+
+
 def is_always_zero(schedule: Schedule) -> bool:
-    return not (any(value for _, value in schedule) if isinstance(schedule, tuple) else schedule)
+    return highest(schedule) == 0
 
 
 class ScheduleValues(dict[str, Tensor]):

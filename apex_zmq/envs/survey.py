@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from apex_zmq.envs.lineups import OUTCOME
+from apex_zmq.envs.observations import images_of
 from apex_zmq.envs.pool import Environments
 from apex_zmq.envs.spaces import random_actions
 from apex_zmq.experience.rows import Step
@@ -13,13 +14,13 @@ from apex_zmq.experience.rows import Step
 _STEPS, _SECONDS = 2_000, 2.0  # whichever comes first
 
 
-def random_rewards(envs: Environments) -> np.ndarray:
-    return np.concatenate([step.reward for step in _random_steps(envs)])
-
-
-def random_observations(envs: Environments) -> np.ndarray:
-    """Returns [steps, ...] observations as they are stored."""
-    return np.concatenate([step.observation for step in _random_steps(envs)])
+def random_play(envs: Environments) -> Step:
+    """Returns all rows, one environment or agent after another. Images are left out."""
+    steps = _random_steps(envs)
+    if images_of(envs.spaces.observation):
+        steps = (step._replace(observation=np.empty((len(step.envs), 0))) for step in steps)
+    rows = Step(*map(np.concatenate, zip(*steps, strict=True)))
+    return rows.select(np.argsort(rows.envs, kind="stable"))
 
 
 def is_zero_sum(game: Environments) -> bool:

@@ -1,7 +1,7 @@
 """The settings that `init` chooses. They follow from spaces and measurements, never from a name."""
 
+import functools
 import math
-from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
@@ -11,10 +11,11 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.config.flat import flatten
 from apex_zmq.config.schema import Config
-from apex_zmq.envs.observations import Part, images_of, parts_of
+from apex_zmq.envs.observations import ObservationSpace, Part, images_of, parts_of
 from apex_zmq.envs.spaces import Spaces
-from apex_zmq.envs.survey import random_observations, random_rewards
+from apex_zmq.envs.survey import random_play
 from apex_zmq.experience.flows import FLOWS
+from apex_zmq.experience.rows import FIRST, TERMINATED, Step
 from apex_zmq.networks.observation_ops import split
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.tools.pitfalls import needs_self_play
@@ -31,6 +32,9 @@ _ALGORITHMS = {
 _USUAL_REWARDS = (0.02, 20.0)  # that the settings below learn from as they are
 _LEAST_SPREAD, _MOST_SIZE = 0.05, 50.0  # of the numbers in an observation, likewise
 _CHEAP_STEP_SECONDS = 0.001
+_COARSE_CHANGE = 0.12  # 1 minus the correlation of an observed number with its next value
+_LEAST_PAIRS = 200  # of rows; among fewer, a slow drift would pass for a coarse step
+_LONG_EPISODE_STEPS = 50
 
 _Q_LEARNING: Keys = {
     "algorithm": {
@@ -53,6 +57,10 @@ _CONTINUOUS: Keys = {
     },
     "replay": {"samples_per_step": 8, "alpha": 0},
 }
+# Where one step changes much, an old policy's later actions bias an n-step return the most.
+_COARSE: Keys = {"algorithm.n_step": 3, "replay.recent_steps": 50_000}
+# Where it is easy to stay alive, a long horizon teaches standing still before it teaches moving.
+_SHORT_HORIZON_FIRST: Keys = {"algorithm.bootstrap_weight": [[0, 0.88], [800_000, 1]]}
 
 
 def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
@@ -71,21 +79,22 @@ def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
 def choose_settings(plain: ResolvedConfig) -> Keys:
     """Returns dotted keys to put over the defaults, which `plain` has for the chosen algorithm."""
     kind, space = algorithms.find(plain.config.algorithm.name), plain.spaces.observation
+    survey = functools.cache(lambda: _survey(plain))  # a simulator may be slow to build
     chosen: Keys = {"algorithm.normalize_returns": True}
     if not images_of(space):
         has_vector = any(map(_is_vector, parts_of(space)))
-        is_sparse = has_vector and plain.spaces.action.floats and _is_sparse(plain)
+        is_continuous = bool(plain.spaces.action.floats)
+        is_sparse = has_vector and is_continuous and _is_sparse(_numbers(survey(), space))
         chosen["algorithm.normalize_observations"] = has_vector and not is_sparse
         if FLOWS[kind.flow].replays:
-            chosen |= _for_replay(plain, _CONTINUOUS if plain.spaces.action.floats else _Q_LEARNING)
+            base = _for_control(survey(), space) if is_continuous else flatten(_Q_LEARNING)
+            chosen |= _for_replay(plain, base)
     if plain.config.algorithm.name == "appo":  # a slow target damps the swings from policy lag
         chosen["algorithm.target_every_updates"] = 8
     if "reward_scale" in kind.settings_class.model_fields and not _clips_rewards(plain.config):
-        with closing(plain.environments(1, synchronous=True)) as envs:
-            rewards = random_rewards(envs)
-        chosen["algorithm.reward_scale"] = _reward_scale(rewards)
+        chosen["algorithm.reward_scale"] = _reward_scale(survey().reward)
         # Correlated noise finds a distant reward, but where rewards are near it slows learning.
-        chosen["algorithm.pink_noise"] = not (rewards > 0).any()
+        chosen["algorithm.pink_noise"] = not (survey().reward > 0).any()
     if needs_self_play(plain):
         chosen["self_play.enabled"] = True
     known = {f"algorithm.{key}" for key in kind.settings_class.model_fields}
@@ -96,30 +105,58 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
     }
 
 
-def _for_replay(plain: ResolvedConfig, base: Mapping[str, Keys]) -> Keys:
+def _survey(plain: ResolvedConfig) -> Step:
+    with closing(plain.environments(1, synchronous=True)) as envs:
+        return random_play(envs)
+
+
+def _for_control(played: Step, space: ObservationSpace) -> Keys:
+    chosen = flatten(_CONTINUOUS)
+    if _is_coarse(_numbers(played, space), played.flags):
+        chosen |= _COARSE
+        falls = np.count_nonzero(played.flags & TERMINATED)
+        has_near_rewards = (played.reward > 0).mean() > 0.1
+        if has_near_rewards and 0 < falls < len(played.flags) / _LONG_EPISODE_STEPS:
+            chosen |= _SHORT_HORIZON_FIRST
+    return chosen
+
+
+def _for_replay(plain: ResolvedConfig, base: Keys) -> Keys:
     """The replay holds a whole short run. A slow simulator leaves time to train more on a step."""
-    chosen = flatten(base)
     slowness = min(max(plain.measured.step_seconds / _CHEAP_STEP_SECONDS, 1), 8)
     reuse = 2 ** int(math.log2(slowness))
+    chosen = {  # a schedule lasts for as many updates
+        key: [[steps // reuse, x] for steps, x in value] if isinstance(value, list) else value
+        for key, value in base.items()
+    }
     chosen["replay.samples_per_step"] *= reuse
-    if isinstance(rate := chosen["algorithm.learning_rate"], list):  # over as many updates
-        chosen["algorithm.learning_rate"] = [[steps // reuse, value] for steps, value in rate]
     row_bytes = plain.spaces.observation.stored.bytes
     chosen["replay.capacity"] = 1_000_000 if row_bytes <= 1_000 else plain.config.replay.capacity
     chosen["replay.warmup_steps"] = min(2_000, plain.config.warmup_steps)
     return chosen
 
 
-def _is_sparse(plain: ResolvedConfig) -> bool:
+def _numbers(played: Step, space: ObservationSpace) -> np.ndarray:
+    """Returns [rows, N] for the parts of the observation that are vectors."""
+    parts = zip(parts_of(space), split(torch.from_numpy(played.observation), space), strict=True)
+    vectors = [x.double().numpy() for part, x in parts if _is_vector(part)]
+    return np.hstack([np.empty((len(played.flags), 0)), *vectors])
+
+
+def _is_coarse(numbers: np.ndarray, flags: np.ndarray) -> bool:
+    """Returns whether one step changes most observed numbers by a large part of their spread."""
+    numbers = numbers[:, ((numbers != 0).mean(0) > 0.5) & (np.ptp(numbers, axis=0) > 0)]
+    changes = np.diff(numbers, axis=0)[(flags[1:] & FIRST) == 0]
+    if len(changes) < _LEAST_PAIRS or not changes.size:
+        return False
+    return bool(np.median((changes**2).mean(0) / (2 * numbers.var(0))) > _COARSE_CHANGE)
+
+
+def _is_sparse(numbers: np.ndarray) -> bool:
     """Returns whether most observed numbers are 0, and the others need no scaling.
 
     Normalizing would magnify the rare ones, such as contact forces, until they drown the rest.
     """
-    with closing(plain.environments(1, synchronous=True)) as envs:
-        stored = torch.from_numpy(random_observations(envs))
-    space = plain.spaces.observation
-    parts = zip(parts_of(space), split(stored, space), strict=True)
-    numbers = np.hstack([x.double().numpy() for part, x in parts if _is_vector(part)])
     in_use = (numbers != 0).mean(0)
     dense, rare = numbers[:, in_use > 0.5], np.abs(numbers[:, in_use <= 0.5])
     return bool(

@@ -137,3 +137,24 @@ def test_init_correlates_the_noise_only_if_random_play_earns_nothing(tmp_path, e
 def test_init_leaves_sparse_observations_of_a_usual_size_as_they_are(tmp_path, kwargs, normalizes):
     write_config("tests.cues:Touch", {"env.kwargs": kwargs}, path := tmp_path / "config.yaml")
     assert resolve_config(path).config.algorithm.normalize_observations is normalizes
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "is_coarse", "starts_short"),
+    [
+        ({"correlation": 0.95, "falls": True}, False, False),
+        ({"correlation": 0.95, "lasts": 3}, False, False),  # a reset is no step
+        ({"correlation": 0.7}, True, False),
+        ({"correlation": 0.7, "falls": True}, True, True),
+        ({"correlation": 0.7, "falls": True, "lasts": 10}, True, False),
+        ({"correlation": 0.7, "falls": True, "wage": 0}, True, False),
+    ],
+)
+def test_init_fits_the_returns_to_how_much_a_step_changes(
+    tmp_path, kwargs, is_coarse, starts_short
+):
+    write_config("tests.cues:Drift", {"env.kwargs": kwargs}, path := tmp_path / "config.yaml")
+    config = resolve_config(path).config
+    assert config.algorithm.n_step == (3 if is_coarse else 5)
+    assert config.replay.recent_steps == (50_000 if is_coarse else None)
+    assert (config.algorithm.bootstrap_weight != 1) is starts_short
