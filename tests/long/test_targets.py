@@ -15,6 +15,7 @@ TARGETS = [
     ("apex/arcade", 3, 17),
     ("rainbow/arcade", 1, 17),
     ("r2d2/arcade", 1, 17),
+    ("impala/arcade", 1, 17),
     ("iqn/pong", 1, 17),
     ("dpg/pendulum", 3, -300),
     ("dpg/halfcheetah", 1, 2500),
