@@ -16,6 +16,7 @@ from apex_zmq.replay.ring import Ring
 from apex_zmq.replay.sum_tree import SumTree
 
 PRIORITY_FLOOR = 1e-6
+_ROUNDING = 1e-12  # of sums in the tree, relative to its total
 _RECENT_DRAWS = 0.75  # the share that `replay.recent_steps` takes
 
 
@@ -148,15 +149,23 @@ class PrioritizedTable:
 
     def _targets(self, strata: np.ndarray) -> np.ndarray:
         """Returns places in the tree's running sum, for N numbers that are uniform in [0, N)."""
-        total, ring, steps = self._tree.total, self._ring, self.settings.recent_steps
-        if steps is None or steps >= self.size:
+        total, (start, span) = self._tree.total, self._recent()
+        if not 0 < span < total:
             return strata * (total / len(strata))
-        rows = math.ceil((ring.head - ring.tail) * steps / self.size)
-        start, end = map(self._tree.sum_before, ring.slots(np.array([ring.head - rows, ring.head])))
         among_recent = strata / (len(strata) * _RECENT_DRAWS)
         among_all = (strata / len(strata) - _RECENT_DRAWS) / (1 - _RECENT_DRAWS)
-        recent = (start + among_recent * ((end - start) % total)) % total
-        return np.where(among_recent < 1, recent, among_all * total)
+        return np.where(among_recent < 1, (start + among_recent * span) % total, among_all * total)
+
+    def _recent(self) -> tuple[float, float]:
+        """Returns where the recent rows start in the tree's running sum, and their weight."""
+        ring, steps = self._ring, self.settings.recent_steps
+        if steps is None or steps >= self.size:
+            return 0, self._tree.total
+        rows = math.ceil((ring.head - ring.tail) * steps / self.size)
+        first, last = ring.slots(np.array([ring.head - rows, ring.head]))
+        start, end = self._tree.sum_before(first), self._tree.sum_before(last)
+        span = end - start + (0 if first < last else self._tree.total)
+        return start, span if span > _ROUNDING * self._tree.total else 0
 
     def _chunk(self, held: _Held) -> Chunk:
         keys = np.arange(held.end - np.prod(held.shape), held.end).reshape(held.shape)

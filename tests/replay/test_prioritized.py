@@ -22,7 +22,7 @@ def make_table(capacity, **settings):
     return PrioritizedTable(settings, LAYOUT, np.random.default_rng(0), 32)
 
 
-def chunk_of(priorities, first=0):
+def chunk_of(priorities, first=0, steps=1):
     """Items are numbered from `first`, in a column and in their frames."""
     ids = first - 1 + np.arange(len(priorities) + 2)
     rows = {
@@ -30,7 +30,7 @@ def chunk_of(priorities, first=0):
         "flags": np.zeros((1, len(ids))),
         "observation": ids.reshape(1, -1, 1, 1, 1),
     }
-    items = {"priority": np.array([priorities]), "steps": np.ones((1, len(priorities)))}
+    items = {"priority": np.array([priorities]), "steps": np.ones((1, len(priorities))) * steps}
     return Chunk.pack(rows, items, LAYOUT)
 
 
@@ -64,6 +64,21 @@ def test_three_draws_in_four_are_of_the_recent_steps_wherever_the_ring_stands(re
     expected[-recent:] += 0.75 / min(recent, table.size)
     drawn = shares(table, table.size, 20 * chunks - table.size)
     assert drawn.cumsum() == pytest.approx(expected.cumsum(), abs=0.01)
+
+
+@pytest.mark.parametrize("recent", [390, 395, 399])
+def test_recent_steps_near_the_capacity_favour_no_one_item(recent):
+    table = make_table(400, recent_steps=recent)
+    for first in range(0, 900, 30):
+        table.insert(chunk_of([1] * 30, first))
+        assert np.unique(table.sample(20).items["key"], return_counts=True)[1].max() <= 2
+
+
+def test_recent_rows_that_hold_no_item_leave_the_draws_to_the_whole_table():
+    table = make_table(100, recent_steps=1)
+    for first in range(0, 300, 30):
+        table.insert(chunk_of([1] * 30, first, steps=[1] * 27 + [0] * 3))
+        assert np.unique(table.sample(20).items["key"], return_counts=True)[1].max() <= 2
 
 
 def test_recent_steps_are_drawn_by_priority_and_keep_their_importance_weights():
