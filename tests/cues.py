@@ -78,8 +78,9 @@ class Drift(gym.Env):
 
     observation_space, action_space = Box(-np.inf, np.inf, (3,)), Box(-1, 1, (1,))
 
-    def __init__(self, correlation, lasts=100, falls=False, wage=1.0):
-        self.correlation, self.lasts, self.falls, self.wage = correlation, lasts, falls, wage
+    def __init__(self, correlation, lasts=100, falls=False, wage=1.0, prize=0.0):
+        self.correlation, self.lasts, self.falls = correlation, lasts, falls
+        self.wage, self.prize = wage, prize
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -90,4 +91,5 @@ class Drift(gym.Env):
         noise = self.np_random.standard_normal(3, np.float32) * (1 - self.correlation**2) ** 0.5
         self.readings, self.steps = self.correlation * self.readings + noise, self.steps + 1
         is_over = self.steps == self.lasts
-        return self.readings, self.wage, is_over and self.falls, is_over and not self.falls, {}
+        reward = self.wage + self.prize * is_over
+        return self.readings, reward, is_over and self.falls, is_over and not self.falls, {}

@@ -76,7 +76,9 @@ class SacSettings(ContinuousSettings):
     @classmethod
     def _is_a_discount(cls, weight: Schedule) -> Schedule:
         if highest(weight) > 1:
-            raise ValueError(f"should be at most 1, or values grow without end, not {weight!r}")
+            raise ValueError(
+                f"should be at most 1, or values grow without end, not {highest(weight)}"
+            )
         return weight
 
 

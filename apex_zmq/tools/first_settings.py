@@ -31,7 +31,7 @@ _ALGORITHMS = {
 }
 _USUAL_REWARDS = (0.02, 20.0)  # that the settings below learn from as they are
 _LEAST_SPREAD, _MOST_SIZE = 0.05, 50.0  # of the numbers in an observation, likewise
-_CHEAP_STEP_SECONDS = 0.001
+_CHEAP_STEP_SECONDS, _MOST_REUSE = 0.001, 8
 _COARSE_CHANGE = 0.12  # 1 minus the correlation of an observed number with its next value
 _LEAST_PAIRS = 200  # of rows; among fewer, a slow drift would pass for a coarse step
 _LONG_EPISODE_STEPS = 50
@@ -59,8 +59,7 @@ _CONTINUOUS: Keys = {
 }
 # Where one step changes much, an old policy's later actions bias an n-step return the most.
 _COARSE: Keys = {"algorithm.n_step": 3, "replay.recent_steps": 50_000}
-# Where it is easy to stay alive, a long horizon teaches standing still before it teaches moving.
-_SHORT_HORIZON_FIRST: Keys = {"algorithm.bootstrap_weight": [[0, 0.88], [800_000, 1]]}
+_FIRST_BOOTSTRAP_WEIGHT, _SHORT_HORIZON_STEPS = 0.88, 800_000
 
 
 def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
@@ -87,7 +86,7 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
         is_sparse = has_vector and is_continuous and _is_sparse(_numbers(survey(), space))
         chosen["algorithm.normalize_observations"] = has_vector and not is_sparse
         if FLOWS[kind.flow].replays:
-            base = _for_control(survey(), space) if is_continuous else flatten(_Q_LEARNING)
+            base = _for_control(survey(), plain) if is_continuous else flatten(_Q_LEARNING)
             chosen |= _for_replay(plain, base)
     if plain.config.algorithm.name == "appo":  # a slow target damps the swings from policy lag
         chosen["algorithm.target_every_updates"] = 8
@@ -110,20 +109,31 @@ def _survey(plain: ResolvedConfig) -> Step:
         return random_play(envs)
 
 
-def _for_control(played: Step, space: ObservationSpace) -> Keys:
+def _for_control(played: Step, plain: ResolvedConfig) -> Keys:
     chosen = flatten(_CONTINUOUS)
-    if _is_coarse(_numbers(played, space), played.flags):
+    if _is_coarse(_numbers(played, plain.spaces.observation), played.flags):
         chosen |= _COARSE
-        falls = np.count_nonzero(played.flags & TERMINATED)
-        has_near_rewards = (played.reward > 0).mean() > 0.1
-        if has_near_rewards and 0 < falls < len(played.flags) / _LONG_EPISODE_STEPS:
-            chosen |= _SHORT_HORIZON_FIRST
+        if _falls_rarely(played):  # a long horizon would teach standing still before moving
+            steps = min(_SHORT_HORIZON_STEPS, 0.8 * (plain.config.stop.env_steps or math.inf))
+            end = max(int(steps), _MOST_REUSE)
+            chosen["algorithm.bootstrap_weight"] = [[0, _FIRST_BOOTSTRAP_WEIGHT], [end, 1]]
     return chosen
+
+
+def _falls_rarely(played: Step) -> bool:
+    """Returns whether rewards are near, and episodes terminate rarely and with no prize."""
+    last = played.reward[(played.flags & TERMINATED) != 0]
+    others = played.reward[(played.flags & (FIRST | TERMINATED)) == 0]
+    return bool(
+        0 < len(last) < len(others) / _LONG_EPISODE_STEPS
+        and (others > 0).mean() > 0.1
+        and last.mean() <= others.mean() + others.std()
+    )
 
 
 def _for_replay(plain: ResolvedConfig, base: Keys) -> Keys:
     """The replay holds a whole short run. A slow simulator leaves time to train more on a step."""
-    slowness = min(max(plain.measured.step_seconds / _CHEAP_STEP_SECONDS, 1), 8)
+    slowness = min(max(plain.measured.step_seconds / _CHEAP_STEP_SECONDS, 1), _MOST_REUSE)
     reuse = 2 ** int(math.log2(slowness))
     chosen = {  # a schedule lasts for as many updates
         key: [[steps // reuse, x] for steps, x in value] if isinstance(value, list) else value

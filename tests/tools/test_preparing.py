@@ -148,13 +148,15 @@ def test_init_leaves_sparse_observations_of_a_usual_size_as_they_are(tmp_path, k
         ({"correlation": 0.7, "falls": True}, True, True),
         ({"correlation": 0.7, "falls": True, "lasts": 10}, True, False),
         ({"correlation": 0.7, "falls": True, "wage": 0}, True, False),
+        ({"correlation": 0.7, "falls": True, "prize": 10}, True, False),
     ],
 )
 def test_init_fits_the_returns_to_how_much_a_step_changes(
     tmp_path, kwargs, is_coarse, starts_short
 ):
-    write_config("tests.cues:Drift", {"env.kwargs": kwargs}, path := tmp_path / "config.yaml")
+    given = {"env.kwargs": kwargs, "stop.env_steps": 100_000}
+    write_config("tests.cues:Drift", given, path := tmp_path / "config.yaml")
     config = resolve_config(path).config
     assert config.algorithm.n_step == (3 if is_coarse else 5)
     assert config.replay.recent_steps == (50_000 if is_coarse else None)
-    assert (config.algorithm.bootstrap_weight != 1) is starts_short
+    assert config.algorithm.bootstrap_weight == (((0, 0.88), (80_000, 1)) if starts_short else 1)
