@@ -22,7 +22,8 @@ def test_small_networks_get_one_thread_unless_told_otherwise():
     )
 
 
-def test_running_roles_size_their_pools_whatever_torch_would_choose(shell, tmp_path):
+def test_running_roles_size_their_pools_whatever_torch_would_choose(shell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # The torso leaves its note for this process too.
     torso = "tests.launch.hazards:ThreadCounter"
     sets = [f"--set=network.torso={torso}", "--set=actors.count=2", *BRISK, *ENDLESS]
     env = {"OMP_NUM_THREADS": "9", "MKL_NUM_THREADS": "9", "MKL_DYNAMIC": "false"}
