@@ -171,7 +171,8 @@ def plot(results, output):
             axes.set(title=f"{task}: {name}, with the Zoo's settings in both", xlabel="Steps")
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set_ylabel("Greedy evaluation")
-        axes.legend()
+    lines, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(lines, labels, loc="outside upper center", ncols=len(COLOURS))
     figure.savefig(output, dpi=100)
 
 
