@@ -8,6 +8,7 @@ import click
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 import apex_zmq
@@ -159,9 +160,9 @@ def plot(results, output):
     figure = Figure(figsize=(10, 6), layout="constrained")
     for axes, task in zip(figure.subplots(2, 2).flat, [*RACES, *MATCHES], strict=True):
         for label, colour in COLOURS.items():
-            for number, curve in enumerate(curves(results["folder"], task, label)):
+            for curve in curves(results["folder"], task, label):
                 x = curve[:, 0 if task in RACES else 1]
-                axes.plot(x, curve[:, 2], colour, alpha=0.8, label=None if number else label)
+                axes.plot(x, curve[:, 2], colour, alpha=0.8)
                 if task in MATCHES:
                     print(f"{task}, {label}: {curve[:, 2].mean():,.0f}")
         if task in RACES:
@@ -171,8 +172,8 @@ def plot(results, output):
             axes.set(title=f"{task}: {name}, with the Zoo's settings in both", xlabel="Steps")
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set_ylabel("Greedy evaluation")
-    lines, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(lines, labels, loc="outside upper center", ncols=len(COLOURS))
+    lines = [Line2D([], [], color=colour, alpha=0.8) for colour in COLOURS.values()]
+    figure.legend(lines, list(COLOURS), loc="outside upper center", ncols=len(COLOURS))
     figure.savefig(output, dpi=100)
 
 
