@@ -18,7 +18,7 @@ from apex_zmq.errors import ConfigError, RunError
 if TYPE_CHECKING:
     import gymnasium
 
-    from apex_zmq.policy import Policy
+    from apex_zmq.acting.policy import Policy
 
 __all__ = ["ConfigError", "RunError", "load_policy", "make_env", "train"]
 __version__ = "0.1.0"
@@ -44,7 +44,7 @@ def train(
     but a mapping instead holds new keyword arguments for the actors' environments.
     If it raises, the run is saved and ended, and the exception reaches the caller.
 
-    Raises ConfigError before anything starts, or RunError if a role keeps failing.
+    Raises ConfigError before anything starts, or RunError if one of its processes keeps failing.
     """
     started = time.monotonic()
     from apex_zmq.launch import train as launch
@@ -57,9 +57,9 @@ def train(
 def load_policy(run_dir: str | os.PathLike[str], checkpoint: str | int = "best") -> Policy:
     """Loads a run's policy, or the one in a checkpoint file.
 
-    `checkpoint` is "best", "last", "previous", or the steps at which one was kept.
+    `checkpoint` is "best", "last", "previous", or the step count at which one was saved.
     """
-    from apex_zmq.policy import Policy, load_to_act
+    from apex_zmq.acting.policy import Policy, load_to_act
 
     return Policy(load_to_act(Path(run_dir).expanduser(), checkpoint))
 
@@ -78,7 +78,7 @@ def make_env(
     the one that `evaluation.env` describes. `run_dir` may be a checkpoint file, whose environment
     and wrappers may come only from the modules in `allow_import`.
     """
-    from apex_zmq.envs.variants import make_with_render_mode
+    from apex_zmq.envs.building.variants import make_with_render_mode
     from apex_zmq.storage.saved_config import read_saved_config
 
     path = Path(run_dir).expanduser()

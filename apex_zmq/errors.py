@@ -23,9 +23,7 @@ class MalformedError(RunError):
 
 
 def describe_error(error: BaseException) -> str:
-    """Describes an error in one line, with the last place in the user's code that it passed
-    through.
-    """
+    """Describes an error in one line, with the last file and line of user code that it passed."""
     others = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parent), "<")
     frames = traceback.extract_tb(error.__traceback__)
     places = [

@@ -15,10 +15,7 @@ T = TypeVar("T")
 
 
 def import_own(module: str, key: str) -> ModuleType:
-    """Imports a module from the working directory or the path.
-
-    `key` is the config key that names it.
-    """
+    """Imports a module from the working directory or the path. Errors name the config's `key`."""
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     try:
@@ -37,9 +34,9 @@ def find_class(name: str, base: type[T], key: str) -> type[T]:
 
 
 def is_own_function(value: object, module: ModuleType) -> bool:
-    """Returns whether a config may have this called: a Python function that the module defines.
+    """Returns whether a config may name this value: a Python function that the module defines.
 
-    The standard library's are ruled out, since a config could run commands through them.
+    The standard library's functions are refused, since a config could run commands through them.
     """
     is_standard = module.__name__.partition(".")[0] in sys.stdlib_module_names
     return inspect.isfunction(value) and value.__module__ == module.__name__ and not is_standard
@@ -55,6 +52,6 @@ def find_function(name: str, key: str) -> Callable[..., Any]:
 
 
 def require(extra: str, user: str, *modules: str) -> None:
-    """Raises ConfigError if the extra's `modules` are missing. `user` is what needs them."""
+    """Raises ConfigError if `modules` are missing, saying that `user` needs the pip `extra`."""
     if not all(map(importlib.util.find_spec, modules)):
         raise ConfigError(f"{user} needs: pip install 'apex-zmq[{extra}]'")

@@ -12,23 +12,23 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import Algorithm
 from apex_zmq.config.load import dump_config, shipped_names
-from apex_zmq.config.schema import AlgorithmSection, Config, NetworkSettings
+from apex_zmq.config.schema import AlgorithmSection, Config
 from apex_zmq.config.validate import nearest, parse_config
-from apex_zmq.envs import atari
-from apex_zmq.envs.make import find_spec
-from apex_zmq.envs.observations import ObservationSpace, images_of
-from apex_zmq.envs.pool import Environments
-from apex_zmq.envs.probe import Measurements, probe
-from apex_zmq.envs.spaces import Spaces
-from apex_zmq.envs.variants import expect_variants_to_fit
+from apex_zmq.envs.building import atari
+from apex_zmq.envs.building.make import find_spec
+from apex_zmq.envs.building.variants import expect_variants_to_fit
+from apex_zmq.envs.stepping.environments import Environments
+from apex_zmq.envs.stepping.probe import Measurements, probe
 from apex_zmq.errors import ConfigError
-from apex_zmq.experience.flows import FLOWS
-from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side, padding_for
+from apex_zmq.flows import FLOWS
+from apex_zmq.networks.torso_options import fit_torso
+from apex_zmq.spaces.spaces import Spaces
 from apex_zmq.system.resources import expect_memory
 
 log = logging.getLogger(__name__)
 
 _MOST_COMBINATIONS = 256
+_OFF = [("checkpoint.replay", False)]  # asks for nothing, so any algorithm takes it
 _ACTION_KINDS = {"Mixed": "of both discrete and continuous parts"}
 
 
@@ -37,49 +37,49 @@ class ResolvedConfig:
     config: Config  # with every key set
     spaces: Spaces
     measured: Measurements = field(default_factory=Measurements)
+    open_keys: tuple[str, ...] = ()  # that are yet to be fitted to the machine
+    chosen: dict[str, Any] = field(default_factory=dict)  # the keys that were fitted, with values
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.config, self.spaces))
 
     @classmethod
     def of(cls, data: Mapping[str, Any]) -> "ResolvedConfig":
-        """Reads the result of `as_data`, and builds no environment."""
+        """Restores a resolved config from `as_data`, without building an environment."""
         spaces, measured = Spaces.model_validate(data["spaces"]), data.get("measured", {})
-        return cls(parse_config(data["config"]), spaces, Measurements.model_validate(measured))
+        config, open_keys = parse_config(data["config"]), tuple(data.get("open_keys", ()))
+        return cls(config, spaces, Measurements.model_validate(measured), open_keys)
 
     def as_data(self) -> dict[str, Any]:
-        return {name: part.model_dump(mode="json") for name, part in vars(self).items()}
+        parts = {name: getattr(self, name) for name in ("config", "spaces", "measured")}
+        data = {name: part.model_dump(mode="json") for name, part in parts.items()}
+        return {**data, "open_keys": [*self.open_keys]}
 
-    def environments(
-        self,
-        count: int,
-        *,
-        render: bool = False,
-        synchronous: bool = False,
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Environments:
-        arguments = (self.config, self.spaces, count, self.measured)
-        return Environments(*arguments, render=render, synchronous=synchronous, kwargs=kwargs)
+    def algorithm(self) -> Algorithm[Any]:
+        """Builds the algorithm, and leaves torch's global random generator as it was."""
+        with torch.random.fork_rng(devices=[]):
+            return algorithms.build(self.config, self.spaces)
+
+    def environments(self, count: int, **options: Any) -> Environments:
+        return Environments(self.config, self.spaces, count, self.measured, **options)
 
     @property
     def unused_keys(self) -> list[str]:
         return [*_unused_keys(self.config)]
 
     def config_text(self) -> bytes:
-        """Returns YAML that resolves to this config again."""
-        return dump_config(self.config, self.unused_keys)
+        """Returns the config as YAML, without keys that are unused or yet to be chosen."""
+        return dump_config(self.config, [*self.unused_keys, *self.open_keys])
 
 
 def resolve(config: Config) -> ResolvedConfig:
-    """Builds one environment and one network, so that no later step fails for the config."""
+    """Completes a config. It builds an environment and a network, so that mistakes show now."""
     name = config.algorithm.name
     algorithm = algorithms.find(name)
     _refuse_foreign(config)
     settings = algorithm.read_settings(config)
     if config.network.recurrent and not algorithm.can_recur:
         raise ConfigError(f"network.recurrent: {name} has no recurrent form; use false")
-    if config.checkpoint.replay and not FLOWS[algorithm.flow].replays:
-        raise ConfigError(f"checkpoint.replay: {name} keeps no experience to save; use false")
     if (keys := sorted(config.self_play.model_fields_set)) and "enabled" not in keys:
         raise ConfigError(f"self_play.{keys[0]}: has no effect unless self_play.enabled is true")
     if not config.evaluation.episodes and config.stop.target_key:
@@ -98,11 +98,7 @@ def resolve(config: Config) -> ResolvedConfig:
     env, spaces, measured = probe(config.model_copy(update={"env": env}))
     spaces = _fit_actions(config, spaces, algorithm.action_kinds)
     config = _fit_envs(config, measured.fixed_envs)
-    network = _fit_network(config, spaces.observation)
-    if network.motion_gain and (env.frame_stack < 2 or network.torso not in ("nature", "resnet")):
-        raise ConfigError(
-            "network.motion_gain: needs the nature or resnet torso, and env.frame_stack above 1"
-        )
+    network = fit_torso(config, spaces.observation, env.frame_stack)
     config = config.model_copy(
         update={
             "env": env,
@@ -113,13 +109,13 @@ def resolve(config: Config) -> ResolvedConfig:
     )
     expect_variants_to_fit(config, spaces)
     _refuse_huge_layers(config, spaces)
-    with torch.random.fork_rng(devices=[]):
-        _refuse_early_stop(algorithms.build(config, spaces))
-    return ResolvedConfig(config, spaces, measured)
+    resolved = ResolvedConfig(config, spaces, measured, config.open_keys)
+    _refuse_early_stop(resolved.algorithm())
+    return resolved
 
 
 def _fit_actions(config: Config, spaces: Spaces, kinds: tuple[str, ...]) -> Spaces:
-    """An algorithm that makes one discrete choice can choose among a few combinations of parts."""
+    """Refuses actions that the algorithm cannot take, or makes a small MultiDiscrete Discrete."""
     if (kind := spaces.action.kind) in kinds:
         return spaces
     described = _ACTION_KINDS.get(kind, kind)
@@ -135,10 +131,10 @@ def _fit_actions(config: Config, spaces: Spaces, kinds: tuple[str, ...]) -> Spac
 
 
 def _fit_envs(config: Config, fixed: int) -> Config:
-    if (
-        fixed
-        and (config := config.with_section_defaults(actors={"envs": fixed})).actors.envs > fixed
-    ):
+    if not fixed:
+        return config
+    config = config.with_section_defaults(actors={"envs": fixed})
+    if config.actors.envs > fixed:
         raise ConfigError(
             f"actors.envs: {config.env.id} always has {fixed} environments; use that, or let it "
             "take the argument num_envs, and leave that out of env.kwargs"
@@ -147,9 +143,9 @@ def _fit_envs(config: Config, fixed: int) -> Config:
 
 
 def _unused_keys(config: Config) -> dict[str, str]:
-    """Returns each key that this run ignores, with what it is that has no use for it."""
+    """Returns each key that this run ignores, with the name of what ignores it, for the error."""
     algorithm = algorithms.find(config.algorithm.name)
-    unused = dict.fromkeys(algorithm.unused_keys, config.algorithm.name)
+    unused = dict.fromkeys(algorithm.all_unused_keys(), config.algorithm.name)
     if not config.network.recurrent:
         unused |= dict.fromkeys(algorithm.recurrent_keys, "a network that is not recurrent")
     return unused
@@ -185,7 +181,8 @@ def _refuse_unused(config: Config, unused: dict[str, str]) -> None:
     for key, user in unused.items():
         heading, name = key.split(".")
         section = getattr(config, heading)
-        if name in section.model_fields_set and getattr(section, name) is not None:
+        is_off = getattr(section, name, None) is None or (key, getattr(section, name)) in _OFF
+        if name in section.model_fields_set and not is_off:
             raise ConfigError(f"{key}: {user} does not use it; remove it from the config")
 
 
@@ -194,11 +191,8 @@ def _refuse_early_stop(algorithm: Algorithm[Any]) -> None:
     config, window, flow = algorithm.config, algorithm.window, FLOWS[algorithm.flow]
     actors, limit = config.actors, config.stop.env_steps
     rows = window.rows_for(-(-actors.chunk_length // window.stride)) - window.before
-    unrolls = actors.envs if flow.sends_gradients else config.learner.batch_size
     needs = [
-        (config.warmup_steps + 1, "the warm-up", "replay.warmup_steps")
-        if flow.replays
-        else (unrolls * window.trained + 1, "one batch", "its unrolls or their length"),
+        flow.first_update(config, window),
         (actors.envs * (rows - 1), "an actor's first chunk", "actors.envs or actors.chunk_length"),
     ]
     for steps, what, keys in needs:
@@ -210,45 +204,10 @@ def _refuse_early_stop(algorithm: Algorithm[Any]) -> None:
 
 
 def _refuse_huge_layers(config: Config, spaces: Spaces) -> None:
-    """Refuses layers that would not fit before they are built, which could itself exhaust the
-    memory.
-    """
+    """Refuses dense layers that would exhaust the memory, before they are built."""
     network, stack = config.network, config.env.frame_stack
     inputs = math.prod(spaces.observation.stored.shape) * stack if network.torso == "mlp" else stack
     memory = [4 * network.lstm_size, network.lstm_size] if network.recurrent else []
     widths = [inputs, *network.hidden, *memory, *network.head_hidden, 1]
     weights = sum(a * b for a, b in itertools.pairwise(widths))
     expect_memory(16 * weights, "network: its weights and their optimizer", "make it smaller")
-
-
-def _fit_network(config: Config, space: ObservationSpace) -> NetworkSettings:
-    network = config.network
-    sides = [min(image.leaf.stored.shape[:2]) for image in images_of(space)]
-    if sides and (network.convolutions or max(sides) >= least_side(NATURE_CONVOLUTIONS)):
-        network = network.with_defaults(torso="nature")
-    torso, is_own = network.torso, ":" in network.torso
-    for key in ("convolutions", "padding"):
-        if getattr(network, key) and torso != "nature":
-            raise ConfigError(f"network.{key}: only for the nature torso, and this is {torso}")
-    for key in ("subtract_background", "cosines"):
-        if getattr(network, key) and torso not in ("nature", "resnet"):
-            raise ConfigError(f"network.{key}: only for nature or resnet, and the torso is {torso}")
-    if network.torso_kwargs and not is_own:
-        raise ConfigError(f"network.torso_kwargs: only for a torso of your own, not for {torso}")
-    if is_own or torso == "mlp":
-        return network.with_defaults(hidden=()) if is_own else network
-    if not sides:
-        raise ConfigError(f"network.torso: {torso} needs images, not {space.kind} observations")
-    if torso == "resnet":
-        return network.with_defaults(hidden=(256,))
-    if config.version > 1 and not network.convolutions:
-        shapes = (image.leaf.stored.shape[:2] for image in images_of(space))
-        skips = any(padding_for(side, NATURE_CONVOLUTIONS) for shape in shapes for side in shape)
-        network = network.with_defaults(padding=skips)
-    network = network.with_defaults(convolutions=NATURE_CONVOLUTIONS, hidden=(512,))
-    if max(sides) < (least := least_side(network.convolutions)):
-        raise ConfigError(
-            f"network.convolutions: the images are too small for these layers, which need {least}"
-            f"x{least}"
-        )
-    return network

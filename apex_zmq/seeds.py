@@ -27,7 +27,7 @@ def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
 def env_seed(seed: int, stream: Stream, index: int, envs: int) -> int:
     """Returns the first of `envs` consecutive seeds, below ale-py's limit of 2**31.
 
-    Each index has a block of its own, so actors' environments cannot share a seed by chance.
+    Each `index`, such as an actor's, has its own range, so no two share a seed by chance.
     """
     block = max(envs, 2**14)
     start = int(generator(seed, stream).integers(2**31))
@@ -45,7 +45,7 @@ def seed_global_generators(seed: int, index: int = 0) -> None:
 
 @contextmanager
 def keeping_global_generators() -> Iterator[None]:
-    """Leaves the caller's own random streams as they were."""
+    """Restores the global generators of `random`, NumPy and torch when the block ends."""
     import torch
 
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()

@@ -21,7 +21,7 @@ def defaults(algorithm, env_id, recurrent=False):
     network = {"recurrent": True} if recurrent else {}
     source = {"env": {"id": env_id}, "algorithm": {"name": algorithm}, "network": network}
     resolved = resolve(load_config(source))
-    values = resolved.config.dotted() | {"env.action_mask": "auto"}
+    values = resolved.config.dotted() | {"env.action_mask": "auto", "env.origin": None}
     return {key: value for key, value in values.items() if key not in resolved.unused_keys}
 
 

@@ -18,7 +18,10 @@ pane() {
     local file
     file=$(mktemp)
     echo 'unset ${!APEX_@}' >"$file"
-    for name in PATH PYTHONPATH ${!APEX_@}; do printf 'export %s=%q\n' "$name" "${!name-}"; done >>"$file"
+    local name allowed=${APEX_ALLOW_VARIABLES-}
+    for name in PATH PYTHONPATH ${!APEX_@} ${allowed//,/ }; do
+        if [ -v "$name" ]; then printf 'export %s=%q\n' "$name" "${!name}"; else echo "unset $name"; fi
+    done >>"$file"
     # Quoted once for bash, and with a last word that keeps tmux from reading a ';' as its own.
     tmux split-window -t "$session" bash -c "$(printf '. %q; rm %q;' "$file" "$file") exec $(printf '%q ' "$@")#"
     tmux select-layout -t "$session" tiled

@@ -1,5 +1,7 @@
 """Batched simulators, and functions that build environments."""
 
+import functools
+
 import gymnasium as gym
 import numpy as np
 import torch
@@ -42,6 +44,22 @@ class Clock(gym.Env):
 def clocks(num_envs, mode="NextStep", masked=False, render_mode=None):
     makers = [lambda name=name: Clock(name, masked, render_mode) for name in range(num_envs)]
     return SyncVectorEnv(makers, autoreset_mode=mode)
+
+
+class ClockWithAMethod(Clock):
+    def action_masks(self):
+        return [self.time % 2 == 0, self.time % 2 == 1]
+
+    def _observe(self):
+        return super()._observe()[0], {}
+
+
+def clocks_with_a_method(num_envs, kind, mode):
+    def make(name):
+        return gym.wrappers.TimeLimit(ClockWithAMethod(name, masked=True), 99)
+
+    makers = [functools.partial(make, name) for name in range(num_envs)]
+    return getattr(gym.vector, kind)(makers, autoreset_mode=mode)
 
 
 def three_clocks():

@@ -14,8 +14,8 @@ import sys
 import time
 
 from apex_zmq import cli
-from apex_zmq.launch import fork_server
-from apex_zmq.launch.process_group import ProcessGroup
+from apex_zmq.processes import fork_server
+from apex_zmq.processes.process_group import ProcessGroup
 
 
 class _Family(ProcessGroup):

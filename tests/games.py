@@ -41,13 +41,72 @@ class Shifts(ParallelEnv):
         return {a: np.float32([self.possible_agents.index(a), self.time]) for a in agents}
 
 
+class Pension(ParallelEnv):
+    """The retiree leaves at the first of four steps with 2, and is paid 5 at the last.
+
+    It may come back at the third. The game overwrites its one observation.
+    """
+
+    metadata = {}
+    possible_agents = ["worker", "retiree"]
+
+    def __init__(self, returns=False):
+        self.returns, self.shown = returns, np.zeros(1, np.float32)
+
+    def observation_space(self, agent):
+        return gym.spaces.Box(0, 9, (1,))
+
+    def action_space(self, agent):
+        return gym.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.shown[0], self.agents = 0, [*self.possible_agents]
+        return dict.fromkeys(self.agents, self.shown), {}
+
+    def step(self, actions):
+        self.shown += 1
+        time = int(self.shown[0])
+        self.agents = ["worker"] * (time < 4) + ["retiree"] * (self.returns and time == 3)
+        paid = {1: {"retiree": 2}, 2: {"retiree": 1} if self.returns else {}, 4: {"retiree": 5}}
+        ended = {agent: agent not in self.agents for agent in actions}
+        shown = dict.fromkeys([*actions, *self.agents], self.shown)
+        return shown, {"worker": 1, **paid.get(time, {})}, ended, {}, {}
+
+
+class PensionInTurns(AECEnv):
+    """The retiree moves once and leaves with 2. The worker then moves twice, and it is paid 5."""
+
+    metadata = {}
+    possible_agents = Pension.possible_agents
+    observation_space, action_space = Pension.observation_space, Pension.action_space
+
+    def observe(self, agent):
+        return np.float32([self.moves])
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection, self.moves = [*self.possible_agents], "retiree", 0
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0) for _ in range(2))
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in range(2))
+        self.infos = {agent: {} for agent in self.agents}
+
+    def step(self, action):
+        agent = self.agent_selection
+        if self.terminations[agent]:
+            self.agents.remove(agent)
+            self.agent_selection = "worker"
+            return
+        self.moves += 1
+        self.terminations[agent] = self.moves != 2
+        self._cumulative_rewards["retiree"] += {1: 2, 3: 5}.get(self.moves, 0)
+
+
 class Roles(ParallelEnv):
     """All see the same, and each is paid for naming its own number. The judge has other spaces."""
 
     metadata = {}
 
-    def __init__(self, judge=False):
-        self.possible_agents = ["worker_0", "worker_1", *["judge"] * judge]
+    def __init__(self, judge=False, workers=2):
+        self.possible_agents = [*(f"worker_{n}" for n in range(workers)), *["judge"] * judge]
 
     def observation_space(self, agent):
         return gym.spaces.Discrete(1)

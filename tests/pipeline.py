@@ -66,7 +66,7 @@ def every_item(resolved, chunks):
     """One batch that holds each item once, in the order of the chunks."""
     algorithm = algorithms.build(*resolved)
     layout, kind = algorithm.layout, algorithm.batch_class
-    if not layout.rules.replays:
+    if not algorithm.is_off_policy():
         table = QueueTable(layout)
         for chunk in chunks:
             table.insert(chunk, 0)
@@ -78,8 +78,9 @@ def every_item(resolved, chunks):
         items = sum(np.count_nonzero(chunk.items["steps"]) for chunk in chunks)
         sample = table.sample(items)  # equal weights, and one draw from each part
         assert len(set(sample.items["key"])) == items
-    arrays = {"weight": np.ones(len(sample.items["steps"]), np.float32), **sample.unpack(layout)}
-    return kind(*(torch.from_numpy(arrays[name]) for name in kind._fields))
+    arrays = {**sample.items, **sample.windows(layout)}
+    arrays["weight"] = np.ones(len(sample.items["steps"]), np.float32)
+    return kind(**{name: torch.from_numpy(arrays[name]) for name in kind._fields if name in arrays})
 
 
 def context_of(algorithm, target=None, env_steps=0):

@@ -35,7 +35,8 @@ def try_keys(store, key):
     )
     chunk, wrong, half = play(actor, 40)[0], Key(bytes(32)), copy.copy(key)
     half.client = wrong.client
-    delivery = Delivery(run_id=address.run_id, sequence=1, chunk=chunk, progress=actor.progress())
+    progress = actor.progress().model_copy(update={"index": 99})  # that of no true actor
+    delivery = Delivery(run_id=address.run_id, sequence=1, chunk=chunk, progress=progress)
     clients = {"the key": key, "no key": None, "a wrong key": wrong}
     clients |= {"the replay's public key alone": half, "the key again": key}
 
@@ -56,5 +57,5 @@ def try_keys(store, key):
 
 
 if __name__ == "__main__":
-    store, key = StoreClient(os.environ["APEX_REDIS"], "default"), Path(os.environ["APEX_KEY_FILE"])
-    print(json.dumps(try_keys(store, Key.read(key))))
+    key = Key.read(Path(os.environ["APEX_KEY_FILE"]))
+    print(json.dumps(try_keys(StoreClient(os.environ["APEX_REDIS"], "default", key), key)))

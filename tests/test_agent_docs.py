@@ -23,7 +23,8 @@ def train(text, run_dir, **overrides):
 
 def test_the_simulator_in_torch_learns(tmp_path):
     stop = {"eval_return": 150, "env_steps": 500_000}
-    summary = train(blocks("batched.md", "yaml")[0], tmp_path / "run", stop=stop)
+    (config,) = [text for text in blocks("environments.md", "yaml") if "TorchCartPole" in text]
+    summary = train(config, tmp_path / "run", stop=stop)
     assert summary["stop_reason"] == "eval_return"
 
 

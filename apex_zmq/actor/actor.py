@@ -1,4 +1,4 @@
-"""Steps environments with a policy, and turns what happens into chunks."""
+"""Steps environments with a policy, and packs the time steps into chunks to send to the replay."""
 
 import os
 import socket
@@ -7,28 +7,39 @@ from collections.abc import Callable
 
 import numpy as np
 
-from apex_zmq.agent import Agent, Exploring
-from apex_zmq.envs.episodes import EpisodeTracker, RecentEpisodes
-from apex_zmq.envs.pool import Environments
+from apex_zmq import self_play
+from apex_zmq.acting.agent import Agent
+from apex_zmq.envs.stepping.environments import Environments
+from apex_zmq.envs.stepping.episodes import (
+    EpisodeTracker,
+    FirstEpisodes,
+    RecentAgentReturns,
+    RecentEpisodes,
+)
+from apex_zmq.envs.stepping.unchanged import UnchangedObservations
 from apex_zmq.experience.chunker import Chunker
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.rows import FIRST, Columns, Step
+from apex_zmq.flows import FLOWS
 from apex_zmq.networks.torsos import use_bfloat16
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import Stream, env_seed, generator
-from apex_zmq.self_play.opponents import Opponents
-from apex_zmq.self_play.pool import Members
+from apex_zmq.spaces.actions import saturated_share
 from apex_zmq.system.devices import pick_device
-from apex_zmq.transport.messages import Progress
+from apex_zmq.transport.messages import MOST_UNCHANGED, Progress
 from apex_zmq.transport.records import ActorAssignment, Parameters
 
 
 class Actor:
     def __init__(
-        self, resolved: ResolvedConfig, envs: Environments, assignment: ActorAssignment
+        self,
+        resolved: ResolvedConfig,
+        envs: Environments,
+        assignment: ActorAssignment,
+        pool: self_play.Pool | None = None,
     ) -> None:
         seed = resolved.config.seed
-        self.assignment = assignment  # its index stays; its place moves as other actors come and go
+        self.assignment = assignment  # `first_env` changes as other actors come and go
         self.run_env_steps = 0  # of all actors, as last heard
         self.version = -1
         self.env_steps = 0
@@ -40,51 +51,45 @@ class Actor:
         if resolved.config.learner.mixed_precision:
             use_bfloat16(self._agent.algorithm.network, device, trained=False)
         self._layout = self._agent.algorithm.layout
-        self._chunker = Chunker(self._layout, envs.slots, resolved.config.actors.chunk_length)
+        self._flow = FLOWS[self._layout.flow]
+        self._chunker = Chunker(
+            self._layout.window,
+            envs.slots,
+            resolved.config.actors.chunk_length,
+            looks_ahead=self._flow.sends_last_row_early,
+        )
         self._rng = generator(seed, Stream.EXPLORATION, assignment.index)
         self._tracker = EpisodeTracker(envs.slots, len(envs.metrics))
         self._recent = RecentEpisodes(envs.metrics)
+        self._agent_returns = RecentAgentReturns(envs.agent_metrics, envs.seats)
+        self._first = FirstEpisodes(envs.slots)
+        self._unchanged = UnchangedObservations(envs.spaces.observation, envs.slots)
         self._has_acted_since_cut = False
         self._reported_version = 0
         self._chunks = self._steps_dropped = 0
         self._compute_seconds = self._largest_reward = 0.0
-        self._opponents = None
-        if resolved.config.self_play.enabled:
-            rng = generator(seed, Stream.OPPONENTS, 1 + assignment.index)
-            self._opponents = Opponents(resolved, envs, rng, members_at_once=2, quota=envs.count)
+        self._saturated: float | None = None
+        self._self_play = self_play.for_actor(resolved, envs, assignment.index, pool)
         self._observe(envs.reset(env_seed(seed, Stream.ENVIRONMENTS, assignment.index, envs.count)))
-
-    @property
-    def exploration(self) -> Exploring:
-        """Returns how each of the environments that are ready should explore."""
-        return self._exploration_of(self._step.envs)
 
     @property
     def chunk_is_full(self) -> bool:
         return self._chunker.is_full
 
     def load(self, parameters: Parameters) -> None:
-        """Loads new weights. Where a chunk has one version, none are taken while it lasts."""
-        holds_weights = self._layout.rules.holds_weights
-        if parameters.version == self.version or (holds_weights and self._has_acted_since_cut):
+        """Loads new weights, except in mid-chunk if the algorithm needs one policy per chunk."""
+        is_holding = self._flow.holds_weights and self._has_acted_since_cut
+        if parameters.version == self.version or is_holding:
             return
         self._agent.load(parameters.weights)
         self.version = parameters.version
-        if self._opponents:
-            self._opponents.stand_in = parameters.weights
-        if holds_weights and not self._layout.rules.sends_gradients:
+        self._self_play.use_weights(parameters.weights)
+        if self._flow.drops_unfinished_unrolls:
             self._steps_dropped += self._chunker.drop_unfinished()
 
-    def use_pool(self, members: Members) -> None:
-        """In self-play, later games draw their opponents from these."""
-        if self._opponents:
-            self._opponents.members = members
-
     def step(self) -> None:
-        """Acts in the environments that are ready, and takes the rows of those that are next."""
-        slots, actions = self._step.envs, self._act()
-        if self._opponents:
-            slots, actions = self._opponents.answer(actions, self._exploration_of)
+        """Acts in the environments that are ready, and records the time steps that come back."""
+        slots, actions = self._self_play.add_actions(self._step.envs, self._act(), self._explore)
         self._observe(self.envs.step(slots, actions))
         step = self._step
         self.env_steps += len(step.flags) - int(np.count_nonzero(step.flags & FIRST))
@@ -92,12 +97,12 @@ class Actor:
             callback(step)
 
     def cut(self) -> Chunk | None:
-        """Returns the steps whose windows are whole, if there are any."""
+        """Returns a chunk of the transitions or sequences that are complete, or None if none is."""
         rows = self._chunker.cut()
         return self._pack(rows) if rows else None
 
     def finish(self) -> list[Chunk]:
-        """Returns all the steps that are left. The actor cannot step again."""
+        """Returns chunks of all the time steps not yet sent. The actor cannot step again."""
         self._act()
         return [self._pack(rows) for rows in self._chunker.finish()]
 
@@ -111,45 +116,56 @@ class Actor:
             episodes=self._recent.count,
             returns=list(self._recent.returns),
             version=self._reported_version,
-            info=self._recent.info_means(),
+            info=self._recent.info_means() | self._agent_returns.means(),
             env_faults=self.envs.faults,
             latest_fault=self.envs.latest_fault,
             largest_reward=self._largest_reward,
+            saturated_actions=self._saturated,
+            returns_differ=self._recent.returns_differ,
+            first_returns=self._first.returns,
+            unchanged=self._unchanged.names[:MOST_UNCHANGED],
             chunks=self._chunks,
             compute_seconds=self._compute_seconds,
             sync_seconds=self.sync_seconds,
         )
 
-    def _exploration_of(self, slots: np.ndarray) -> Exploring:
-        places = self.assignment.first_env + slots // self.envs.seats
+    def _explore(self, agent: Agent, step: Step) -> Columns:
+        places = self.assignment.first_env + step.envs // self.envs.seats
         rank = places / max(1, self.assignment.total_envs - 1)
-        return Exploring(self._rng, rank, max(self.run_env_steps, self.env_steps))
+        return agent.act(step, self._rng, rank, max(self.run_env_steps, self.env_steps))
 
     def _observe(self, step: Step) -> None:
-        step = self._step = self._opponents.learning_rows(step) if self._opponents else step
+        step = self._step = self._self_play.learning_rows(step)
         if len(failed := self.envs.failed):
             self._chunker.truncate(failed)
             self._tracker.end(failed)
+            self._first.forget(failed)
         self._chunker.observe(step)
+        self._unchanged.add(step)
         if episodes := self._tracker.add(step):
             self._recent.add(episodes)
+            self._first.add(episodes)
+        if self.envs.lineups:
+            self._agent_returns.add(episodes, self.envs.other_returns)
 
     def _act(self) -> np.ndarray:
         if not len(envs := self._step.envs):
             return self.envs.no_actions
-        decision = self._agent.decide(self._step, self.exploration)
-        acted = {"action": decision.action, "version": np.full(len(envs), self.version)}
-        self._chunker.record(envs, acted | decision.extras)
+        if self.version == 0:
+            self._first.pick(self._step)
+        acted = self._explore(self._agent, self._step)
+        self._chunker.record(envs, {**acted, "version": np.full(len(envs), self.version)})
         self._has_acted_since_cut = True
-        return decision.action
+        return acted["action"]
 
     def _pack(self, rows: Columns) -> Chunk:
         began = time.monotonic()
-        items = self._agent.describe_items(rows, self.exploration.env_steps)
+        items = self._agent.describe_items(rows, max(self.run_env_steps, self.env_steps))
         chunk = Chunk.pack(rows, items, self._layout)
         self._reported_version = max(0, int(rows["version"][0, self._layout.window.before]))
         self._has_acted_since_cut = False
         self._largest_reward = max(self._largest_reward, float(np.abs(rows["reward"]).max()))
+        self._saturated = saturated_share(self.envs.spaces.action, rows["action"])
         self._chunks += 1
         self._compute_seconds += time.monotonic() - began
         return chunk

@@ -1,7 +1,7 @@
-"""Sends an actor's chunks to the replay's shards in turn.
+"""Sends an actor's chunks of experience to the replay's shards (its processes) in turn.
 
-PUSH is one-way, and the kernel's buffers hold far more than its high-water mark. So the replay's
-receipts, which come back through the store, are what holds an actor back.
+A ZeroMQ PUSH socket gives no useful backpressure, since the kernel buffers so much. So each shard
+acknowledges chunks with receipts in Redis, and an actor waits if too many are outstanding.
 """
 
 import time
@@ -10,7 +10,6 @@ from collections import deque
 from apex_zmq.cluster.discovery import ReplayFinder
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.chunks import Chunk
-from apex_zmq.experience.flows import Flow
 from apex_zmq.system.timers import Every
 from apex_zmq.transport.codec import encode
 from apex_zmq.transport.keys import Key
@@ -39,21 +38,21 @@ class _ShardConnection:
 
 
 class ReplayWriter:
-    def __init__(self, finder: ReplayFinder, run_id: str, index: int, flow: Flow) -> None:
+    def __init__(
+        self, finder: ReplayFinder, run_id: str, index: int, chunks_in_flight: int
+    ) -> None:
         self.steps_dropped = 0
         self.awaited_version = 0
         self._finder = finder
         self._run_id = run_id
         self._index = index
-        self._most_unreleased = flow.chunks_in_flight
+        self._most_unreleased = chunks_in_flight
         self._connections: deque[_ShardConnection] = deque()  # the next one first
         self._sent = 0
         self._lookup_due, self._search_due = Every(LIVE_SECONDS / 2), Every(TICK_SECONDS / 2)
 
     def obstacle(self) -> str:
-        """Returns what the actor must wait for before it fills another chunk, or an
-        empty string.
-        """
+        """Returns what the actor must wait for before its next chunk, or an empty string."""
         if self._lookup_due():
             self._find_shards()
         if self._has_room:
@@ -64,14 +63,10 @@ class ReplayWriter:
         return "the learner to catch up" if acknowledged else self._search()
 
     def send(self, chunk: Chunk, progress: Progress) -> str:
-        """Returns what to wait for before the next try; empty once the chunk has gone."""
-        if not (
-            connection := next(
-                (connection for connection in self._connections if connection.pusher.connected),
-                None,
-            )
-        ):
+        """Tries to send a chunk. Returns what to wait for, or an empty string once it has gone."""
+        if not (connected := self._connected):
             return self._search()
+        connection = connected[0]
         sequence = self._sent + 1
         delivery = Delivery(run_id=self._run_id, sequence=sequence, chunk=chunk, progress=progress)
         if len(data := encode(delivery)) > MOST_MESSAGE_BYTES:
@@ -81,19 +76,15 @@ class ReplayWriter:
             )
         if not connection.pusher.send(data, 0):
             return self._search()
-        self._sent, connection.heard_at, connection.unreceived[sequence] = (
-            sequence,
-            time.monotonic(),
-            chunk.steps,
-        )
+        self._sent = sequence
+        connection.heard_at = time.monotonic()
+        connection.unreceived[sequence] = chunk.steps
         connection.unreleased.append(sequence)
         self._connections.rotate(-1 - self._connections.index(connection))
         return ""
 
     def send_last(self, chunk: Chunk, progress: Progress) -> None:
-        """Tries once to send, and waits a moment, since closing the socket discards
-        what is queued.
-        """
+        """Tries once to send a chunk, then briefly awaits its receipt: `close` could drop it."""
         if self.send(chunk, progress):
             self.steps_dropped += chunk.steps
         deadline = time.monotonic() + 0.5
@@ -110,17 +101,17 @@ class ReplayWriter:
     @property
     def _has_room(self) -> bool:
         """Returns whether another chunk may be sent. A dead shard's chunks do not count."""
-        out = [
-            len(connection.unreleased)
-            for connection in self._connections
-            if connection.pusher.connected
-        ]
+        out = [len(connection.unreleased) for connection in self._connected]
         return bool(out) and sum(out) < self._most_unreleased
 
+    @property
+    def _connected(self) -> list[_ShardConnection]:
+        return [connection for connection in self._connections if connection.pusher.connected]
+
     def _read_receipts(self) -> bool:
-        """Returns whether living shards have received all that was sent."""
+        """Reads the receipts. Returns whether the outstanding chunks all reached living shards."""
         acknowledged = []
-        for connection in (connection for connection in self._connections if connection.unreleased):
+        for connection in (each for each in self._connections if each.unreleased):
             topic = f"{connection.address.replay_id}:{self._index}"
             if receipt := self._finder.store.read(Receipt, topic, run_id=self._run_id):
                 connection.record(receipt)
@@ -131,19 +122,16 @@ class ReplayWriter:
         return bool(acknowledged) and all(acknowledged)
 
     def _search(self) -> str:
+        """Looks for shards if that is due, and returns a status text on which ones are awaited."""
         if self._search_due():
             self._find_shards()
-        silent = [
-            connection
-            for connection in self._connections
-            if connection.unreceived or not connection.pusher.connected
-        ]
-        return self._finder.awaited(
-            sorted(s.address.for_actors for s in silent or self._connections)
-        )
+        connected = self._connected
+        silent = [each for each in self._connections if each.unreceived or each not in connected]
+        addresses = [connection.address.for_actors for connection in silent or self._connections]
+        return self._finder.awaited(sorted(addresses))
 
     def _find_shards(self) -> None:
-        """Connects afresh to a shard that lives and yet has missed our chunks."""
+        """Connects to new shards, and drops those that are gone or have missed chunks."""
         found, now = self._finder.find(self._run_id), time.monotonic()
         self._read_receipts()
         if not found:  # it may be the store that is away
@@ -159,4 +147,4 @@ class ReplayWriter:
         new = [_ShardConnection(address, self._finder.key) for address in found.values()]
         self._connections.extend(new)
         if new:
-            self._connections.rotate(self._index)  # or every actor would begin with the same shard
+            self._connections.rotate(self._index)  # so that the actors begin at different shards

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from apex_zmq.display.screens import Viewer
 from apex_zmq.envs import pictures
-from apex_zmq.envs.episodes import EpisodeTracker
-from apex_zmq.envs.pool import Environments
+from apex_zmq.envs.stepping.environments import Environments
+from apex_zmq.envs.stepping.episodes import EpisodeTracker
 from apex_zmq.experience.rows import Step
-from apex_zmq.monitoring.screens import Window
 from apex_zmq.system.timers import Every
 
 log = logging.getLogger(__name__)
@@ -18,22 +18,22 @@ StepCallback = Callable[[Step], None]
 
 @dataclass(frozen=True)
 class StepCallbacks:
-    window: Window | None = None
+    viewer: Viewer | None = None
     verbose: bool = False
 
     def callbacks(self, envs: Environments) -> list[StepCallback]:
-        shown = [_showing(envs, self.window)] if self.window else []
+        shown = [_showing(envs, self.viewer)] if self.viewer else []
         return shown + ([_telling(envs)] if self.verbose else [])
 
 
-def _showing(envs: Environments, window: Window) -> StepCallback:
-    """Shows at most 30 pictures a second, so that the actor is hardly slowed."""
+def _showing(envs: Environments, viewer: Viewer) -> StepCallback:
+    """Returns a callback that displays the first environment, at most 30 times a second."""
     pictures.expect_pictures(envs)
     due = Every(1 / 30)
 
     def show(step: Step) -> None:
-        if window.is_open and (step.envs[:1] < envs.seats).any() and due():
-            window.show(pictures.rendered(envs, step))
+        if viewer.is_open and (step.envs[:1] < envs.seats).any() and due():
+            viewer.show(pictures.rendered(envs, step))
 
     return show
 

@@ -10,10 +10,10 @@ from apex_zmq.transport.codec import MessageError, decode, encode
 from apex_zmq.transport.records import Parameters
 from apex_zmq.transport.store_client import StoreClient
 
-VARIABLE = "APEX_SHELF"  # the file, from the actors' parent
+VARIABLE = "APEX_SHELF"  # the environment variable in which the actors' parent names the file
 
 _LABEL = struct.Struct("<32sqd")  # the run, the version, and when it was fetched
-_PATIENCE_SECONDS = 10.0  # with a sibling that holds the lock, and may be paused
+_PATIENCE_SECONDS = 10.0  # the longest wait for the lock, whose holder may be paused
 
 
 class WeightCache:
@@ -23,13 +23,13 @@ class WeightCache:
         self._path = path
 
     def fetch(self, held: int, newest: int, fresh_seconds: float) -> Parameters | None:
-        """Returns parameters that are newer than `held`, if there are any.
+        """Returns parameters that are newer than the version `held`, if there are any.
 
-        What a sibling fetched within `fresh_seconds` stands in for the `newest`. Otherwise actors
-        that poll at different moments would each find a new version, and each fetch it.
+        The file is used if it has the version `newest`, or was written within `fresh_seconds`.
+        Otherwise actors that poll at different moments would each find a new version to fetch.
         """
         if self._path:
-            with suppress(OSError, MessageError):  # then each fetches for itself
+            with suppress(OSError, MessageError):  # then each actor fetches for itself
                 return self._share(self._path, held, newest, fresh_seconds)
         return self._store.read(Parameters, run_id=self._run_id)
 
@@ -41,7 +41,7 @@ class WeightCache:
                 return decode(Parameters, file.read()) if version > held else None
             if parameters := self._store.read(Parameters, run_id=self._run_id):
                 file.seek(0)
-                file.write(bytes(_LABEL.size) + encode(parameters))  # no run's, until it is whole
+                file.write(bytes(_LABEL.size) + encode(parameters))  # the label comes last
                 file.truncate()
                 file.seek(0)
                 file.write(_LABEL.pack(self._run_id.encode(), parameters.version, time.monotonic()))

@@ -12,8 +12,10 @@ from apex_zmq.algorithms.base import (
     Greedy,
     Loss,
     PolicyInput,
+    StoredBatch,
     UpdateContext,
 )
+from apex_zmq.algorithms.btr import Btr
 from apex_zmq.algorithms.dpg import Dpg
 from apex_zmq.algorithms.impala import Impala
 from apex_zmq.algorithms.iqn import Iqn, quantile_loss
@@ -29,16 +31,18 @@ from apex_zmq.algorithms.schedules import Schedule
 from apex_zmq.algorithms.settings import Settings
 from apex_zmq.algorithms.transitions import Transitions
 from apex_zmq.config.schema import Config
+from apex_zmq.config.section import Count
 from apex_zmq.config.validate import nearest
-from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.imports import find_class
 from apex_zmq.networks.noise import Noise
+from apex_zmq.spaces.spaces import Spaces
 
 __all__ = [
     "Algorithm",
     "Apex",
     "ApexSettings",
+    "Count",
     "Decision",
     "Exploration",
     "Greedy",
@@ -54,6 +58,7 @@ __all__ = [
     "Rollouts",
     "Schedule",
     "Settings",
+    "StoredBatch",
     "Transitions",
     "UpdateContext",
     "double_q",
@@ -70,6 +75,7 @@ ALGORITHMS: dict[str, type[Algorithm[Any]]] = {
     "apex": Apex,
     "rainbow": Rainbow,
     "iqn": Iqn,
+    "btr": Btr,
     "r2d2": R2d2,
     "dpg": Dpg,
     "sac": Sac,

@@ -16,26 +16,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from apex_zmq.algorithms.base import Loss, UpdateContext
+from apex_zmq.algorithms.base import Loss, StoredBatch, UpdateContext
 from apex_zmq.algorithms.policy_gradient import (
     PolicyGradient,
     PolicyGradientSettings,
     Rollouts,
-    Unrolls,
 )
-from apex_zmq.algorithms.returns import v_trace
+from apex_zmq.algorithms.ppo import gae
+from apex_zmq.capture import opaque
 from apex_zmq.capture.captured import Captured
 from apex_zmq.config.schema import Config
-from apex_zmq.envs.spaces import Spaces
+from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column, Layout
 from apex_zmq.experience.rows import Columns
 from apex_zmq.networks.own_torso import OwnTorso
+from apex_zmq.spaces.spaces import Spaces
 
 _STATISTICS = ("policy_loss", "value_loss", "entropy", "mean_value")
 
 
 class Gradient(NamedTuple):
-    """What one actor made of one rollout."""
+    """What an actor sends instead of experience: a gradient over one unroll per environment."""
 
     gradient: Tensor  # [1, parameters]
     statistics: Tensor  # [1, 5] the loss, then _STATISTICS
@@ -46,11 +47,7 @@ class Gradient(NamedTuple):
 class A3c(PolicyGradient[PolicyGradientSettings]):
     batch_class = Gradient
     flow = "lockstep"
-    unused_keys = (
-        *PolicyGradient.unused_keys,
-        *("replay.capacity", "actors.chunk_length", "learner.batch_size"),
-        "network.subtract_background",  # its learner sees no image
-    )
+    trains_on_actors = True
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
@@ -62,20 +59,23 @@ class A3c(PolicyGradient[PolicyGradientSettings]):
 
     @classmethod
     def apply_defaults(cls, config: Config) -> Config:
-        learner = {"batch_size": 1, "publish_seconds": 0}
-        return super().apply_defaults(
-            config.with_section_defaults(learner=learner, actors={"poll_seconds": 1})
-        )
+        network = config.network
+        if not network.is_own and network.torso_kwargs.get("subtract_background"):
+            raise ConfigError(
+                "network.torso_kwargs.subtract_background: a3c does not use it, since its learner "
+                "sees no image; remove it from the config"
+            )
+        return super().apply_defaults(config.with_section_defaults(learner={"batch_size": 1}))
 
     @property
     def layout(self) -> Layout:
-        """No row leaves the actor."""
+        """Declares what actors send: a gradient and its statistics, and no experience."""
         sizes = {
             "gradient": sum(parameter.numel() for parameter in self._trained),
             "statistics": 1 + len(_STATISTICS),
-            "measured": sum(self.network.measured_sizes),
         }
         items = {name: Column("float32", (size,)) for name, size in sizes.items()}
+        items["measured"] = Column("float64", (sum(self.network.measured_sizes),))
         items["buffers"] = Column("float64", (sum(x.numel() for x in self._buffers),))
         items |= {"steps": Column("uint32"), "version": Column("int64")}
         return Layout(self.flow, self.window, {}, items, frame=None)
@@ -93,33 +93,34 @@ class A3c(PolicyGradient[PolicyGradientSettings]):
         s = self.settings
         outputs = self.network(batch.observation, batch.first, batch.state)
         log_prob = self.distribution.log_prob(outputs.policy[:, :-1], batch.action)
-        on_policy = torch.zeros_like(log_prob)  # for which V-trace is GAE
-        target, advantage = v_trace(
-            outputs.value.detach(), batch.reward, batch.flags, on_policy, s.gamma, s.trace_lambda
-        )
+        value = outputs.value.detach()
+        advantage = gae(value, batch, s.gamma, s.trace_lambda)
+        target = value[:, :-1] + advantage
         advantage = self.scaled(advantage, batch.weight, self.network, context.group)
         return self.actor_critic_loss(batch, outputs, log_prob * advantage, target, context)
 
-    def gradient(self, unrolls: Unrolls, context: UpdateContext) -> Gradient:
+    def gradient(self, unrolls: StoredBatch, context: UpdateContext) -> Gradient:
         loss = self.loss(super().prepare(unrolls), context)
-        gradients = torch.autograd.grad(loss.total, self._trained, materialize_grads=True)
+        gradients = opaque.gradients(loss.total, self._trained)
         buffers = [buffer.flatten().double() for buffer in self._buffers]
         assert loss.moments is not None
         return Gradient(
             torch.cat([gradient.flatten() for gradient in gradients]),
             torch.stack([loss.total, *(loss.statistics[name] for name in _STATISTICS)]).detach(),
             loss.moments,
-            torch.cat([loss.moments.new_empty(0).double(), *buffers]),
+            torch.cat([loss.moments.new_empty(0), *buffers]),
         )
 
     def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
-        """Makes one item of one unroll from each environment, with the network in training mode."""
+        """Computes the gradient over one unroll from each environment, for the actor to send."""
         own, device = super().describe_items(rows, context), context.rng.device
         arrays = {**rows, "state": own["state"][:, 0], "reward": rows["reward"].astype(np.float32)}
-        unrolls = Unrolls(*(torch.from_numpy(arrays[name]).to(device) for name in Unrolls._fields))
+        names = (name for name in StoredBatch._fields if name in arrays)
+        unrolls = StoredBatch(**{name: torch.from_numpy(arrays[name]).to(device) for name in names})
         if self._captured is None:
-            enabled = self.config.captures(device.type)
-            self._captured = Captured(self.gradient, self, "the gradient", enabled=enabled)
+            # A user's buffers are a part of the gradient, and may be replaced at any call.
+            is_safe = not self._buffers or bool(self.config.learner.capture)
+            self._captured = self.captured(self.gradient, "the gradient", device, allowed=is_safe)
         self.network.train()
         gradient = self._captured(unrolls, context)
         self.network.eval()

@@ -29,8 +29,8 @@ from apex_zmq.algorithms.ppo import clipped_objective
 from apex_zmq.algorithms.returns import Estimates, v_trace
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count, Positive, Whole
-from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
+from apex_zmq.spaces.spaces import Spaces
 
 
 class AppoSettings(PolicyGradientSettings):
@@ -41,7 +41,7 @@ class AppoSettings(PolicyGradientSettings):
     kl_cost: Annotated[float, Field(ge=0)] = 0.0
     """The weight of the divergence from the target network."""
     passes: Count = 2
-    """Times that each batch is used."""
+    """How often each batch is trained on (epochs)."""
     minibatches: Count = 1
     """Updates in each pass, each on its own part of the batch's unrolls."""
     target_every_updates: Count = 2
@@ -49,7 +49,7 @@ class AppoSettings(PolicyGradientSettings):
 
 
 class AppoBatch(NamedTuple):
-    """Rollouts, with what the target network makes of them."""
+    """A batch of unrolls, with the target network's policy and its V-trace estimates."""
 
     rollouts: Rollouts
     policy: Tensor  # [B, T, ...]

@@ -1,7 +1,8 @@
-"""What the programs ask of an algorithm. It opens no socket, starts no thread and writes no file.
+"""The interface of an algorithm, which opens no socket, starts no thread and writes no file.
 
-`act`, `begin_batch` and `update` are functions of tensors. Randomness, schedules and the target
-network are passed in, so that they run on any device, and can be recorded once and replayed.
+A row is one time step of one environment. An item is the transition, sequence or unroll that the
+replay serves. `act`, `begin_batch` and `update` are functions of tensors. Randomness, schedules and
+the target network are passed in, so that their torch calls can be recorded and replayed.
 """
 
 from abc import ABC, abstractmethod
@@ -10,28 +11,30 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
 from apex_zmq.algorithms.optimizers import Optimizer, move_towards
 from apex_zmq.algorithms.settings import Settings
+from apex_zmq.capture.captured import Captured
 from apex_zmq.config.schema import Config
 from apex_zmq.config.validate import validate
-from apex_zmq.envs.observations import images_of
-from apex_zmq.envs.spaces import Spaces
-from apex_zmq.experience.flows import FlowName
-from apex_zmq.experience.layout import Column, Layout, Window
+from apex_zmq.experience.layout import Column, FlowName, Layout, Window
 from apex_zmq.experience.rows import Columns
+from apex_zmq.flows import FLOWS
 from apex_zmq.networks.network import Network
 from apex_zmq.networks.noise import Noise
 from apex_zmq.seeds import Stream, generator
+from apex_zmq.spaces.observations import images_of
+from apex_zmq.spaces.spaces import Spaces
 
 
 class PolicyInput(NamedTuple):
     """What an action is chosen from, in each of E environments."""
 
     observation: Tensor  # [E, ...] stacked
-    reward: Tensor  # [E] that came with it
+    reward: Tensor  # [E] that came with the observation
     state: Tensor  # [E, S] recurrent; zeros at an episode's start
 
 
@@ -54,11 +57,26 @@ class Decision(NamedTuple):
     memory: Tensor  # [E, exploration_size] after this row
 
 
+_ABSENT: Any = None
+
+
+class StoredBatch(NamedTuple):
+    """B items, each as the rows that it spans. A field that the replay does not store is None."""
+
+    observation: Tensor  # [B, rows, ...] unstacked
+    reward: Tensor  # [B, rows] the reward that led to each row
+    flags: Tensor  # [B, rows] uint8
+    action: Tensor  # [B, rows, ...]
+    weight: Tensor = _ABSENT  # [B] the importance weights of a prioritized draw
+    state: Tensor = _ABSENT  # [B, S] the actor's recurrent state, before the first unrolled row
+    log_prob: Tensor = _ABSENT  # [B, rows] of each action, under the policy that took it
+
+
 class Loss(NamedTuple):
     total: Tensor  # a scalar to minimise
     statistics: dict[str, Tensor]  # scalars for the metrics
     priorities: Tensor | None = None  # [B], for the prioritized table
-    moments: Tensor | None = None  # that the network's normalizers should absorb
+    moments: Tensor | None = None  # the batch's means and variances, for the normalizers
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,16 +119,18 @@ class Algorithm(ABC, Generic[S]):
     flow: ClassVar[FlowName] = "prioritized"
     action_kinds: ClassVar[tuple[str, ...]] = ("Discrete",)
     can_recur: ClassVar[bool] = False
-    unused_keys: ClassVar[tuple[str, ...]] = ()  # of other sections; a config may not set them
-    recurrent_keys: ClassVar[tuple[str, ...]] = ("network.lstm_size",)  # nor these, unless it is
+    trains_on_actors: ClassVar[bool] = False  # they send gradients, which one learner applies
+    unused_keys: ClassVar[tuple[str, ...]] = ()  # besides its flow's; a config may not set them
+    recurrent_keys: ClassVar[tuple[str, ...]] = ("network.lstm_size",)  # unused without an LSTM
 
     # A subclass sets these in its constructor.
     network: Network
     window: Window
     updates: Updates
-    batch_class: Any  # a named tuple of the sample's arrays that `prepare` wants
+    batch_class: Any = StoredBatch  # the named tuple that `prepare` gets
     state_size = 0
     exploration_size = 0
+    sees_reward = False  # whether `act` and `greedy` use the reward that came with an observation
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
         self.config = config
@@ -123,19 +143,27 @@ class Algorithm(ABC, Generic[S]):
         return validate(cls.settings_class, config.algorithm.model_dump(), "algorithm.").completed()
 
     @classmethod
+    def is_off_policy(cls) -> bool:
+        return FLOWS[cls.flow].draws_by_priority
+
+    @classmethod
+    def all_unused_keys(cls) -> tuple[str, ...]:
+        return (*FLOWS[cls.flow].unused_keys, *cls.unused_keys)
+
+    @classmethod
     def apply_defaults(cls, config: Config) -> Config:
-        """Fills in the defaults of other sections that depend on the algorithm."""
-        if cls.flow != "prioritized":
+        """Fills in the algorithm's defaults for config sections such as `replay` and `learner`."""
+        if not cls.is_off_policy():
             return config
         return config.with_section_defaults(replay={"warmup_steps": config.warmup_steps})
 
     @property
     def layout(self) -> Layout:
-        """Returns what the actors send. By default each item has only its priority."""
+        """Declares the arrays that actors send: by default the rows, and each item's priority."""
         return self.layout_with({}, {"priority": Column("float32")})
 
     def layout_with(self, extras: dict[str, Column], items: dict[str, Column]) -> Layout:
-        """Returns a layout with the columns that every row and item has, and these."""
+        """Returns a `layout` with the usual arrays, plus `extras` per row and `items` per item."""
         columns = {"reward": Column("float32"), "flags": Column("uint8"), **extras}
         columns["action"] = self.spaces.action.stored
         items, observation = {"steps": Column("uint32"), **items}, self.spaces.observation
@@ -145,10 +173,27 @@ class Algorithm(ABC, Generic[S]):
         choices = () if self.spaces.action.kind == "Box" else self.spaces.action.counts
         return Layout(self.flow, self.window, columns, items, frame, choices)
 
+    def captured(
+        self,
+        function: Any,
+        name: str,
+        device: torch.device,
+        *,
+        allowed: bool = True,
+        **options: bool,
+    ) -> Captured:
+        """Wraps `function` so that its torch calls are recorded and replayed, if configured."""
+        enabled = allowed and self.config.captures(device.type)
+        skips = not self.config.learner.capture
+        return Captured(function, self, name, enabled=enabled, skips_own_code=skips, **options)
+
     # On the actors.
 
     def exploration_scale(self, rank: np.ndarray, env_steps: int) -> np.ndarray:
-        """Returns how much each environment explores. Ranks go from 0 to 1 over the whole run."""
+        """Returns how much each environment explores, such as its epsilon.
+
+        `rank` is the environment's place among those of all actors, from 0 to 1.
+        """
         return np.ones_like(rank)
 
     @abstractmethod
@@ -156,13 +201,21 @@ class Algorithm(ABC, Generic[S]):
 
     @abstractmethod
     def greedy(self, inputs: PolicyInput) -> Greedy:
-        """Returns the best action. It must be exportable, and its value must have a gradient."""
+        """Returns the best action and its differentiable value. It must export to ONNX."""
 
     @abstractmethod
     def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
-        """Returns the layout's [E, K] item columns, for a chunk's [E, T] rows and extras."""
+        """Returns each item's count of environment `steps` and initial `priority`, as [E, K].
+
+        `rows` are T time steps of E environments that an actor will send, with `act`'s extras.
+        """
 
     # On the learner.
+
+    @property
+    def head_floats(self) -> int:
+        """Estimates the floats that the heads and the loss need for a row, to check memory."""
+        return 0
 
     def make_optimizers(self) -> dict[str, Optimizer]:
         """Returns the optimizers by their names. The network is on its device by now."""
@@ -183,7 +236,7 @@ class Algorithm(ABC, Generic[S]):
         raise NotImplementedError(f"{type(self).__name__} must define `loss` or `update`")
 
     def update(self, batch: Any, context: UpdateContext) -> Loss:
-        """Makes one step on `loss`. Override it to use several optimizers."""
+        """Makes one optimizer step on `loss`. Override it to use several optimizers."""
         loss, optimizer = self.loss(batch, context), context.optimizers[""]
         gradients = optimizer.gradients(loss.total, context.group)
         self.absorb(loss.moments, context)
@@ -191,7 +244,7 @@ class Algorithm(ABC, Generic[S]):
         return loss
 
     def absorb(self, moments: Tensor | None, context: UpdateContext) -> None:
-        """Adds every learner's moments of a batch to the network's normalizers."""
+        """Updates the network's running means and variances with every learner's `moments`."""
         if moments is not None and moments.numel():
             for each in context.group.gather(moments):
                 self.network.absorb(each)

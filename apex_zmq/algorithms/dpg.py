@@ -12,12 +12,11 @@ Departures from the papers:
 - Each environment has its own noise scale, which falls from 1 at the run's start.
 """
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import torch
 from pydantic import Field, model_validator
-from torch import Tensor
 
 from apex_zmq.algorithms.base import (
     Algorithm,
@@ -26,27 +25,32 @@ from apex_zmq.algorithms.base import (
     Greedy,
     Loss,
     PolicyInput,
+    StoredBatch,
     UpdateContext,
     Updates,
 )
+from apex_zmq.algorithms.critics import (
+    clipped_double_q,
+    critic_error,
+    critic_loss,
+    greedy_action,
+    initial_priorities,
+)
+from apex_zmq.algorithms.diagnosis import note_values
 from apex_zmq.algorithms.exploration import PINK_SOURCES, action_noise
-from apex_zmq.algorithms.returns import NStep
 from apex_zmq.algorithms.schedules import decayed
 from apex_zmq.algorithms.settings import ContinuousSettings
 from apex_zmq.algorithms.transitions import (
-    Batch,
     Transitions,
-    acted_estimates,
     to_transitions,
     transition_window,
 )
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count, Whole
-from apex_zmq.envs.actions import BoxActions
-from apex_zmq.envs.spaces import Spaces
-from apex_zmq.experience.layout import Window
 from apex_zmq.experience.rows import Columns
 from apex_zmq.networks.policy_and_critics import PolicyAndCritics
+from apex_zmq.spaces.actions import BoxActions
+from apex_zmq.spaces.spaces import Spaces
 
 
 class DpgSettings(ContinuousSettings):
@@ -54,9 +58,11 @@ class DpgSettings(ContinuousSettings):
     first_noise: Annotated[float, Field(ge=0)] = 0.4
     """The deviation of the first environment's actions, where the bounds are at -1 and 1."""
     last_noise: Annotated[float, Field(ge=0)] = 0.05
-    """That of the last environment. Those between are spaced geometrically."""
+    """The deviation in the last environment. The others' are spaced geometrically between."""
     noise_decay_steps: Whole = 10_000
     """Steps over which the deviation falls from 1 to those values."""
+
+    exploration_decays: ClassVar[tuple[str, ...]] = ("noise_decay_steps",)
 
     @model_validator(mode="after")
     def _explores(self) -> Self:
@@ -71,7 +77,6 @@ class DpgSettings(ContinuousSettings):
 class Dpg(Algorithm[DpgSettings]):
     settings_class = DpgSettings
     action_kinds = ("Box",)
-    batch_class = Batch
 
     network: PolicyAndCritics
 
@@ -114,7 +119,7 @@ class Dpg(Algorithm[DpgSettings]):
     def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
         return initial_priorities(rows, self.window, self.settings)
 
-    def prepare(self, batch: Batch) -> Transitions:
+    def prepare(self, batch: StoredBatch) -> Transitions:
         return to_transitions(batch, self.config.env.frame_stack, self.settings)
 
     def loss(self, batch: Transitions, context: UpdateContext) -> Loss:
@@ -132,34 +137,5 @@ class Dpg(Algorithm[DpgSettings]):
         mean_q = taken.mean() / self.settings.reward_scale
         statistics = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": mean_q}
         priorities = critic_error(taken.detach(), target)
+        note_values(taken, target, expectation=lambda x: x.mean(-1))
         return Loss(value_loss + policy_loss, statistics, priorities, batch.moments(self.network))
-
-
-def greedy_action(network: PolicyAndCritics, inputs: PolicyInput, reward_scale: float) -> Greedy:
-    """Returns the policy's action without noise, and the critics' mean value of it."""
-    observation = network.normalize(inputs.observation)
-    action, critics = network.greedy_policy(observation), network.critics
-    value = critics(critics.torso(observation), action).mean(1) / reward_scale
-    return Greedy(action, value, inputs.state)
-
-
-def initial_priorities(rows: Columns, window: Window, settings: ContinuousSettings) -> Columns:
-    """Returns a chunk's item columns, from the values that the actor computed to act."""
-    taken, returns, bootstrap = acted_estimates(rows, window, settings)
-    priority = critic_error(taken, clipped_double_q(returns, bootstrap))
-    return {"steps": window.item_steps(rows["flags"]), "priority": priority.numpy()}
-
-
-def clipped_double_q(returns: NStep, bootstrap: Tensor) -> Tensor:
-    """Returns the [..., 1] target R + gamma^n min_i Q[i], for [..., critics] bootstrap values."""
-    return returns.of(bootstrap.amin(-1, keepdim=True))
-
-
-def critic_loss(taken: Tensor, target: Tensor, weight: Tensor) -> Tensor:
-    """Returns the mean of w sum_i (G - Q[i])^2 / 2, for [B, critics] values."""
-    return (weight * ((target - taken) ** 2).sum(-1) / 2).mean()
-
-
-def critic_error(taken: Tensor, target: Tensor) -> Tensor:
-    """Returns the priority mean_i |G - Q[i]|."""
-    return (target - taken).abs().mean(-1)

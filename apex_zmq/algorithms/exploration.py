@@ -41,7 +41,7 @@ def repeat_random_actions(
 
 
 def chance_of_a_repeat(epsilon: np.ndarray) -> np.ndarray:
-    """Returns how often a repeat must begin for a share epsilon of all actions to be random."""
+    """Returns how likely a run of random actions must start for a share epsilon to be random."""
     return epsilon / (epsilon + (1 - epsilon) * _MEAN_REPEAT)
 
 

@@ -1,23 +1,25 @@
 """IQN (Dabney et al., 2018): the network gives the return's quantile at any fraction tau.
 
     target    G[j] = R + gamma^n Z_target(s', argmax_a Q(s', a), tau[j]), for N' fractions
-    loss      mean of w times the quantile Huber loss between N quantiles Z(s, a, tau[i]) and G
+    loss      mean of w times: the quantile loss between N quantiles Z(s, a, tau[i]) and G,
+              plus (mean G - mean Z)^2 / 2
     priority  |mean G - mean Z|
 
 Departures from the paper:
 - Fractions are drawn one from each equal part of (0, 1), and a batch shares them, so that they are
   embedded once. Evaluation takes each part's middle.
+- The paper's quantile Huber loss (`huber_loss`) draws the mean towards the median. Here the
+  squared term alone moves the mean, and the quantile loss only the spread around it.
 - By default it is double, dueling, n-step and prioritized, as Ape-X is.
 """
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from apex_zmq.algorithms.apex import ApexSettings, mean_return, td_error, td_target
+from apex_zmq.algorithms.apex import Apex, ApexSettings, td_loss
 from apex_zmq.algorithms.base import Loss, UpdateContext
-from apex_zmq.algorithms.q_learning import QLearning, Steps, double_q, of_action
-from apex_zmq.algorithms.returns import NStep
+from apex_zmq.algorithms.diagnosis import note_values
+from apex_zmq.algorithms.q_learning import Steps, double_q, of_action
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count
 from apex_zmq.networks.heads import QuantileHead
@@ -29,13 +31,13 @@ class IqnSettings(ApexSettings):
     quantiles: Count = 8
     """N: the quantiles that each step trains."""
     target_quantiles: Count = 8
-    """N': those that make up its target."""
+    """N': the quantiles that make up a step's target."""
     acting_quantiles: Count = 32
-    """K: those whose mean picks an action, on actors, in evaluation, for a double bootstrap."""
+    """K: the quantiles whose mean picks an action, both to act and for the double bootstrap."""
 
 
-class Iqn(QLearning[IqnSettings]):
-    """An estimate is quantiles at random fractions, and without an `rng` at even ones."""
+class Iqn(Apex[IqnSettings]):
+    """The head gives quantiles at random fractions, or at evenly spaced ones without an `rng`."""
 
     settings_class = IqnSettings
 
@@ -46,35 +48,46 @@ class Iqn(QLearning[IqnSettings]):
     def make_head(self, features: int) -> nn.Module:
         return QuantileHead(features, self.action_head(features, 1))
 
+    @property
+    def head_floats(self) -> int:
+        s = self.settings
+        widths = self.network.torso.features + sum(self.config.network.head_hidden)
+        quantiles = 2 * s.quantiles + s.target_quantiles + s.acting_quantiles
+        return 4 * quantiles * (widths + self.actions) + 6 * s.quantiles * s.target_quantiles
+
     def estimate(self, network: QNetwork, features: Tensor, rng: Noise | None) -> Tensor:
         return network.head(features, _draw(features, self.settings.acting_quantiles, rng), rng)
 
     def target_estimate(self, target: QNetwork, features: Tensor, rng: Noise) -> Tensor:
         return target.head(features, _draw(features, self.settings.target_quantiles, rng), rng)
 
-    def q_values(self, estimates: Tensor) -> Tensor:
-        return mean_return(estimates, self.settings)
-
-    def target(self, returns: NStep, bootstrap: Tensor) -> Tensor:
-        return td_target(returns, bootstrap, self.settings)
-
-    def errors(self, taken: Tensor, target: Tensor) -> Tensor:
-        return td_error(taken, target)
-
     def loss(self, batch: Steps, context: UpdateContext) -> Loss:
         forward = self.forward(batch, context)
         target = self.target(batch.returns, double_q(forward))
         fractions = _draw(target, self.settings.quantiles, context.rng)
         taken = of_action(self.network.head(forward.features, fractions, context.rng), batch.a_t)
-        losses = quantile_loss(taken, fractions, target)
+        losses = distribution_loss(taken, fractions, target, self.settings)
+        note_values(taken, target, batch.is_step, self.q_values)
         return self.weighted_loss(batch, losses, taken, self.errors(taken.detach(), target))
 
 
 def _draw(like: Tensor, count: int, rng: Noise | None) -> Tensor:
-    """Returns one fraction from each of `count` equal parts of (0, 1)."""
+    """Returns a point in each of `count` equal parts of (0, 1): the middle without `rng`."""
     if rng is None:
         return (torch.arange(count, device=like.device) + 0.5) / count
-    return rng.draw(lambda g: ((np.arange(count) + g.random(count)) / count).astype(np.float32))
+    return rng.stratified(count)
+
+
+def distribution_loss(
+    quantiles: Tensor, fractions: Tensor, target: Tensor, settings: ApexSettings
+) -> Tensor:
+    """Returns each step's loss, for [..., N] quantiles and a [..., N'] target."""
+    if settings.huber_loss:
+        return quantile_loss(quantiles, fractions, target)
+    mean = quantiles.mean(-1, keepdim=True)
+    errors = target[..., None, :] - (quantiles - mean + mean.detach())[..., None]
+    pinball = ((fractions[..., None] - (errors < 0).float()) * errors).mean(-1).sum(-1)
+    return pinball + td_loss(quantiles, target, settings)
 
 
 def quantile_loss(quantiles: Tensor, fractions: Tensor, target: Tensor) -> Tensor:

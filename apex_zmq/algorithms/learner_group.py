@@ -1,6 +1,6 @@
-"""Collective calls, which make several learners' update that of one learner on all their data.
+"""The collective calls of several learners, which together make one update on all their batches.
 
-Each must make the same calls in the same order, from one thread.
+Each learner must make the same calls in the same order, from one thread.
 """
 
 import torch
@@ -25,7 +25,7 @@ class LearnerGroup:
         return tensor if self.size == 1 else self.gather(tensor).mean(0)
 
     def average(self, tensor: Tensor) -> Tensor:
-        """Replaces a large tensor by the learners' mean, without gathering it."""
+        """Replaces a tensor in place by the learners' mean. Faster than `mean` if it is large."""
         torch.distributed.all_reduce(tensor)
         return tensor.div_(self.size)
 

@@ -1,16 +1,20 @@
 """Optimizers and target updates, as direct calls of torch's kernels.
 
 The classes in `torch.optim` import the compiler, which adds a second or more to a run's start,
-and their bookkeeping costs a small network as much as the step itself.
+and their bookkeeping costs a small network as much as the step itself. Even the function
+`torch.optim.adam.adam` takes over twice as long as its kernel. A test holds the results equal.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from apex_zmq.algorithms.diagnosis import note_gradients
 from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
 from apex_zmq.algorithms.settings import Settings
+from apex_zmq.capture import opaque
 
 _MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg", "grad_avg")}
 
@@ -18,24 +22,39 @@ _MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "rmsprop": ("square_avg", "grad_a
 class Optimizer:
     """Adam, AdamW or RMSProp, with gradient clipping, as the settings say."""
 
-    def __init__(self, parameters: Iterable[Tensor], settings: Settings) -> None:
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        settings: Settings,
+        betas: tuple[float, float] = (0.9, 0.999),
+    ) -> None:
         self._settings = settings
+        self._betas = betas
         self._all = list(parameters)
-        self.parameters = [parameter for parameter in self._all if parameter.requires_grad]
         self._state = {
             kind: {parameter: torch.zeros_like(parameter) for parameter in self._all}
             for kind in _MOMENTS[settings.optimizer]
         }
-        self._moments = [[each[p] for p in self.parameters] for each in self._state.values()]
+        self._flags: list[bool] = []
+        self.follow_freezing()
         self._steps = self._all[0].new_zeros(())
         if settings.optimizer == "adam":
             self._state["step"] = dict.fromkeys(self._all, self._steps)
 
+    def follow_freezing(self) -> bool:
+        """Limits `parameters` to those that require a gradient. Returns whether the set changed."""
+        flags, before = [parameter.requires_grad for parameter in self._all], self._flags
+        if flags != before:
+            self._flags, self.parameters = flags, list(itertools.compress(self._all, flags))
+            kinds = _MOMENTS[self._settings.optimizer]
+            self._moments = [[self._state[kind][p] for p in self.parameters] for kind in kinds]
+        return flags != before
+
     def gradients(self, loss: Tensor, group: LearnerGroup = ALONE) -> list[Tensor]:
         """Returns the gradient for each of `parameters`, averaged over the learners."""
-        found = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        found = opaque.gradients(loss, self.parameters)
         if group.size == 1:
-            return list(found)
+            return found
         return self.unflatten(group.average(torch.cat([x.flatten() for x in found])))
 
     def unflatten(self, vector: Tensor) -> list[Tensor]:
@@ -46,6 +65,7 @@ class Optimizer:
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], rate: Tensor) -> None:
         settings = self._settings
+        note_gradients(gradients)
         # The fused kernel reads memory in order, so a gradient must be laid out as its parameter.
         grads = [
             grad if grad.stride() == p.stride() else torch.empty_like(p).copy_(grad)
@@ -67,8 +87,8 @@ class Optimizer:
             [],
             [self._steps] * len(grads),
             lr=rate,
-            beta1=0.9,
-            beta2=0.999,
+            beta1=self._betas[0],
+            beta2=self._betas[1],
             weight_decay=settings.weight_decay,
             eps=settings.optimizer_epsilon,
             amsgrad=False,
@@ -82,7 +102,7 @@ class Optimizer:
                 yield parameter, kind, tensor
 
     def _centred_rmsprop(self, grads: list[Tensor], rate: Tensor) -> None:
-        """Differs from torch's, which takes the root of a variance that can round below 0."""
+        """Centred RMSProp. Unlike torch's, it clamps a variance that rounds below 0."""
         squares, means = self._moments
         torch._foreach_lerp_(squares, torch._foreach_mul(grads, grads), 0.05)
         torch._foreach_lerp_(means, grads, 0.05)

@@ -1,4 +1,4 @@
-"""What IMPALA, APPO, PPO and A3C share: the network, acting, and the terms beside the objective."""
+"""What IMPALA, APPO, PPO and A3C share: the actor-critic network, acting, and rollouts."""
 
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
@@ -16,50 +16,40 @@ from apex_zmq.algorithms.base import (
     UpdateContext,
     Updates,
 )
+from apex_zmq.algorithms.diagnosis import note_values
 from apex_zmq.algorithms.learner_group import LearnerGroup
 from apex_zmq.algorithms.schedules import Schedule
 from apex_zmq.algorithms.settings import Settings
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count, Fraction, Positive, Whole
-from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
-from apex_zmq.experience.flows import FlowName
-from apex_zmq.experience.layout import Column, Layout, Window
+from apex_zmq.experience.layout import Column, FlowName, Layout, Window
 from apex_zmq.experience.rows import FINAL, FIRST, Columns
 from apex_zmq.networks.actor_critic import ActorCritic, Outputs
 from apex_zmq.networks.stacking import stack_from
+from apex_zmq.spaces.spaces import Spaces
 
 
 class PolicyGradientSettings(Settings):
     max_grad_norm: Positive | None = 1.0
     unroll_length: Count = 20
-    """Rows of one environment that are trained on together. An LSTM's gradient reaches this far."""
+    """Consecutive steps of one environment that are trained on together (n_steps).
+    An LSTM's gradient reaches this far."""
     trace_lambda: Fraction = 0.95
-    """V-trace's and GAE's lambda. Lower values trust the value estimates more."""
+    """GAE's lambda (gae_lambda), and V-trace's. Lower values trust the value estimates more."""
     value_cost: Annotated[float, Field(ge=0)] = 0.5
-    """The weight of half the squared value error."""
+    """The weight of half the squared value error (twice vf_coef)."""
     entropy_cost: Schedule = 0.01
-    """A schedule: the weight of the policy's entropy."""
+    """A schedule: the weight of the policy's entropy (ent_coef)."""
     normalize_returns: bool = False
     """The value is learnt, and advantages are measured, in running deviations of the return
     (PopArt; van Hasselt et al., 2016). Use it when returns are far from 1 in size."""
     normalize_advantages: bool = False
-    """To mean 0 and deviation 1 in each batch."""
+    """Advantages are scaled to mean 0 and deviation 1 in each batch."""
     separate_value_network: bool = False
     """The value has a torso and an LSTM of its own, so its gradients never reach the policy's."""
     max_policy_lag: Whole = 100
     """What an actor made with weights more updates old than this is dropped, and counted."""
-
-
-class Unrolls(NamedTuple):
-    """B windows: the rows that fill the first frame stack, T trained rows, and one to bootstrap."""
-
-    observation: Tensor  # [B, rows, ...] unstacked
-    reward: Tensor  # [B, rows]
-    flags: Tensor  # [B, rows]
-    action: Tensor  # [B, rows, ...]
-    log_prob: Tensor  # [B, rows] of the action, when it was taken
-    state: Tensor  # [B, S] recurrent, before the first trained row
 
 
 class Rollouts(NamedTuple):
@@ -80,19 +70,9 @@ S = TypeVar("S", bound=PolicyGradientSettings)
 
 class PolicyGradient(Algorithm[S]):
     settings_class: ClassVar[Any] = PolicyGradientSettings
-    batch_class: Any = Unrolls
     flow: ClassVar[FlowName] = "queue"
     action_kinds = ("Discrete", "MultiDiscrete", "Box", "Mixed")
     can_recur = True
-    unused_keys: ClassVar[tuple[str, ...]] = (
-        "replay.warmup_steps",
-        "replay.samples_per_step",
-        "replay.alpha",
-        "replay.beta",
-        "replay.recent_steps",
-        "learner.loaders",
-    )
-
     network: ActorCritic
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
@@ -120,8 +100,7 @@ class PolicyGradient(Algorithm[S]):
     def apply_defaults(cls, config: Config) -> Config:
         length = cls.read_settings(config).unroll_length
         config = config.with_section_defaults(
-            actors={"chunk_length": length, "poll_seconds": 0.02},
-            learner={"batch_size": 16, "publish_seconds": 0.02},
+            actors={"chunk_length": length}, learner={"batch_size": 16}
         )
         return config.with_section_defaults(replay={"capacity": config.learner.batch_size * length})
 
@@ -138,10 +117,12 @@ class PolicyGradient(Algorithm[S]):
 
     def greedy(self, inputs: PolicyInput) -> Greedy:
         policy, value, state = self.outputs(inputs)
-        return Greedy(self.distribution.choose(policy, None), value, state)
+        return Greedy(
+            self.distribution.choose(policy, None), value / self.settings.reward_scale, state
+        )
 
     def outputs(self, inputs: PolicyInput) -> Outputs:
-        """Returns the network's [E, ...] outputs for one row."""
+        """Returns the policy, value and next recurrent state for one step of E environments."""
         first = inputs.state.new_zeros(inputs.state.shape[0], 1, dtype=torch.bool)
         policy, value, state = self.network(inputs.observation[:, None], first, inputs.state)
         return Outputs(policy[:, 0], value[:, 0], state)
@@ -157,7 +138,8 @@ class PolicyGradient(Algorithm[S]):
             stack_from(batch.observation, batch.flags, self.config.env.frame_stack),
             (flags & FIRST) != 0,
             batch.state,
-            reward.clamp(-1, 1) if self.settings.clip_rewards else reward,
+            self.settings.reward_scale
+            * (reward.clamp(-1, 1) if self.settings.clip_rewards else reward),
             flags,
             batch.action[:, t:-1],
             batch.log_prob[:, t:-1],
@@ -167,10 +149,14 @@ class PolicyGradient(Algorithm[S]):
     def scaled(
         self, advantage: Tensor, weight: Tensor, source: ActorCritic, group: LearnerGroup
     ) -> Tensor:
-        """Returns the advantages normalized, or else in deviations of the source's returns."""
+        """Scales the advantages: with `normalize_advantages`, to mean 0 and deviation 1.
+
+        Otherwise they are divided by the running deviation of the returns that `source` keeps.
+        """
         if not self.settings.normalize_advantages:
             return advantage / source.return_std
-        advantage = advantage - group.mean(step_mean(advantage, weight, group))
+        has_several = group.mean(weight.sum()) * group.size > 1.5  # a lone step would become 0
+        advantage = advantage - has_several * group.mean(step_mean(advantage, weight, group))
         variance = group.mean(step_mean(advantage**2, weight, group))
         return advantage / (variance.sqrt() + 1e-8)
 
@@ -183,24 +169,34 @@ class PolicyGradient(Algorithm[S]):
         context: UpdateContext,
         **statistics: Tensor,
     ) -> Loss:
-        """Returns the mean over the [B, T] steps of this, with sigma the returns' deviation or 1:
+        """Adds the value loss and the entropy to a policy's [B, T] objective.
 
-        -objective + value_cost ((V - target) / sigma)^2 / 2 - entropy_cost entropy
+        loss = mean of -objective + value_cost ((V - target) / sigma)^2 / 2 - entropy_cost entropy
+
+        sigma is the returns' running deviation with `normalize_returns`, and otherwise 1.
         """
         weight, length = rollouts.weight, rollouts.weight.shape[1]
         policy, value = outputs.policy[:, :length], outputs.value[:, :length]
-        terms = {
-            "policy_loss": -objective,
-            "value_loss": ((value - target) / self.network.return_std) ** 2 / 2,
-            "entropy": self.distribution.entropy(policy),
-            "mean_value": value.detach(),
+        means = step_means(
+            weight,
+            context.group,
+            policy_loss=-objective,
+            value_loss=((value - target) / self.network.return_std) ** 2 / 2,
+            entropy=self.distribution.entropy(policy),
+            mean_value=value.detach() / self.settings.reward_scale,
             **statistics,
-        }
-        means = step_mean(torch.stack([*terms.values()]), weight, context.group).unbind()
-        entropy_cost = context.schedule["entropy_cost"]
-        total = means[0] + self.settings.value_cost * means[1] - entropy_cost * means[2]
+        )
+        total = means["policy_loss"] + self.settings.value_cost * means["value_loss"]
+        total = total - context.schedule["entropy_cost"] * means["entropy"]
+        note_values(value, target, weight)
         moments = self.network.measure(rollouts.observation[:, :length], target, weight)
-        return Loss(total, dict(zip(terms, means, strict=True)), moments=moments)
+        return Loss(total, means, moments=moments)
+
+
+def step_means(weight: Tensor, group: LearnerGroup, **terms: Tensor) -> dict[str, Tensor]:
+    """Averages each [B, T] term over the steps that have the weight 1."""
+    means = step_mean(torch.stack([*terms.values()]), weight, group)
+    return dict(zip(terms, means.unbind(), strict=True))
 
 
 def step_mean(values: Tensor, weight: Tensor, group: LearnerGroup) -> Tensor:

@@ -1,6 +1,6 @@
-"""What Ape-X DQN, Rainbow, IQN and R2D2 share: the network, acting and the forward passes.
+"""What the Q-learning algorithms share: the network, acting, and the actors' initial priorities.
 
-Each of those files has its own target, loss and priority. Double, dueling, noisy, n-step and
+Each algorithm's file has its own target, loss and priority. Double, dueling, noisy, n-step and
 recurrent are switches that work for all of them.
 """
 
@@ -19,6 +19,7 @@ from apex_zmq.algorithms.base import (
     Greedy,
     Loss,
     PolicyInput,
+    StoredBatch,
     UpdateContext,
     Updates,
 )
@@ -29,10 +30,9 @@ from apex_zmq.algorithms.exploration import (
 )
 from apex_zmq.algorithms.returns import NStep
 from apex_zmq.algorithms.schedules import decayed
-from apex_zmq.algorithms.sequences import SequenceBatch, Sequences, mixed_priority, to_sequences
+from apex_zmq.algorithms.sequences import Sequences, mixed_priority, to_sequences
 from apex_zmq.algorithms.settings import OffPolicySettings
 from apex_zmq.algorithms.transitions import (
-    Batch,
     Transitions,
     acted_estimates,
     to_transitions,
@@ -40,8 +40,6 @@ from apex_zmq.algorithms.transitions import (
 )
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count, Fraction, Whole
-from apex_zmq.envs.actions import DiscreteActions
-from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.layout import Column, Layout, Window
 from apex_zmq.experience.rows import Columns, is_step
@@ -49,6 +47,8 @@ from apex_zmq.networks import observation_ops
 from apex_zmq.networks.heads import ActionHead
 from apex_zmq.networks.noise import Noise
 from apex_zmq.networks.q_network import QNetwork
+from apex_zmq.spaces.actions import DiscreteActions
+from apex_zmq.spaces.spaces import Spaces
 
 Steps = Transitions | Sequences
 
@@ -62,7 +62,7 @@ class QSettings(OffPolicySettings):
     """The head's weights carry learnt noise (Fortunato et al., 2018). Each environment gets its own
     at every step, and evaluation uses none."""
     epsilon: Fraction = 0.4
-    """Environment i of the N in living actors explores with epsilon^(1 + epsilon_alpha * i /
+    """Environment i of the run's N explores with epsilon^(1 + epsilon_alpha * i /
     (N - 1)). By default 0 with `noisy`."""
     epsilon_alpha: Annotated[float, Field(ge=0)] = 7.0
     """How steeply epsilon falls from the first environment to the last."""
@@ -80,6 +80,8 @@ class QSettings(OffPolicySettings):
     """Rows from one sequence's start to the next; by default half of its length."""
     priority_max_share: Fraction = 0.9
     """A sequence's priority is this much of its largest error, and the rest of its mean error."""
+
+    exploration_decays: ClassVar[tuple[str, ...]] = ("epsilon_decay_steps",)
 
     def completed(self) -> Self:
         stride = -(-self.sequence_length // 2)
@@ -108,7 +110,10 @@ S = TypeVar("S", bound=QSettings)
 
 
 class QLearning(Algorithm[S]):
-    """The head gives Z numbers for each action, called its estimate. Plain DQN has Z = 1."""
+    """The base of Q-learning. Its head gives Z numbers for each action, called an estimate.
+
+    Z is 1 for a plain value, and otherwise the number of atoms or quantiles.
+    """
 
     settings_class: ClassVar[Any] = QSettings
     can_recur = True
@@ -131,16 +136,15 @@ class QLearning(Algorithm[S]):
             self.make_head,
             normalize_observations=self.settings.normalize_observations,
         )
-        self.state_size = self.network.state_size
+        self.state_size, self.sees_reward = self.network.state_size, self.recurrent
         self.exploration_size = 2 * self.settings.repeat_random_actions
         self.updates = Updates(
             target_every=self.settings.target_every_updates,
             target_rate=self.settings.target_update_rate,
         )
         self.window = transition_window(config.env.frame_stack, self.settings)
-        self.batch_class = Batch
         if self.recurrent:
-            s, self.batch_class = self.settings, SequenceBatch
+            s = self.settings
             before = self.window.before + s.burn_in
             self.window = Window(before, s.sequence_length, s.n_step, s.sequence_stride)
 
@@ -176,7 +180,7 @@ class QLearning(Algorithm[S]):
 
     @abstractmethod
     def errors(self, taken: Tensor, target: Tensor) -> Tensor:
-        """Returns each step's priority, which is never negative. Actors use it too."""
+        """Returns how far each step's estimate is from its target. Priorities are made of these."""
 
     @abstractmethod
     def loss(self, batch: Steps, context: UpdateContext) -> Loss: ...
@@ -212,7 +216,10 @@ class QLearning(Algorithm[S]):
         return Decision(action, extras, self.network.with_action(state, action), memory)
 
     def action_values(self, inputs: PolicyInput) -> tuple[Tensor, Tensor]:
-        """Returns the [E, A] values, with -inf for masked actions, and the unfinished state."""
+        """Returns the [E, A] action values, with -inf for masked actions, and the recurrent state.
+
+        That state lacks the chosen action, which `network.with_action` adds.
+        """
         features, state = self.network.step(*inputs)
         q = self.q_values(self.estimate(self.network, features, None)) / self.settings.reward_scale
         allowed = observation_ops.allowed(inputs.observation, self.spaces.observation)
@@ -235,10 +242,11 @@ class QLearning(Algorithm[S]):
             items["state"] = window.at_items(rows["state"], -settings.burn_in)
         return {**items, "priority": errors.numpy()}
 
-    def prepare(self, batch: Any) -> Steps:
+    def prepare(self, batch: StoredBatch) -> Steps:
+        s, stack = self.settings, self.config.env.frame_stack
         if self.recurrent:
-            return to_sequences(batch, self.config.env.frame_stack, self.window, self.settings)
-        return to_transitions(batch, self.config.env.frame_stack, self.settings)
+            return to_sequences(batch, stack, self.window, s, s.priority_max_share)
+        return to_transitions(batch, stack, s)
 
     def begin_batch(self, batch: Steps, context: UpdateContext) -> Steps:
         if isinstance(batch, Transitions):
@@ -247,20 +255,19 @@ class QLearning(Algorithm[S]):
 
     def forward(self, batch: Steps, context: UpdateContext) -> Forward:
         """Runs the target network at s[t + n], and the online one at s[t] and s[t + n]."""
+        double, rng = self.settings.double, context.rng
+        features = batch.features(self.network, context.target, double=double)
         with torch.no_grad():
-            next_features = batch.next_features(context.target)
-            chooser = target_next = self.target_estimate(context.target, next_features, context.rng)
-        features, following = batch.features(self.network, with_next=self.settings.double)
-        with torch.no_grad():
-            if following is not None:
-                chooser = self.estimate(self.network, following, context.rng)
+            target_next = self.target_estimate(context.target, features.target_next, rng)
+            chooser = (
+                self.estimate(self.network, features.online_next, rng) if double else target_next
+            )
             allowed = batch.next_allowed(self.spaces.observation)
-            return Forward(features, target_next, self.q_values(chooser), allowed)
+            return Forward(features.online, target_next, self.q_values(chooser), allowed)
 
     def weighted_loss(self, batch: Steps, losses: Tensor, taken: Tensor, errors: Tensor) -> Loss:
         """Averages the steps' losses with their importance weights, and adds the priorities."""
-        priorities = mixed_priority(errors, batch.is_step, self.settings.priority_max_share)
-        total = batch.mean(batch.weight * losses)
+        total, priorities = batch.mean(batch.weight * losses), batch.priorities(errors)
         return Loss(total, self.statistics(batch, taken), priorities, batch.moments(self.network))
 
     def statistics(self, batch: Steps, taken: Tensor) -> dict[str, Tensor]:

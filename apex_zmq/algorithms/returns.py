@@ -1,4 +1,4 @@
-"""Returns, as pure functions."""
+"""N-step returns, value rescaling and V-trace, as pure functions. A row is one time step."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ _RESCALE_EPSILON = 1e-3
 
 
 class NStep(NamedTuple):
-    """The target is `reward + discount * value(s[t + steps])`."""
+    """An n-step return, whose target is `reward + discount * value(s[t + steps])`."""
 
     reward: Tensor  # [...]
     discount: Tensor  # [...]
@@ -42,7 +42,10 @@ def n_step(reward: Tensor, flags: Tensor, gamma: float) -> NStep:
 
 
 def at_bootstrap(values: Tensor, returns: NStep) -> Tensor:
-    """Returns, of [B, T + n, Z] values, the [B, T, Z] rows at which the [B, T] returns end."""
+    """Picks each step's bootstrap row, where its n-step return ends.
+
+    values: [B, T + n, Z]; returns: [B, T]; the result: [B, T, Z].
+    """
     rows = returns.steps + torch.arange(returns.steps.shape[1], device=values.device)
     return values.gather(1, rows[..., None].expand(-1, -1, values.shape[2]))
 
@@ -52,16 +55,15 @@ def rescale(value: Tensor) -> Tensor:
     return value * (1 / ((value.abs() + 1).sqrt() + 1) + _RESCALE_EPSILON)
 
 
+def rescale_slope(value: Tensor) -> Tensor:
+    return 0.5 * (value.abs() + 1).rsqrt() + _RESCALE_EPSILON
+
+
 def unscale(scaled: Tensor) -> Tensor:
-    """The inverse of `rescale`, in a form that subtracts no two near numbers."""
+    """The inverse of `rescale`, in a form that avoids floating-point cancellation."""
     slope = 1 + 2 * _RESCALE_EPSILON
     root = 2 * scaled / (slope + (slope**2 + 4 * _RESCALE_EPSILON * scaled.abs()).sqrt())
     return root * (root.abs() + 2)
-
-
-def rescaled_target(returns: NStep, bootstrap: Tensor) -> Tensor:
-    """Value rescaling (Pohlen et al., 2018): h(R + gamma^n h^-1(bootstrap)), with h `rescale`."""
-    return rescale(returns.of(unscale(bootstrap)))
 
 
 class Estimates(NamedTuple):
@@ -84,10 +86,21 @@ def v_trace(
 
     value, reward, flags: [B, T + 1]; log_ratio: [B, T].
     """
-    discount = gamma * ((flags[:, 1:] & (TERMINATED | LIFE_LOST)) == 0)
+    discount = step_discounts(flags, gamma)
     rho = log_ratio.clamp(max=0).exp() * ((flags[:, :-1] & FINAL) == 0)
-    advantage = rho * (reward[:, 1:] + discount * value[:, 1:] - value[:, :-1])
-    rows, carry = advantage.unbind(1), (rho * discount * lambda_).unbind(1)
-    for t in reversed(range(len(rows) - 1)):
-        rows[t].addcmul_(carry[t], rows[t + 1])
+    errors = rho * (reward[:, 1:] + discount * value[:, 1:] - value[:, :-1])
+    advantage = sum_backwards(errors, rho * discount * lambda_)
     return Estimates(value[:, :-1] + advantage, advantage)
+
+
+def step_discounts(flags: Tensor, gamma: float) -> Tensor:
+    """Returns the [B, T] discounts between [B, T + 1] rows: 0 at a termination or a lost life."""
+    return gamma * ((flags[:, 1:] & (TERMINATED | LIFE_LOST)) == 0)
+
+
+def sum_backwards(terms: Tensor, decay: Tensor) -> Tensor:
+    """Returns the [B, T] sums x[t] = terms[t] + decay[t] x[t + 1]. It overwrites `terms`."""
+    rows, decays = terms.unbind(1), decay.unbind(1)
+    for t in reversed(range(len(rows) - 1)):
+        rows[t].addcmul_(decays[t], rows[t + 1])
+    return terms

@@ -10,7 +10,7 @@
 Departures from the paper:
 - Returns have n steps, and get the entropy bonus only at their bootstrap. `n_step: 1` is exact.
 - `bootstrap_weight` can shorten the horizon early in a run.
-- Items are drawn by priority. `replay.alpha: 0` draws them uniformly.
+- Transitions are drawn by priority. `replay.alpha: 0` draws them uniformly.
 - The temperature's loss has log alpha in place of alpha, as in the authors' code.
 - An actor's initial priority bootstraps from the action that it took, with its online critics.
 """
@@ -28,32 +28,33 @@ from apex_zmq.algorithms.base import (
     Greedy,
     Loss,
     PolicyInput,
+    StoredBatch,
     UpdateContext,
     Updates,
 )
-from apex_zmq.algorithms.dpg import (
+from apex_zmq.algorithms.critics import (
     clipped_double_q,
     critic_error,
     critic_loss,
     greedy_action,
     initial_priorities,
 )
+from apex_zmq.algorithms.diagnosis import note_values
 from apex_zmq.algorithms.exploration import PINK_SOURCES, action_noise
 from apex_zmq.algorithms.optimizers import Optimizer, move_towards
 from apex_zmq.algorithms.schedules import Schedule, highest
 from apex_zmq.algorithms.settings import ContinuousSettings
 from apex_zmq.algorithms.transitions import (
-    Batch,
     Transitions,
     to_transitions,
     transition_window,
 )
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Count, Positive
-from apex_zmq.envs.actions import BoxActions
-from apex_zmq.envs.spaces import Spaces
 from apex_zmq.experience.rows import Columns
 from apex_zmq.networks.policy_and_critics import GaussianPolicyAndCritics
+from apex_zmq.spaces.actions import BoxActions
+from apex_zmq.spaces.spaces import Spaces
 
 
 class SacSettings(ContinuousSettings):
@@ -85,7 +86,6 @@ class SacSettings(ContinuousSettings):
 class Sac(Algorithm[SacSettings]):
     settings_class = SacSettings
     action_kinds = ("Box",)
-    batch_class = Batch
 
     network: GaussianPolicyAndCritics
 
@@ -124,7 +124,7 @@ class Sac(Algorithm[SacSettings]):
     def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
         return initial_priorities(rows, self.window, self.settings)
 
-    def prepare(self, batch: Batch) -> Transitions:
+    def prepare(self, batch: StoredBatch) -> Transitions:
         return to_transitions(batch, self.config.env.frame_stack, self.settings)
 
     def make_optimizers(self) -> dict[str, Optimizer]:
@@ -165,10 +165,11 @@ class Sac(Algorithm[SacSettings]):
         mean_q = taken.mean() / self.settings.reward_scale
         statistics = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": mean_q}
         statistics |= {"entropy": entropy, "temperature": alpha}
+        note_values(taken, target, expectation=lambda x: x.mean(-1))
         return Loss(value_loss + policy_loss, statistics, critic_error(taken.detach(), target))
 
     def update_target(self, target: GaussianPolicyAndCritics) -> None:
-        """Only the critics have targets."""
+        """Moves only the critics' target, since the policy has none."""
         move_towards(target.critics, self.network.critics, self.updates.target_rate)
 
 

@@ -48,7 +48,7 @@ def is_always_zero(schedule: Schedule) -> bool:
 
 
 class ScheduleValues(dict[str, Tensor]):
-    """The present value of each key that is a `Schedule`, as a tensor that is updated in place."""
+    """The present value of each scheduled setting, as a tensor that is updated in place."""
 
     def __init__(self, settings: Section, device: torch.device) -> None:
         fields = type(settings).model_fields

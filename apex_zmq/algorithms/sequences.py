@@ -1,72 +1,64 @@
-"""Recurrent replay (Kapturowski et al., 2019): stored state, burn-in and mixed priorities."""
+"""Turns the stored steps of a prioritized batch into sequences, for a recurrent Q-network.
+
+`r2d2.py` explains the stored state, the burn-in and the priority of a sequence.
+"""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from apex_zmq.algorithms.base import StoredBatch
 from apex_zmq.algorithms.returns import NStep, at_bootstrap
 from apex_zmq.algorithms.settings import OffPolicySettings
-from apex_zmq.algorithms.transitions import n_step_returns
-from apex_zmq.envs.observations import ObservationSpace
+from apex_zmq.algorithms.transitions import Features, n_step_returns
 from apex_zmq.experience.layout import Window
 from apex_zmq.experience.rows import FINAL, FIRST
 from apex_zmq.networks import observation_ops
 from apex_zmq.networks.q_network import QNetwork
 from apex_zmq.networks.stacking import stack_from
-
-
-class SequenceBatch(NamedTuple):
-    """B windows: the rows that fill the first frame stack, burn-in, T trained rows, and n more."""
-
-    weight: Tensor  # [B] importance weights
-    observation: Tensor  # [B, rows, ...] unstacked, as stored
-    reward: Tensor  # [B, rows] the reward that led to each row
-    flags: Tensor  # [B, rows] uint8
-    action: Tensor  # [B, rows]
-    state: Tensor  # [B, S] the actor's, before the burn-in
+from apex_zmq.spaces.observations import ObservationSpace
 
 
 class Inputs(NamedTuple):
-    """Each [B, burn_in + T + n, ...]."""
+    """What the network unrolls over: the burn-in, T trained steps, and n more to bootstrap from."""
 
-    observation: Tensor  # stacked
-    reward: Tensor
-    first: Tensor
-    action: Tensor
+    observation: Tensor  # [B, rows, ...] stacked
+    reward: Tensor  # [B, rows]
+    first: Tensor  # [B, rows] true where an episode starts
+    action: Tensor  # [B, rows]
 
     def between(self, start: int, end: int | None) -> "Inputs":
         return Inputs(*(column[:, start:end] for column in self))
 
 
 class Sequences(NamedTuple):
-    """Has the methods of `Transitions`, over [B, T] steps."""
+    """B sequences of T steps. They have the methods of `Transitions`, so one loss serves both."""
 
-    weight: Tensor  # [B, 1]
+    weight: Tensor  # [B, 1] importance weights
     inputs: Inputs
-    state: Tensor  # [B, S]
+    state: Tensor  # [B, S] the actor's recurrent state, before the burn-in
     a_t: Tensor  # [B, T]
     returns: NStep  # [B, T]
-    is_step: Tensor  # [B, T] false for a final observation
-    steps: Tensor  # [] their number, as the mean over the learners; [B] until `begin_batch`
+    is_step: Tensor  # [B, T] false for an episode's final observation, which is not trained on
+    steps: Tensor  # [B] in each sequence; `begin_batch` makes it the learners' mean total
     burn_in: int
+    max_share: float  # of the largest error in a priority
 
-    def features(self, network: QNetwork, *, with_next: bool) -> tuple[Tensor, Tensor | None]:
-        """Unrolls from the stored state. No gradient passes through the burn-in."""
-        start, end, state = self.burn_in, self.burn_in + self.a_t.shape[1], self.state
-        if start:
-            with torch.no_grad():
-                state = network.unroll(*self.inputs.between(0, start), state)[1]
-        features, state = network.unroll(*self.inputs.between(start, end), state)
-        if not with_next:
-            return features, None
+    def features(self, online: QNetwork, target: QNetwork, *, double: bool) -> Features:
+        """Unrolls both networks from the stored state. No gradient passes through the burn-in."""
+        rows, state = self.inputs, self.state
+        start, end = self.burn_in, self.burn_in + self.a_t.shape[1]
         with torch.no_grad():
-            later = network.unroll(*self.inputs.between(end, None), state)[0]
-            return features, at_bootstrap(torch.cat([features, later], dim=1), self.returns)
-
-    def next_features(self, network: QNetwork) -> Tensor:
-        features = network.unroll(*self.inputs, self.state)[0]
-        return at_bootstrap(features[:, self.burn_in :], self.returns)
+            target_next = at_bootstrap(target.unroll(*rows, state)[0][:, start:], self.returns)
+            state = online.unroll(*rows.between(0, start), state)[1] if start else state
+        trained, state = online.unroll(*rows.between(start, end), state)
+        if not double:
+            return Features(trained, target_next[:0], target_next)
+        with torch.no_grad():
+            later = online.unroll(*rows.between(end, None), state)[0]
+            online_next = at_bootstrap(torch.cat([trained, later], dim=1), self.returns)
+        return Features(trained, online_next, target_next)
 
     def next_allowed(self, space: ObservationSpace) -> Tensor | None:
         allowed = observation_ops.allowed(self.inputs.observation[:, self.burn_in :], space)
@@ -79,12 +71,15 @@ class Sequences(NamedTuple):
     def mean(self, values: Tensor) -> Tensor:
         return (values * self.is_step).sum() / self.steps
 
+    def priorities(self, errors: Tensor) -> Tensor:
+        return mixed_priority(errors, self.is_step, self.max_share)
+
 
 def to_sequences(
-    batch: SequenceBatch, stack: int, window: Window, settings: OffPolicySettings
+    batch: StoredBatch, stack: int, window: Window, settings: OffPolicySettings, max_share: float
 ) -> Sequences:
     t = window.before
-    reward, flags, action = (x[:, stack - 1 :] for x in batch[2:5])
+    reward, flags, action = (x[:, stack - 1 :] for x in (batch.reward, batch.flags, batch.action))
     observation = stack_from(batch.observation, batch.flags, stack)
     trained = slice(t, t + window.trained)
     is_step = (batch.flags[:, trained] & FINAL) == 0
@@ -97,15 +92,11 @@ def to_sequences(
         is_step,
         is_step.sum(1).float(),
         burn_in=t - (stack - 1),
+        max_share=max_share,
     )
 
 
-def mixed_priority(errors: Tensor, is_step: Tensor | None, max_share: float) -> Tensor:
-    """Returns eta max|d| + (1 - eta) mean|d| over each [..., T] sequence's steps.
-
-    Single transitions have no `is_step`, and keep their own errors.
-    """
-    if is_step is None:
-        return errors
+def mixed_priority(errors: Tensor, is_step: Tensor, eta: float) -> Tensor:
+    """Returns eta max(errors) + (1 - eta) mean(errors), over the steps of [..., T] sequences."""
     errors = errors * is_step
-    return torch.lerp(errors.sum(-1) / is_step.sum(-1).clamp(min=1), errors.amax(-1), max_share)
+    return torch.lerp(errors.sum(-1) / is_step.sum(-1).clamp(min=1), errors.amax(-1), eta)

@@ -1,25 +1,30 @@
 """The config keys that algorithms share."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
 
 from apex_zmq.algorithms.schedules import Schedule, is_always_zero
 from apex_zmq.config.section import Count, Fraction, Positive, Section
 
+FIXED = "fixed"  # marks a key that says what the stored values mean, so a resume cannot change it
+
 
 class Settings(Section):
     """The keys under `algorithm:` that all algorithms have."""
 
     name: str
-    """`apex`, `rainbow`, `iqn`, `r2d2`, `dpg`, `sac`, `impala`, `appo`, `ppo`, `a3c`, or your own
-    as `my_module:MyAlgorithm`."""
+    """`apex`, `rainbow`, `iqn`, `btr`, `r2d2`, `dpg`, `sac`, `impala`, `appo`, `ppo`, `a3c`, or
+    your own as `my_module:MyAlgorithm`."""
     gamma: Fraction = 0.99
     """The discount."""
-    clip_rewards: bool = False
-    """The loss sees rewards clipped to [-1, 1], on Atari unless values are rescaled. Reported
-    scores never are."""
-    optimizer: Literal["adam", "rmsprop"] = "adam"
+    clip_rewards: Annotated[bool, FIXED] = False
+    """The loss sees rewards clipped to [-1, 1], by default on Atari unless values are
+    rescaled. Reported scores are never clipped."""
+    reward_scale: Annotated[Positive, FIXED] = 1.0
+    """The loss sees rewards times this, which should bring them near 1. Returns, mean values and
+    `policy.value` stay in the environment's units. Other keys count in scaled rewards."""
+    optimizer: Annotated[Literal["adam", "rmsprop"], FIXED] = "adam"
     """`adam`, or `rmsprop`, which is centred, with a decay of 0.95 and its epsilon under the
     root."""
     learning_rate: Schedule = 5e-4
@@ -34,6 +39,8 @@ class Settings(Section):
     """Observations are scaled by their running mean and deviation, and cut at 5 deviations. The
     statistics are saved with the weights."""
 
+    exploration_decays: ClassVar[tuple[str, ...]] = ()  # keys that --init-from sets to 0
+
     @field_validator("learning_rate")
     @classmethod
     def _can_train(cls, rate: Schedule) -> Schedule:
@@ -42,8 +49,13 @@ class Settings(Section):
         return rate
 
     def completed(self) -> Self:
-        """Returns the settings with the defaults that depend on other keys."""
+        """Returns the settings with those defaults filled in that depend on other keys."""
         return self
+
+    @classmethod
+    def fixed_keys(cls) -> set[str]:
+        kinds = (kind for kind in cls.__mro__ if issubclass(kind, Settings))
+        return {k for kind in kinds for k, f in kind.model_fields.items() if FIXED in f.metadata}
 
     def for_atari(self) -> Self:
         return self.with_defaults(clip_rewards=True)
@@ -52,13 +64,10 @@ class Settings(Section):
 class OffPolicySettings(Settings):
     n_step: Count = 3
     """The number of rewards before the bootstrap."""
-    reward_scale: Positive = 1.0
-    """The loss sees rewards times this, which should bring them near 1. Returns, `mean_q` and
-    `policy.value` stay in the environment's units. Other keys in reward units are scaled ones."""
     target_every_updates: Count = 250
     """How often the target network moves towards the online one."""
     target_update_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """How far it moves each time: 1 is a copy, and less is a soft (Polyak) update."""
+    """How far it moves each time: 1 is a copy, and less is a soft update (Polyak, tau)."""
 
 
 class ContinuousSettings(OffPolicySettings):

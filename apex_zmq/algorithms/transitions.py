@@ -1,60 +1,59 @@
-"""Turns windows from the prioritized table into n-step transitions."""
+"""Turns the stored steps of a prioritized batch into n-step transitions."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from apex_zmq.algorithms.base import StoredBatch
 from apex_zmq.algorithms.returns import NStep, at_bootstrap, n_step
 from apex_zmq.algorithms.settings import OffPolicySettings
-from apex_zmq.envs.observations import ObservationSpace
 from apex_zmq.experience.layout import Window
 from apex_zmq.experience.rows import Columns
 from apex_zmq.networks import observation_ops
 from apex_zmq.networks.network import Network
 from apex_zmq.networks.q_network import QNetwork
 from apex_zmq.networks.stacking import stack_at
+from apex_zmq.spaces.observations import ObservationSpace
 
 
-class Batch(NamedTuple):
-    """B windows, as the table serves them."""
+class Features(NamedTuple):
+    """What the heads of a Q-learning update are given. Only `online` has a gradient."""
 
-    weight: Tensor  # [B] importance weights
-    observation: Tensor  # [B, rows, ...] unstacked, as stored
-    reward: Tensor  # [B, rows] the reward that led to each row
-    flags: Tensor  # [B, rows] uint8
-    action: Tensor  # [B, rows, ...]
+    online: Tensor  # [..., F] the online network's features of s
+    online_next: Tensor  # [..., F] its features of the bootstrap state s'; empty without `double`
+    target_next: Tensor  # [..., F] the target network's features of s'
 
 
 class Transitions(NamedTuple):
-    """B single steps. `Sequences` has the same methods, for a recurrent network."""
+    """B n-step transitions. `Sequences` has the same methods, for a recurrent network."""
 
     weight: Tensor  # [B] importance weights
     s_t: Tensor  # [B, ...] stacked
     a_t: Tensor  # [B, ...]
     returns: NStep  # [B]
     s_next: Tensor  # [B, ...] the bootstrap observation
-    is_step: None = None  # every row is one
+    is_step: None = None  # every transition is trained on
 
-    def features(self, network: QNetwork, *, with_next: bool) -> tuple[Tensor, Tensor | None]:
-        """Returns the features of each step, and without a gradient those of its bootstrap."""
+    def features(self, online: QNetwork, target: QNetwork, *, double: bool) -> Features:
         with torch.no_grad():
-            following = self.next_features(network) if with_next else None
-        return network.encode(self.s_t), following
-
-    def next_features(self, network: QNetwork) -> Tensor:
-        return network.encode(self.s_next)
+            target_next = target.encode(self.s_next)
+            online_next = online.encode(self.s_next) if double else target_next[:0]
+        return Features(online.encode(self.s_t), online_next, target_next)
 
     def next_allowed(self, space: ObservationSpace) -> Tensor | None:
-        """Returns the actions that the bootstrap may take, or None without a mask."""
+        """Returns the action mask of the bootstrap observation, or None if there are no masks."""
         return observation_ops.allowed(self.s_next, space)
 
     def moments(self, network: Network) -> Tensor | None:
-        """Returns the moments of the steps' observations, for a network that normalizes them."""
+        """Returns the observations' mean and variance, if the network normalizes observations."""
         return network.measure_observations(self.s_t)
 
     def mean(self, values: Tensor) -> Tensor:
         return values.mean()
+
+    def priorities(self, errors: Tensor) -> Tensor:
+        return errors
 
 
 def transition_window(frame_stack: int, settings: OffPolicySettings) -> Window:
@@ -62,14 +61,14 @@ def transition_window(frame_stack: int, settings: OffPolicySettings) -> Window:
 
 
 def n_step_returns(reward: Tensor, flags: Tensor, settings: OffPolicySettings) -> NStep:
-    """Returns the [B, T] returns from the first T of [B, T + n] rows."""
+    """Returns the [B, T] n-step returns of clipped and scaled [B, T + n] rewards."""
     reward = reward.clamp(-1, 1) if settings.clip_rewards else reward
     reward = reward * settings.reward_scale
     reward, flags = (x[:, 1:].unfold(1, settings.n_step, 1) for x in (reward, flags))
     return n_step(reward, flags, settings.gamma)
 
 
-def to_transitions(batch: Batch, stack: int, settings: OffPolicySettings) -> Transitions:
+def to_transitions(batch: StoredBatch, stack: int, settings: OffPolicySettings) -> Transitions:
     t = stack - 1
     returns = n_step_returns(batch.reward[:, t:], batch.flags[:, t:], settings)
     returns = NStep(*(x[:, 0] for x in returns))
@@ -81,10 +80,10 @@ def to_transitions(batch: Batch, stack: int, settings: OffPolicySettings) -> Tra
 def acted_estimates(
     rows: Columns, window: Window, settings: OffPolicySettings
 ) -> tuple[Tensor, NStep, Tensor]:
-    """Returns what initial priorities need of a chunk, with no second forward pass.
+    """Returns Q(s, a), the n-step returns and the bootstrap value for an actor's new time steps.
 
-    While acting, an algorithm keeps two extras: its estimate for the action `taken`, and the
-    `best` one, which is the bootstrap. The results are `taken`, the returns and the bootstrap.
+    An actor computes initial priorities from these, without a second forward pass. For that, it
+    stores two values as it acts: that of the action `taken`, and that of the `best` one.
     """
     reward, flags, taken, best = (
         torch.from_numpy(rows[name][:, window.before :])

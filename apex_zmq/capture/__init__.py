@@ -1,1 +1,1 @@
-"""Runs a function of tensors quickly, by recording its operations once and replaying them."""
+"""Speeds up a function of tensors: its operations are recorded once, and then run directly."""

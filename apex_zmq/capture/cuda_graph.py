@@ -1,5 +1,6 @@
-"""Replays a function on a GPU as one CUDA graph."""
+"""Runs a recorded function on a GPU as one CUDA graph."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,25 +11,41 @@ from apex_zmq.capture.recording import Recording
 
 
 class CudaGraph:
+    path = "cuda graph"
+
     def __init__(self, function: Callable[..., Any], inputs: Any, recording: Recording) -> None:
-        """Capturing runs no kernel, so it changes no weight and draws no random number."""
+        """Captures `function(*inputs)`. No kernel runs, so weights and generators are unchanged."""
         self._operations = len(recording.operations)
-        self._draws = [
-            (slot.view_of(recording.storages[slot.storage]), sampler)
-            for slot, sampler in recording.draws
+        self.draws = [
+            (torch.empty(place.shape, dtype=place.dtype, device=recording.device), sampler)
+            for place, sampler in recording.draws
         ]
-        buffers = (buffer for buffer, _ in self._draws)
-        self._graph = torch.cuda.CUDAGraph()
-        # The prefetch threads go on copying batches meanwhile.
-        capturing = torch.cuda.graph(self._graph, capture_error_mode="thread_local")
-        with draws.listening(lambda *_: next(buffers)), capturing:
-            self._result = function(*inputs)
+        buffers = (buffer for buffer, _ in self.draws)
+        try:
+            with draws.listening(lambda *_: next(buffers)):
+                self._graph, self._result = _capture(lambda: function(*inputs))
+        except Exception:
+            # Torch's generator refuses to draw after a broken capture, until one has ended well.
+            with warnings.catch_warnings(action="ignore"):  # that this graph is empty
+                _capture(lambda: None)
+            raise
 
     def __len__(self) -> int:
         return self._operations
 
-    def replay(self) -> Any:
-        for buffer, sampler in self._draws:
-            buffer.copy_(draws.sample(sampler, buffer.device))
+    def draw(self) -> None:
+        for buffer, sampler in self.draws:
+            buffer.copy_(torch.from_numpy(sampler()), non_blocking=True)
+
+    def run(self) -> Any:
         self._graph.replay()
         return self._result
+
+
+def _capture(function: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
+    graph = torch.cuda.CUDAGraph()
+    # Other threads go on using the GPU meanwhile. A broken capture would leave its own stream
+    # as the current one, which the outer context puts right.
+    capturing = torch.cuda.graph(graph, capture_error_mode="thread_local")
+    with torch.cuda.stream(torch.cuda.current_stream()), capturing:
+        return graph, function()

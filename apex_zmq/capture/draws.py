@@ -1,4 +1,4 @@
-"""Random numbers from NumPy, which a replay draws again before its first operation."""
+"""Random numbers from NumPy, which are drawn again each time that a recorded function runs."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ def sample(sampler: Sampler, device: torch.device) -> Tensor:
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """Sends this thread's draws to the listener."""
+    """Has `listener` serve each call of `draw` that this thread makes in the body."""
     _thread.listener = listener
     try:
         yield

@@ -1,7 +1,7 @@
 """Finds the cheapest way to call one recorded operation from Python.
 
-Torch's Python functions cost half as much as its dispatcher's handles, and NumPy's a quarter of
-that again. Each is tried on the recorded values, and is taken only if it gives the same bits.
+A call of `torch.add` costs half as much as one through `torch.ops`, and `np.add` a quarter of that
+again. Each way is tried on the recorded values, and is taken only if it gives the same bits.
 """
 
 import warnings
@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from apex_zmq.capture.nests import leaves, map_leaves
-from apex_zmq.capture.recording import Operation, Slot
+from apex_zmq.capture import opaque
+from apex_zmq.capture.recording import Operation, Place
+from apex_zmq.nests import leaves, map_leaves
 
 Call = Callable[[], Any]
-Lookup = Callable[[Slot], Tensor]
+Lookup = Callable[[Place], Tensor]
 
 _MOST_NUMPY_ELEMENTS = 2048
 # The results of these are exact or correctly rounded, so both libraries agree on every input.
@@ -40,71 +41,71 @@ _UNINITIALIZED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empt
 
 
 def bind(operation: Operation, recorded: Lookup, planned: Lookup) -> Call:
-    """Returns a call that repeats the operation on the `planned` tensors."""
+    """Returns the cheapest call that repeats the operation.
+
+    `recorded` gives the tensors of the recording, on which each way is tried. `planned` gives the
+    preallocated buffers, on which the returned call works.
+    """
     function, *call = operation[:4]
+    if isinstance(function, opaque.Opaque):
+        inputs, _, outputs = map_leaves(planned, call, Place)
+        return opaque.bind(function, inputs, outputs)
     if function.overloadpacket.__name__ in _UNINITIALIZED:
         return lambda: None
     if not operation.is_random and not (operation.writes and operation.result is not None):
         expected = _outcome(_through_dispatcher, operation, recorded)
         for way in _ways(operation):
             if expected is not None and _outcome(way, operation, recorded) == expected:
-                return way(operation, *map_leaves(planned, call, Slot))
-    return _through_dispatcher(operation, *map_leaves(planned, call, Slot))
+                return way(operation, *map_leaves(planned, call, Place))
+    return _through_dispatcher(operation, *map_leaves(planned, call, Place))
 
 
 def _outcome(way: Callable[..., Call], operation: Operation, recorded: Lookup) -> Any:
-    """Returns the bytes that this way writes to copies of the tensors, or None if it fails."""
+    """Calls the operation in one `way`, on copies. Returns the bytes written, or None on error."""
     changed = operation.writes | {x.storage for x in leaves(operation.result) if x is not None}
     copies: dict[int, torch.UntypedStorage] = {}
-    outputs: dict[Slot, Tensor] = {}
+    outputs: dict[Place, Tensor] = {}
 
-    def scratch(slot: Slot) -> Tensor:
-        if slot.storage not in changed:
-            return recorded(slot)
-        if slot.storage not in copies:
-            storage = copies[slot.storage] = recorded(slot).untyped_storage().clone()
-            if slot.storage not in operation.writes:
+    def scratch(place: Place) -> Tensor:
+        if place.storage not in changed:
+            return recorded(place)
+        if place.storage not in copies:
+            storage = copies[place.storage] = recorded(place).untyped_storage().clone()
+            if place.storage not in operation.writes:
                 storage.fill_(1)
-        return outputs.setdefault(slot, slot.view_of(copies[slot.storage]))
+        return outputs.setdefault(place, place.view_of(copies[place.storage]))
 
     try:
         with warnings.catch_warnings(action="error"), np.errstate(all="ignore"):
-            way(operation, *map_leaves(scratch, operation[1:4], Slot))()
+            way(operation, *map_leaves(scratch, operation[1:4], Place))()
     except (RuntimeError, TypeError, ValueError, IndexError, Warning):
         return None
-    if any(x.shape != slot.shape or x.stride() != slot.strides for slot, x in outputs.items()):
+    if any(x.shape != place.shape or x.stride() != place.strides for place, x in outputs.items()):
         return None
     flat = (x.clone(memory_format=torch.contiguous_format).view(-1) for x in outputs.values())
     return [x.view(torch.uint8).numpy().tobytes() for x in flat]
 
 
 def _ways(operation: Operation) -> Iterator[Callable[..., Call]]:
+    """Yields the ways in which the operation might be called, the cheapest first."""
     name, result = operation.function.overloadpacket.__name__, operation.result
-    slots = [x for x in operation.args if isinstance(x, Slot)]
-    is_small = isinstance(result, Slot) and np.prod(result.shape) <= _MOST_NUMPY_ELEMENTS
-    is_plain = all(x.dtype == torch.float32 for x in slots) and not operation.kwargs
+    places = [x for x in operation.args if isinstance(x, Place)]
+    is_small = isinstance(result, Place) and np.prod(result.shape) <= _MOST_NUMPY_ELEMENTS
+    is_plain = all(x.dtype == torch.float32 for x in places) and not operation.kwargs
     if name in _NUMPY and is_small and is_plain and len(operation.args) == _NUMPY[name].nin:
         yield _with_numpy
     if name in ("_to_copy", "clone"):
-        yield _as_copy
+        yield lambda operation, args, kwargs, result: partial(result.copy_, args[0])
     if name in ("new_zeros", "zeros_like", "zeros"):
-        yield _as_zeros
+        yield lambda operation, args, kwargs, result: result.zero_
     yield _with_torch
-    if isinstance(result, Slot):
+    if isinstance(result, Place):
         yield _with_torch_and_a_copy
 
 
 def _with_numpy(operation: Operation, args: Any, _: Any, result: Tensor) -> Call:
     arrays = [x.numpy() if isinstance(x, Tensor) else np.array(x, np.float32) for x in args]
     return partial(_NUMPY[operation.function.overloadpacket.__name__], *arrays, result.numpy())
-
-
-def _as_copy(_: Operation, args: Any, __: Any, result: Tensor) -> Call:
-    return partial(result.copy_, args[0])
-
-
-def _as_zeros(_: Operation, __: Any, ___: Any, result: Tensor) -> Call:
-    return result.zero_
 
 
 def _with_torch(operation: Operation, args: Any, kwargs: Any, result: Any) -> Call:
@@ -126,7 +127,7 @@ def _with_torch(operation: Operation, args: Any, kwargs: Any, result: Any) -> Ca
 
 
 def _with_torch_and_a_copy(operation: Operation, args: Any, kwargs: Any, result: Tensor) -> Call:
-    """For the functions that take no `out`."""
+    """Calls a function of torch that takes no `out`, and copies what it returns into `result`."""
     call = partial(_python_function(operation.function.overloadpacket.__name__), *args, **kwargs)
     return lambda: result.copy_(call())
 

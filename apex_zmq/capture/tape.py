@@ -1,8 +1,7 @@
-"""Replays a recording on a CPU, as a list of kernel calls on fixed buffers.
+"""A tape replays a function's recorded torch operations on a CPU, as calls on fixed buffers.
 
-With small networks most time goes to Python, autograd and the allocator, not to arithmetic. A tape
-has none of those. It also leaves out views, constants and results that nothing reads. Its results
-are those of the recorded kernels, bit for bit.
+With small networks most time goes to Python, autograd and the allocator, which a tape avoids. It
+also leaves out views, constants and results that nothing reads. Its results match bit for bit.
 """
 
 from collections import defaultdict
@@ -10,55 +9,61 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from apex_zmq.capture.kernels import bind
-from apex_zmq.capture.nests import leaves, map_leaves
-from apex_zmq.capture.recording import Operation, Recording, Slot, aten
+from apex_zmq.capture.recording import Operation, Place, Recording, aten
+from apex_zmq.nests import leaves, map_leaves
 
 _SHAPE_ONLY = {aten.ones_like, aten.zeros_like, aten.full_like, aten.empty_like}
 _SHAPE_ONLY |= {aten.new_ones, aten.new_zeros, aten.new_full, aten.new_empty}
 
 
 class Tape:
+    path = "tape"
+
     @torch.inference_mode()
     def __init__(self, recording: Recording) -> None:
         operations, constants = _without_constants(recording)
         kept = recording.external | constants | _storages(recording.result)
         operations = _without_unused(operations, kept)
-        kept |= {slot.storage for slot, _ in recording.draws}
+        kept |= {place.storage for place, _ in recording.draws}
         buffers = _share_buffers(recording, operations, kept)
 
-        def recorded(slot: Slot) -> torch.Tensor:
-            return slot.view_of(recording.storages[slot.storage])
+        def recorded(place: Place) -> torch.Tensor:
+            return place.view_of(recording.storages[place.storage])
 
-        def planned(slot: Slot) -> torch.Tensor:
-            return slot.view_of(buffers[slot.storage])
+        def planned(place: Place) -> torch.Tensor:
+            return place.view_of(buffers[place.storage])
 
-        self._draws = [(planned(slot).numpy(), sampler) for slot, sampler in recording.draws]
+        self.draws = [(planned(place), sampler) for place, sampler in recording.draws]
+        self._arrays = [(buffer.numpy(), sampler) for buffer, sampler in self.draws]
         self._calls: list[Callable[[], Any]] = []
-        for number in recording.constants.keys() - constants:  # that an operation overwrites
+        for number in recording.constants.keys() - constants:  # operations overwrite these
             value = torch.frombuffer(bytearray(recording.constants[number]), dtype=torch.uint8)
-            whole = Slot(number, torch.uint8, (len(value),), (1,), 0)
+            whole = Place(number, torch.uint8, (len(value),), (1,), 0)
             self._calls.append(partial(planned(whole).copy_, value))
         self._calls += [bind(operation, recorded, planned) for operation in operations]
         with torch.inference_mode(False):
-            self._result = map_leaves(planned, recording.result, Slot)
+            self._result = map_leaves(planned, recording.result, Place)
 
     def __len__(self) -> int:
         return len(self._calls)
 
-    def replay(self) -> Any:
-        for array, sampler in self._draws:
+    def draw(self) -> None:
+        for array, sampler in self._arrays:
             array[...] = sampler()
-        with torch._C._InferenceMode(True):
+
+    def run(self) -> Any:
+        with torch._C._InferenceMode(True), np.errstate(all="ignore"):
             for call in self._calls:
                 call()
         return self._result
 
 
 def _storages(nest: Any) -> set[int]:
-    return {slot.storage for slot in leaves(nest) if isinstance(slot, Slot)}
+    return {place.storage for place in leaves(nest) if isinstance(place, Place)}
 
 
 def _reads(operation: Operation) -> set[int]:
@@ -68,7 +73,7 @@ def _reads(operation: Operation) -> set[int]:
 
 
 def _without_constants(recording: Recording) -> tuple[list[Operation], set[int]]:
-    """Returns the operations that must run again, and the storages whose values stand."""
+    """Returns the operations that must run each time, and the storages that never change."""
     written = {number for operation in recording.operations for number in operation.writes}
     constants, needed = recording.constants.keys() - written, []
     for operation in recording.operations:
@@ -93,7 +98,7 @@ def _without_unused(operations: list[Operation], wanted: set[int]) -> list[Opera
 def _share_buffers(
     recording: Recording, operations: list[Operation], kept: set[int]
 ) -> dict[int, torch.UntypedStorage]:
-    """Gives each result the memory of one that is no longer needed, which is still in the cache."""
+    """Assigns each tensor storage a buffer, reusing freed ones while they are in the CPU cache."""
     used = [_storages((each.args, each.kwargs, each.result)) for each in operations]
     last_use = {number: at for at, numbers in enumerate(used) for number in numbers}
     kept = kept | recording.constants.keys()

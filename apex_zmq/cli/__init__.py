@@ -12,23 +12,15 @@ import click
 
 from apex_zmq import __version__
 from apex_zmq.cli import experiments, inspection, preparing, results, roles, training
+from apex_zmq.config.variables import conceal
 from apex_zmq.errors import ConfigError, RunError
-from apex_zmq.launch import fork_server, role_inputs
+from apex_zmq.launch import role_inputs
 from apex_zmq.monitoring.logs import log_to_stderr
+from apex_zmq.processes import fork_server
 from apex_zmq.system import orphans, watchdog
 from apex_zmq.system.memory import collector_paused, keep_freed_memory
 
-_BUILD_ENVIRONMENTS = {
-    "init",
-    "check",
-    "train",
-    "learner",
-    "actor",
-    "evaluator",
-    "evaluate",
-    "sweep",
-    "export",
-}
+_BUILD_NO_ENVIRONMENT = {"replay", "keygen", "status", "stop", "plot", "report"}
 
 
 class _Commands(click.Group):
@@ -37,14 +29,16 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (ConfigError, RunError) as error:
             status = 2 if isinstance(error, ConfigError) else 1
-            watchdog.fail(status, str(error))
-            with suppress(OSError):  # the error may be the very disk that this goes to
-                click.echo(f"error: {error}", err=True)
+            message = conceal(str(error))
+            watchdog.fail(status, message)
+            with suppress(OSError):  # standard error may go to the disk that is full
+                click.echo(f"error: {message}", err=True)
             sys.exit(status)
         except (EOFError, BrokenPipeError, SystemExit):
             if ctx.invoked_subcommand == "status":
-                raise  # its reader has gone
-            # From the user's code. Click would hide the first two, and the third could say 0.
+                raise  # the reader of its output has closed the pipe
+            # The user's code raised it. Click would hide the first two kinds of exception, and a
+            # SystemExit could report success.
             traceback.print_exc()
             sys.exit(1)
 
@@ -58,29 +52,15 @@ def commands(context: click.Context) -> None:
     log_to_stderr(context.invoked_subcommand or "")
     keep_freed_memory()
     watchdog.adopt()
-    if context.invoked_subcommand in _BUILD_ENVIRONMENTS:
+    if context.invoked_subcommand not in _BUILD_NO_ENVIRONMENT:
         orphans.end_with_this_process()
     role_inputs.inherit()
 
 
-for _command in (
-    preparing.init,
-    preparing.check,
-    training.train,
-    training.learner,
-    roles.replay,
-    roles.actor,
-    roles.evaluator,
-    roles.keygen,
-    inspection.status,
-    inspection.stop,
-    results.evaluate,
-    results.plot,
-    results.export,
-    experiments.sweep,
-    experiments.report,
-):
-    commands.add_command(_command)
+for _module in (preparing, training, roles, inspection, results, experiments):
+    for _member in vars(_module).values():
+        if isinstance(_member, click.Command):
+            commands.add_command(_member)
 
 
 def import_roles() -> None:
@@ -91,7 +71,7 @@ def import_roles() -> None:
 
 
 def main() -> None:
-    # Before NumPy loads: its pool would start a thread for each core in every role.
+    # This must precede NumPy's import, or every role would start a thread for each core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = sys.argv[1:]
     if arguments == [fork_server.ARGUMENT]:

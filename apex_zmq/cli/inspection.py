@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -18,19 +19,20 @@ _existing_run_dir = click.option(
 
 
 @click.command()
-@options.connection
+@options.store
 @_existing_run_dir
 @options.as_json
 @click.option("--watch", is_flag=True, help="A live view, until the run ends or Ctrl-C.")
-def status(url: str, run: str, run_dir: str | None, as_json: bool, watch: bool) -> None:
+def status(
+    url: str, run: str, key_file: Path | None, run_dir: str | None, as_json: bool, watch: bool
+) -> None:
     """Show a run's counters, what each role is doing, and what holds it back."""
     from rich.console import Console
 
+    from apex_zmq.display.text import status_view
     from apex_zmq.launch import control
-    from apex_zmq.monitoring.text import status_view
-    from apex_zmq.transport.store_client import StoreClient
 
-    store = None if run_dir else StoreClient(url, run)
+    store = None if run_dir else options.open_store(url, run, key_file)
 
     def look() -> dict[str, Any]:
         return control.store_status(store) if store else control.directory_status(run_dir or "")
@@ -47,7 +49,10 @@ def status(url: str, run: str, run_dir: str | None, as_json: bool, watch: bool) 
 
 
 def _await_run(look: Callable[[], dict[str, Any]], absent: type[Exception]) -> dict[str, Any]:
-    """Waits for as long as `look` raises `absent`, and a while if the run has ended."""
+    """Returns the run's status once `look` no longer raises `absent`.
+
+    If the run has ended, this waits a while for another run to start in its place.
+    """
     deadline, said = time.monotonic() + _START_SECONDS, ""
     while True:
         try:
@@ -58,7 +63,8 @@ def _await_run(look: Callable[[], dict[str, Any]], absent: type[Exception]) -> d
         except absent as error:
             deadline, news = 0.0, f"waiting for a run: {error}"
         if news != said:
-            click.echo(said := news, err=True)
+            click.echo(news, err=True)
+            said = news
         time.sleep(0.2)
 
 
@@ -66,7 +72,7 @@ def _watch(look: Callable[[], dict[str, Any]], fields: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.live import Live
 
-    from apex_zmq.monitoring.live import live_view
+    from apex_zmq.display.live import live_view
 
     console = Console()
     with (
@@ -82,17 +88,20 @@ def _watch(look: Callable[[], dict[str, Any]], fields: dict[str, Any]) -> None:
             time.sleep(1)
             try:
                 fields = look()
-            except RunError as error:
+            except (ConfigError, RunError) as error:
                 fields = {**fields, "trouble": str(error)}
     console.print(live_view(fields, console.width, console.height - 1))
 
 
 @click.command()
-@options.connection
+@options.store
 @_existing_run_dir
-def stop(url: str, run: str, run_dir: str | None) -> None:
+def stop(url: str, run: str, key_file: Path | None, run_dir: str | None) -> None:
     """End every role of a run. The learner saves a checkpoint first."""
     from apex_zmq.launch import control
 
-    found = control.stop_directory(run_dir) if run_dir else control.stop_roles(url, run)
+    if run_dir:
+        found = control.stop_directory(run_dir)
+    else:
+        found = control.stop_roles(options.open_store(url, run, key_file))
     click.echo("asked the run to stop" if found else "nothing is running", err=True)

@@ -2,6 +2,7 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,28 +12,27 @@ from apex_zmq.cli import options
 @click.command()
 @click.argument("env_id")
 @click.option("--output", type=Path, default="config.yaml", show_default=True, metavar="FILE")
-@options.assignments
-def init(env_id: str, output: Path, assignments: tuple[str, ...]) -> None:
+@options.overrides
+def init(env_id: str, output: Path, overrides: dict[str, Any]) -> None:
     """Write a commented config for an environment, with an algorithm that fits it.
 
     ENV_ID is a Gymnasium id, or my_module:MyEnv for a class of your own.
     """
-    from apex_zmq.config.load import parse_assignments
     from apex_zmq.tools.init import write_config
 
-    choice = write_config(env_id, parse_assignments(assignments), output.expanduser())
+    choice = write_config(env_id, overrides, output.expanduser())
     click.echo(f"wrote {output}: {choice}", err=True)
     click.echo(f"next: apex-zmq check {shlex.quote(str(output))}", err=True)
 
 
 @click.command()
 @click.argument("config")
-@options.assignments
-def check(config: str, assignments: tuple[str, ...]) -> None:
+@options.overrides
+def check(config: str, overrides: dict[str, Any]) -> None:
     """Step the environment, make one update, and print shapes, speed and memory."""
-    from apex_zmq.config.load import load_config, parse_assignments
+    from apex_zmq.config.load import load_config
 
-    settings = load_config(config, parse_assignments(assignments))
+    settings = load_config(config, overrides)
     from apex_zmq.resolve import resolve
     from apex_zmq.tools import check as tool
 

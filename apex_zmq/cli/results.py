@@ -3,8 +3,9 @@
 import json
 import statistics
 import sys
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,18 +16,14 @@ from apex_zmq.imports import import_own, require
 _checkpoint = click.option(
     "--checkpoint", metavar="best|last|previous|STEPS", default="best", show_default=True
 )
-_allow_import = click.option(
-    "--allow-import",
-    metavar="MODULE",
-    multiple=True,
-    help="A module that a checkpoint file names, and that may be imported for it.",
+_allow_import = options.allow_import(
+    "A module that a checkpoint file names, and that may be imported for it."
 )
-_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
 @click.argument("run_dir", metavar="RUN_DIR|FILE")
-@options.assignments
+@options.overrides
 @_allow_import
 @click.option(
     "--episodes", type=click.IntRange(1), help="[default: evaluation.episodes, or 1 if shown]"
@@ -47,12 +44,16 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     help="Play a PettingZoo game against this, on each side in turn.",
 )
 @click.option("--render", is_flag=True, help="Show the episodes in a window.")
-@click.option("--video", type=_FILE, help="Film them, as .mp4, .webm or .gif.")
-@click.option("--grad-cam", is_flag=True, help="Show where the network looks, in either.")
+@click.option(
+    "--video", type=options.OUTPUT_FILE, help="Film the episodes, as .mp4, .webm or .gif."
+)
+@click.option(
+    "--grad-cam", is_flag=True, help="Show where the network looks, in the window or film."
+)
 @options.as_json
 def evaluate(
     run_dir: str,
-    assignments: tuple[str, ...],
+    overrides: dict[str, Any],
     allow_import: tuple[str, ...],
     episodes: int | None,
     checkpoint: str,
@@ -67,18 +68,21 @@ def evaluate(
 
     --set changes the environment or the evaluation, as in env.kwargs.size=12.
     """
-    from apex_zmq.config.load import parse_assignments
+    from apex_zmq.storage.outputs import guarded_output
     from apex_zmq.storage.saved_config import read_saved_config
 
     if grad_cam and not (render or video):
         raise ConfigError("--grad-cam draws over the frames, so it needs --video FILE or --render")
     if render or video:
         require("video", "--video" if video else "--render", "av", "pygame")
-    path, overrides = Path(run_dir).expanduser(), parse_assignments(assignments)
+    path = Path(run_dir).expanduser()
     config = read_saved_config(path, overrides, allow_import, evaluation=True)
-    from apex_zmq.tools import evaluate as tool
+    with redirect_stdout(sys.stderr), ExitStack() as stack:
+        if video:
+            video = video.expanduser()
+            stack.enter_context(guarded_output(video, "evaluate"))
+        from apex_zmq.tools import evaluate as tool
 
-    with redirect_stdout(sys.stderr):
         _import(allow_import)
         showing = tool.Showing(render, video, grad_cam)
         result = tool.evaluate(path, config, checkpoint, episodes, seed, showing, opponents)
@@ -90,13 +94,19 @@ def evaluate(
     click.echo(f"episode length: {statistics.fmean(result['lengths']):.1f}")
     for name, value in result["info"].items():
         click.echo(f"{name}: {value:.4g}")
-    played = f"{len(returns)} episode{'s' * (len(returns) != 1)}"
+    if faulted := result["faulted_episodes"]:
+        click.echo(f"episodes that a fault cut, and that were played again: {faulted}")
+    if capped := result["capped_episodes"]:
+        click.echo(f"episodes that evaluation.max_steps cut: {capped}")
+    if result["random_return"] is not None:
+        click.echo(f"random play: {result['random_return']:.2f}")
+    played = "1 episode" if len(returns) == 1 else f"{len(returns)} episodes"
     click.echo(f"mean {result['mean']:.2f}, std {result['std']:.2f} over {played}")
 
 
 @click.command()
 @click.argument("run_dirs", nargs=-1, required=True)
-@click.option("--output", type=_FILE, default="curves.png", show_default=True)
+@click.option("--output", type=options.OUTPUT_FILE, default="curves.png", show_default=True)
 @click.option("--against", type=click.Choice(["steps", "time"]), default="steps", show_default=True)
 @click.option(
     "--metric",
@@ -108,27 +118,37 @@ def evaluate(
 def plot(
     run_dirs: tuple[str, ...], output: Path, against: str, metrics: tuple[str, ...], actors: bool
 ) -> None:
-    """Draw runs' curves. Those that differ only in the seed get their mean, and a band."""
+    """Draw runs' curves. Runs that differ only in the seed get their mean, and a band."""
     require("plot", "plot", "matplotlib")
-    from apex_zmq.tools import plot as tool
+    from apex_zmq.storage.outputs import guarded_output
 
-    tool.plot(run_dirs, output, against, metrics, actors)
+    if not output.suffix.strip("."):  # Matplotlib would add .png, and write an unguarded file
+        output = Path(f"{str(output).rstrip('.')}.png")
+    output = output.expanduser()
+    with guarded_output(output, "plot"):
+        from apex_zmq.tools import plot as tool
+
+        tool.plot(run_dirs, output, against, metrics, actors)
     click.echo(f"wrote {output}", err=True)
 
 
 @click.command()
 @click.argument("run_dir", metavar="RUN_DIR|FILE")
 @_allow_import
-@click.option("--output", type=_FILE, default="policy.onnx", show_default=True)
+@click.option("--output", type=options.OUTPUT_FILE, default="policy.onnx", show_default=True)
 @_checkpoint
 def export(run_dir: str, output: Path, checkpoint: str, allow_import: tuple[str, ...]) -> None:
     """Write a run's greedy policy as ONNX."""
     require("onnx", "export", "onnx", "onnxscript")
-    from apex_zmq.policy import load_to_act
-    from apex_zmq.tools import export as tool
+    from apex_zmq.storage.outputs import guarded_output
 
-    _import(allow_import)
-    inputs = tool.export(load_to_act(Path(run_dir).expanduser(), checkpoint), output)
+    output = output.expanduser()
+    with guarded_output(output, "export"):
+        from apex_zmq.acting.policy import load_to_act
+        from apex_zmq.tools import export as tool
+
+        _import(allow_import)
+        inputs = tool.export(load_to_act(Path(run_dir).expanduser(), checkpoint), output)
     click.echo(f"wrote {output}, whose inputs are:", err=True)
     for name, form in inputs.items():
         click.echo(f"  {name}: {form}", err=True)

@@ -1,58 +1,47 @@
 """The commands that start or resume a run: `train` and `learner`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from apex_zmq.cli import options
 from apex_zmq.system.signals import Interrupt
 
-if TYPE_CHECKING:
-    from apex_zmq.launch.run_request import RunRequest
-
-
-def _ordering(command: options.F) -> options.F:
-    for decorate in (
-        click.option("--init-from", metavar="RUN", help="Start from another run's best weights."),
-        click.option("--resume", is_flag=True, help="Go on from the checkpoint in --run-dir."),
-        options.assignments,
-        options.new_run_dir,
-        click.argument("config", required=False),
-    ):
-        command = decorate(command)
-    return command
-
-
-def _order(config: str | None, assignments: tuple[str, ...], **more: Any) -> "RunRequest":
-    from apex_zmq.config.load import parse_assignments
-    from apex_zmq.launch.run_request import RunRequest
-
-    return RunRequest(config, overrides=parse_assignments(assignments), **more)
+# These options are the fields of a RunRequest.
+_request = options.together(
+    click.argument("source", metavar="[CONFIG]", required=False),
+    click.option(
+        "--run-dir", metavar="DIR", help="Where results go.  [default: a new folder under runs/]"
+    ),
+    options.overrides,
+    click.option("--resume", is_flag=True, help="Go on from the checkpoint in --run-dir."),
+    click.option("--init-from", metavar="RUN", help="Start from another run's best weights."),
+)
 
 
 @click.command()
-@_ordering
+@_request
 @click.option("--serial", is_flag=True, help="One process; a seed repeats exactly.")
 @click.pass_obj
-def train(started: float, /, serial: bool, **ordered: Any) -> None:
+def train(started: float, /, serial: bool, **request: Any) -> None:
     """Run every role on this machine.
 
     CONFIG is a YAML file, or a shipped config such as apex/cartpole. --resume needs none.
     """
     from apex_zmq.launch import train as launch
+    from apex_zmq.launch.run_request import RunRequest
 
-    summary = launch.train(_order(**ordered), serial=serial, started=started, is_command=True)
-    from apex_zmq.monitoring.text import ending
+    summary = launch.train(RunRequest(**request), serial=serial, started=started, is_command=True)
+    from apex_zmq.display.text import ending
 
     click.echo(ending(summary), err=True)
 
 
 @click.command()
-@_ordering
-@options.connection
-@options.key_file
-# From `train`, which has made the run directory and holds it.
+@_request
+@options.store
+# `train` passes this to its own learner, for which it has made and locked the run directory.
 @click.option("--parent-started", type=float, hidden=True)
 @click.pass_obj
 def learner(
@@ -62,7 +51,7 @@ def learner(
     run: str,
     key_file: Path | None,
     parent_started: float | None,
-    **ordered: Any,
+    **request: Any,
 ) -> None:
     """Train on the replay's batches, and publish parameters.
 
@@ -70,11 +59,12 @@ def learner(
     """
     with Interrupt() as interrupt:
         from apex_zmq.cluster.discovery import ReplayFinder
+        from apex_zmq.launch.run_request import RunRequest
         from apex_zmq.launch.start_learner import start_child_learner, start_learner
-        from apex_zmq.transport.store_client import StoreClient
 
-        finder = ReplayFinder(StoreClient(url, run), options.read_key(key_file))
+        store = options.open_store(url, run, key_file)
+        finder = ReplayFinder(store, store.key)
         if parent_started is None:
-            start_learner(_order(**ordered), finder, interrupt, started)
+            start_learner(RunRequest(**request), finder, interrupt, started)
         else:
-            start_child_learner(_order(**ordered), finder, interrupt, parent_started)
+            start_child_learner(RunRequest(**request), finder, interrupt, parent_started)

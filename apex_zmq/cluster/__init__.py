@@ -1,1 +1,1 @@
-"""How a program finds a run and the other programs in it."""
+"""How an actor, replay, learner or evaluator finds its run and the other processes in it."""

@@ -1,12 +1,16 @@
-"""Chooses the config that a role uses: the learner's, or its own if that agrees with it."""
+"""Chooses an actor's or evaluator's config: the learner's, or its own if the two agree."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
+from apex_zmq.config.variables import expect_consent, variables_in
 from apex_zmq.errors import ConfigError
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.transport.records import Announcement
 
-# These may differ from host to host: the path of a simulator, say.
+# A role's own config must agree with the learner's on the keys that begin like this.
+_SHARED_KEYS = ("env.", "algorithm.", "network.", "self_play.enabled")
+# These keys may still differ from host to host, to give the path of a simulator, say.
 _LOCAL_KEYS = {"env.kwargs"}
 
 
@@ -20,16 +24,18 @@ def config_for(
                 f"the learner's config needs the module {module}, and a name read from the "
                 f"store is not imported unasked. Give the config, or --allow-import {module}"
             )
+        named = variables_in(learners.config.model_dump(mode="json"))
+        expect_consent(named, "the learner's config", "Give the config")
         return learners
     for key, (ours, theirs) in own.config.differences(learners.config).items():
-        if (
-            key.startswith(("env.", "algorithm.", "network.", "self_play.enabled"))
-            and key not in _LOCAL_KEYS
-        ):
+        if key.startswith(_SHARED_KEYS) and key not in _LOCAL_KEYS:
             raise ConfigError(f"{key} is {ours} here, and {theirs} at the learner")
     if own.spaces != learners.spaces:
         raise ConfigError(f"the spaces are {own.spaces} here, and {learners.spaces} at the learner")
     scoring = learners.config.evaluation.model_dump(include={"metric", "minimize"})
     evaluation = own.config.evaluation.model_copy(update=scoring)
     shared = {"seed": learners.config.seed, "stop": learners.config.stop, "evaluation": evaluation}
-    return ResolvedConfig(own.config.model_copy(update=shared), own.spaces, own.measured)
+    shared["learner"] = own.config.learner.model_copy(
+        update={"device": learners.config.learner.device}
+    )
+    return replace(own, config=own.config.model_copy(update=shared))

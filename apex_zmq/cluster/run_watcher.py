@@ -6,11 +6,13 @@ import time
 from collections.abc import Iterator
 from typing import Any, Self
 
+from apex_zmq.cluster.other_keys import KeyMismatch
 from apex_zmq.errors import RunError
 from apex_zmq.monitoring.activity import Activity
 from apex_zmq.system.background import Background
 from apex_zmq.system.signals import Interrupt
 from apex_zmq.system.timers import eager_at_first
+from apex_zmq.transport.challenges import Challenger
 from apex_zmq.transport.records import (
     LIVE_SECONDS,
     TICK_SECONDS,
@@ -26,12 +28,12 @@ _STATUSES_A_SECOND = 250  # of all actors; in a large run each posts less often
 
 
 class RunWatcher:
-    """A thread posts the role's status and watches the store; the main loop reads the outcome."""
+    """Posts this process's status to Redis, and reads the run's state from it, on a thread."""
 
     def __init__(
         self, store: StoreClient, role: str, interrupt: Interrupt, *, unseen: bool = False
     ) -> None:
-        """An `unseen` watcher posts no status."""
+        """Sets up a watcher for `role`, such as "actor". If `unseen`, it posts no status."""
         self._unseen = unseen
         self.store = store
         self.activity = Activity(role)
@@ -42,6 +44,9 @@ class RunWatcher:
         self._run_id = ""  # that the role has joined
         self.newest: Announcement | None = None
         self._closing = threading.Event()
+        self._challenger = Challenger(store, self.activity.id)
+        # The replay may hold steps worth keeping, so if the keys differ the learner exits.
+        self._mismatch = KeyMismatch("the learner", store.key, is_fatal=role != "replay")
 
     def __enter__(self) -> Self:
         self._thread = Background(self._watch)
@@ -62,17 +67,17 @@ class RunWatcher:
 
     @property
     def following(self) -> bool:
-        """Returns whether the role should go on with the run that it joined."""
+        """Returns whether this process should go on with the run that it joined."""
         return not self.ending and self.newest is not None and self.newest.run_id == self._run_id
 
     def runs(self) -> Iterator[Announcement]:
-        """Yields each run that a learner announces, until the role is told to end."""
+        """Yields each run that a learner announces, until this process is told to end."""
         while not self.ending:
             run = self.newest
             if run is None:
-                self.pause(
-                    f"a learner of run {self.store.run!r} in {self.store.backend.name}", 0.02
-                )
+                awaited = f"a learner of run {self.store.run!r} in {self.store.backend.name}"
+                mismatch = self._mismatch.description
+                self.pause(f"{awaited} ({mismatch})" if mismatch else awaited, 0.02)
                 continue
             self.details = {}
             self._run_id = run.run_id
@@ -81,7 +86,7 @@ class RunWatcher:
             yield run
 
     def wait(self, reason: str, *, quietly: bool = False) -> None:
-        """Marks the role as waiting. A missing store or learner is the deeper reason."""
+        """Reports this process as waiting for `reason`, or for Redis or the learner if down."""
         deeper = self.store.trouble or ("the learner" if self._run_id and not self.beat else "")
         self.activity.wait(deeper or reason, quietly=quietly and not deeper)
 
@@ -108,6 +113,15 @@ class RunWatcher:
         stop = self.store.read(Stop)
         if stop and (stop.run_id == newest_id or self.activity.id in stop.role_ids):
             self.stop = stop
-        beat = self.beat = self.store.read(LearnerHeartbeat)
-        if beat and beat.run_id != newest_id and not (stop and stop.run_id == beat.run_id):
+        if not (beat := self.store.read(LearnerHeartbeat)):
+            self.beat = None
+            self._mismatch.note_others(self.store.other_keys(LearnerHeartbeat))
+            return
+        self._mismatch.note_fit()
+        is_new = beat.run_id != newest_id
+        if is_new and self.store.key and self._challenger.living_run_id() != beat.run_id:
+            self.beat = None
+            return
+        self.beat = beat
+        if is_new and not (stop and stop.run_id == beat.run_id):
             self.newest = self.store.read(Announcement, run_id=beat.run_id) or self.newest

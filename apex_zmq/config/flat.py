@@ -4,20 +4,19 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from apex_zmq.nests import leaves_with_paths
+
 _WIDTH = 48  # of a value
 
 
 def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Returns each value that is no mapping under its dotted key, as in `env.kwargs.size`."""
-    flat: dict[str, Any] = {}
-    for key, value in data.items():
-        is_nested = isinstance(value, Mapping)
-        flat |= flatten(value, f"{prefix}{key}.") if is_nested else {f"{prefix}{key}": value}
-    return flat
+    found = leaves_with_paths(data, lambda x: x.items() if isinstance(x, Mapping) else None)
+    return {prefix + ".".join(map(str, path)): value for path, value in found}
 
 
 def as_text(value: Any) -> str:
-    """Returns plain text as it is, and anything else as JSON, which escapes control characters."""
+    """Returns printable text as it is, and anything else as JSON, which escapes control codes."""
     if isinstance(value, str) and value and value.isprintable():
         return value
     text = json.dumps(value, ensure_ascii=False)
@@ -25,7 +24,7 @@ def as_text(value: Any) -> str:
 
 
 def as_assignments(settings: Mapping[str, Any], *, exact: bool = False) -> str:
-    """Returns `KEY=VALUE` for each setting, with floats rounded and long values cut short."""
+    """Returns `KEY=VALUE` for each setting. Unless `exact`, values are rounded and cut short."""
     if exact:
         return " ".join(f"{as_text(key)}={as_text(value)}" for key, value in settings.items())
     rounded = {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in settings.items()}

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from apex_zmq.config.migrate import upgrade_version, without_outdated_options
 from apex_zmq.config.schema import Config
 from apex_zmq.config.validate import parse_config
 from apex_zmq.config.yaml_text import KEYWORD_ARGUMENTS, MOST_DEPTH, read_yaml, write_yaml
@@ -16,16 +17,27 @@ Source = str | PathLike[str] | Mapping[str, Any]
 
 
 def load_config(
-    source: Source, overrides: Mapping[str, Any] | None = None, base: Path | None = None
+    source: Source,
+    overrides: Mapping[str, Any] | None = None,
+    base: Path | None = None,
+    chosen: Mapping[str, Any] | None = None,
 ) -> Config:
-    """`source` is a path, a shipped name or a mapping. Keys may be dotted or nested.
+    """Loads a config from a path, a shipped name or a mapping. Keys may be dotted or nested.
 
-    The file at `base` gives the keys that neither sets.
+    On a resume, `base` is the run's saved config, which gives the keys that neither the source nor
+    the overrides set. `chosen` are the values that were picked to suit the earlier machine; a saved
+    key that still has such a value is left out, so that it is picked again.
     """
     given = source if isinstance(source, Mapping) else _read_file(_find(source))
-    data = _merge(_read_file(base) if base else {}, _undotted(given))
-    for key, value in (overrides or {}).items():
-        data = _merge(data, _undotted({key: value}))
+    saved = _read_file(base) if base else {}
+    for key, value in (chosen or {}).items():
+        heading, name = key.split(".")
+        if isinstance(section := saved.get(heading), dict) and section.get(name) == value:
+            del section[name]
+    data = upgrade_version(saved)
+    changes = [_undotted({key: value}) for key, value in (overrides or {}).items()]
+    for update in (upgrade_version(_undotted(given)), *changes):  # overrides are of this release
+        data = _merge(without_outdated_options(data, update), update)
     return parse_config(data)
 
 

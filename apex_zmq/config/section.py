@@ -35,7 +35,7 @@ class Section(BaseModel):
 
     @classmethod
     def descriptions(cls) -> dict[str, str]:
-        """Returns the text below each key. A subclass that only changes a default keeps it."""
+        """Returns each key's description. A subclass that only changes a default inherits it."""
         kinds = (kind for kind in reversed(cls.__mro__) if issubclass(kind, Section))
         fields = (item for kind in kinds for item in kind.model_fields.items())
         return {key: " ".join(f.description.split()) for key, f in fields if f.description}

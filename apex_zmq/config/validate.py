@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from apex_zmq.config.migrate import migrate
 from apex_zmq.config.schema import Config
 from apex_zmq.config.section import Section
 from apex_zmq.errors import ConfigError
@@ -14,11 +15,11 @@ S = TypeVar("S", bound=Section)
 
 
 def parse_config(data: Mapping[str, Any]) -> Config:
-    return validate(Config, data)
+    return validate(Config, migrate(data))
 
 
 def validate(section: type[S], data: Mapping[str, Any], prefix: str = "") -> S:
-    """`prefix` is where the section sits in a config, such as `algorithm.`."""
+    """Checks plain data as a section, whose keys begin with `prefix`, such as `algorithm.`."""
     try:
         return section.model_validate(data)
     except ValidationError as error:

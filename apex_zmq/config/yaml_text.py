@@ -1,4 +1,4 @@
-"""Reads and writes YAML as people mean it."""
+"""Reads and writes YAML. In keyword arguments, an unquoted yes or no is a boolean."""
 
 import io
 from typing import Any
@@ -23,7 +23,7 @@ KEYWORD_ARGUMENTS = ("kwargs", "torso_kwargs")  # the keys whose values have no 
 
 
 class _Word(str):
-    """One of those words, written without quotes."""
+    """An unquoted yes, no, on, off or None in YAML."""
 
 
 class _Constructor(SafeConstructor):
@@ -42,8 +42,8 @@ _Constructor.add_constructor("tag:yaml.org,2002:str", _Constructor.construct_tex
 _Representer.add_representer(str, _Representer.represent_text)
 
 
-def read_yaml(text: str | bytes, start: str, key: str = "") -> Any:
-    """`origin` names the text in errors. `key` is where its value will stand in a config."""
+def read_yaml(text: str | bytes, source: str, key: str = "") -> Any:
+    """Parses YAML. `source` names the text in errors, and `key` is its place in a config."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
@@ -51,9 +51,9 @@ def read_yaml(text: str | bytes, start: str, key: str = "") -> Any:
         data = yaml.load(text)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{start}{line}: {error.problem}") from None
+        raise ConfigError(f"{source}{line}: {error.problem}") from None
     except (YAMLError, ValueError, TypeError) as error:
-        raise ConfigError(f"{start}: {str(error).splitlines()[0]}") from None
+        raise ConfigError(f"{source}: {str(error).splitlines()[0]}") from None
     is_first_version = not key and isinstance(data, dict) and data.get("version") == 1
     is_argument = any(part in KEYWORD_ARGUMENTS for part in key.split("."))
     return _read_words(data, None if is_first_version else is_argument)
@@ -68,7 +68,10 @@ def write_yaml(data: Any) -> bytes:
 
 
 def _read_words(value: Any, is_argument: bool | None) -> Any:
-    """With None, every word stays text."""
+    """Turns each unquoted yes, no, on, off or None inside keyword arguments into its value.
+
+    With `is_argument` None they all stay text, as the first release saved them.
+    """
     if isinstance(value, _Word):
         return _WORDS[value] if is_argument else str(value)
     if isinstance(value, list):
@@ -83,7 +86,7 @@ def _read_words(value: Any, is_argument: bool | None) -> Any:
 
 
 def _expect_modest_size(text: str | bytes) -> None:
-    """Measures the values from the parser's events, before anything is built or expanded."""
+    """Refuses YAML that is too deep, or too large once its aliases are expanded."""
     anchors: dict[str, tuple[int, int]] = {}  # the values in each, and their depth
     opened: list[tuple[str | None, int]] = []  # each one's anchor, and the values before it
     depths, values = [0], 0  # the deepest that each open one has reached

@@ -1,1 +1,1 @@
-"""Gymnasium environments, as rows."""
+"""Builds and steps environments, and returns their results as arrays."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from apex_zmq.envs.observations import Composite, images_of
-from apex_zmq.envs.pool import Environments
+from apex_zmq.envs.stepping.environments import Environments
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.rows import Step
+from apex_zmq.spaces.observations import Composite, images_of
 
 
 def expect_pictures(envs: Environments) -> None:
@@ -17,16 +17,14 @@ def expect_pictures(envs: Environments) -> None:
 
 
 def rendered(envs: Environments, step: Step) -> np.ndarray:
-    """Returns the picture that the environment renders, if it can render."""
+    """Returns the picture that the environment renders, or else the image that it observes."""
     if envs.first and _draws_itself(envs):
         return np.asarray(envs.first.render(), np.uint8)[..., :3]
     return observed(envs, step)
 
 
 def observed(envs: Environments, step: Step) -> np.ndarray:
-    """Returns the observation's first image, stretched over all brightnesses unless it
-    is in bytes.
-    """
+    """Returns the observation's first image. Unless it holds bytes, it is rescaled to 0..255."""
     space, row = envs.spaces.observation, step.observation[0]
     part = images_of(space)[0]
     if isinstance(space, Composite):

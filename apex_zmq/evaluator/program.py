@@ -1,19 +1,20 @@
-"""The evaluator program: scores the newest parameters, and hands them back with the scores."""
+"""The evaluator program: scores the newest weights, and sends weights and scores to the learner."""
 
 import logging
 import time
 from collections.abc import Callable, Collection
 from contextlib import closing
-from functools import partial
 
 from apex_zmq.cluster.joining import config_for
 from apex_zmq.cluster.run_watcher import RunWatcher
-from apex_zmq.config.schema import EvaluationSettings
+from apex_zmq.config.evaluation import EvaluationSettings
 from apex_zmq.evaluator.evaluator import Evaluator
 from apex_zmq.evaluator.games import make_evaluator
+from apex_zmq.fitting.choices import fit_actors
+from apex_zmq.fitting.hardware import Hardware
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import seed_global_generators
-from apex_zmq.self_play.exchange import fetch_pool
+from apex_zmq.self_play.exchange import follow_pool
 from apex_zmq.system import watchdog
 from apex_zmq.system.signals import Interrupt
 from apex_zmq.system.threads import torch_threads
@@ -22,8 +23,8 @@ from apex_zmq.transport.store_client import StoreClient
 
 log = logging.getLogger(__name__)
 
-_MOST_SHARE = 0.5  # of one core, which even the evaluation under way does not exceed
-_FREE_SECONDS = 2.0
+_MOST_SHARE = 0.5  # of one core; above it, the evaluator rests even within an evaluation
+_FREE_SECONDS = 2.0  # of CPU time, before that share applies
 
 
 def run_evaluator(
@@ -39,18 +40,17 @@ def run_evaluator(
                 log.info("evaluation.episodes is 0, so there is nothing to evaluate")
                 return
             seed_global_generators(resolved.config.seed, 1)
-            with closing(make_evaluator(resolved)) as evaluator:
-                evaluator.find_pool = partial(fetch_pool, store, run.run_id)
+            on_cpu = fit_actors(resolved, Hardware.here()).config.actors.device == "cpu"
+            pool = follow_pool(resolved.config, store, run.run_id)
+            evaluator = make_evaluator(resolved, pool, device="cpu" if on_cpu else "auto")
+            with closing(evaluator):
                 program = _Program(evaluator, resolved.config.evaluation, run.run_id, watcher)
                 program.evaluate_in_turns()
                 program.evaluate_last_weights(interrupt)
 
 
 class _Program:
-    """The evaluator's main loop.
-
-    It sleeps to keep to its share, since at a low priority it might starve.
-    """
+    """Evaluates a run, sleeping to keep to `evaluation.cpu_share`: low priority may starve it."""
 
     def __init__(
         self, evaluator: Evaluator, settings: EvaluationSettings, run_id: str, watcher: RunWatcher
@@ -62,7 +62,8 @@ class _Program:
         self._began, self._cpu_before = time.monotonic(), time.process_time()
 
     def evaluate_in_turns(self) -> None:
-        watcher, settings, version, due_steps, due_time = self._watcher, self._settings, 0, 0, 0.0
+        watcher, settings = self._watcher, self._settings
+        version, due_steps, due_time = 0, 0, 0.0
         while watcher.following:
             beat = watcher.beat
             if time.monotonic() < due_time:
@@ -76,15 +77,14 @@ class _Program:
                 began, cpu_began = time.monotonic(), self._evaluator.envs.cpu_seconds
                 scores = self._evaluator.evaluate(parameters.weights, self._keep_pace)
                 cpu_seconds = self._evaluator.envs.cpu_seconds - cpu_began
+                cpu_seconds -= self._evaluator.confirming_seconds
                 due_time = began + cpu_seconds / settings.cpu_share
                 version, due_steps = parameters.version, beat.env_steps + settings.every_steps
                 if scores and watcher.following:
                     self._hand_in(scores, parameters, lambda: watcher.following)
 
     def evaluate_last_weights(self, interrupt: Interrupt) -> None:
-        """Evaluates the last weights of a run that has reached a limit, within the time that it
-        allows.
-        """
+        """Evaluates the last weights of a run that has reached a limit, if the learner asks."""
         watcher, stop = self._watcher, self._watcher.stop
         if not (stop and stop.run_id == self._run_id and stop.final_seconds):
             return
@@ -104,7 +104,7 @@ class _Program:
             watcher.pause("the learner's last parameters", 0.02)
 
     def _keep_pace(self) -> bool:
-        """Rests while it has used too much of the run's time. Returns whether to go on."""
+        """Sleeps while the evaluator is above its share of a core. Returns whether to go on."""
         share = max(self._settings.cpu_share, _MOST_SHARE)
         while self._watcher.following:
             used = self._evaluator.envs.cpu_seconds - self._cpu_before

@@ -1,1 +1,1 @@
-"""Rows, chunks, windows and frames: what travels from an environment to a loss. NumPy only."""
+"""How experience is stored and sent on its way from an environment to a loss. NumPy only."""

@@ -1,24 +1,24 @@
-"""Collects an actor's rows, and cuts them into the blocks that become chunks."""
+"""Collects an actor's time steps, called rows, and cuts them into blocks to send to the replay."""
 
 import numpy as np
 
-from apex_zmq.experience.layout import Layout
+from apex_zmq.experience.layout import Window
 from apex_zmq.experience.rows import TRUNCATED, Columns, Step, is_step
 
 
 class Chunker:
-    """Each environment fills a buffer of its own, at its own pace.
+    """Buffers each environment's rows until they make `chunk_length` new ones, called a segment.
 
-    A full buffer becomes a segment: `chunk_length` new rows, and those around them that their
-    windows need. A block is as many segments as there are environments, from whichever gave them.
+    A segment also has the neighbouring rows that its items (transitions or sequences) need. A block
+    is as many segments as there are environments, from whichever filled their buffers first.
 
-    An unroll's last row is there for its observation alone, so it is sent before it gets an action.
-    An actor that then waits begins its next unroll wholly with newer weights.
+    An unroll's last row is there for its observation alone. With `looks_ahead` it is sent before it
+    gets an action, so an actor that then waits begins its next unroll wholly with newer weights.
     """
 
-    def __init__(self, layout: Layout, envs: int, chunk_length: int) -> None:
-        self._window = window = layout.window
-        self._looks_ahead = not layout.rules.replays
+    def __init__(self, window: Window, envs: int, chunk_length: int, *, looks_ahead: bool) -> None:
+        self._window = window
+        self._looks_ahead = looks_ahead
         self._items = -(-chunk_length // window.stride)  # in a segment
         self._length = window.rows_for(self._items)
         self._starts = np.arange(envs) * self._length  # of each buffer
@@ -42,7 +42,7 @@ class Chunker:
             self._set_aside(step.envs[self._filled[step.envs] == self._length - 1])
 
     def record(self, envs: np.ndarray, acted: Columns) -> None:
-        """Completes those rows with their actions, and what the algorithm computed to act."""
+        """Completes the rows that `observe` began, with the actions and the policy's outputs."""
         self._write(envs, acted)
         if self._is_new is not None:
             self._repeat_first_rows(envs[self._is_new[envs]])
@@ -54,15 +54,15 @@ class Chunker:
             self._set_aside(envs[self._filled[envs] == self._length])
 
     def truncate(self, envs: np.ndarray) -> None:
-        """Ends the episode at the latest row, as a time limit would: its action led nowhere."""
+        """Marks each environment's latest row as its episode's last, as a time limit would."""
         envs = envs[self._filled[envs] > self._window.before]
         if len(envs):
             self._buffers["flags"][self._starts[envs] + self._filled[envs] - 1] |= TRUNCATED
 
     def drop_unfinished(self) -> int:
-        """Forgets the unrolls that are under way, and returns their steps.
+        """Discards the unrolls that are under way, and returns how many steps they had.
 
-        After a fault, environments are out of step. This lets all begin anew with the same weights.
+        After one environment fails, it lags the others. This lets all begin unrolls together.
         """
         before, dropped = self._window.before, 0
         for env in np.flatnonzero(self._filled > before):
@@ -74,7 +74,7 @@ class Chunker:
         return dropped
 
     def cut(self) -> Columns | None:
-        """Returns the full segments as [E, T, ...], or if there are none, the whole windows."""
+        """Removes and returns the full segments as [E, T, ...], or else any complete items."""
         if not self._segments:
             rows = self._filled + (self._is_observed & self._looks_ahead)
             items = (rows - self._window.size) // self._window.stride + 1
@@ -106,7 +106,7 @@ class Chunker:
             self._buffers[name][places] = values
 
     def _repeat_first_rows(self, envs: np.ndarray) -> None:
-        """The rows before an environment's first fill its first windows, and are never items."""
+        """Pads the start of a new environment's buffer with copies of its first row."""
         before = self._window.before
         for rows in self._grids().values():
             rows[envs, :before] = rows[envs, before, None]
@@ -117,7 +117,7 @@ class Chunker:
             self._segment_count += len(envs)
 
     def _take(self, envs: np.ndarray, items: int) -> Columns:
-        """Returns the rows of so many items, and keeps those that the next items need."""
+        """Removes and returns the rows of the oldest `items`. Rows that later ones need stay."""
         done, block = items * self._window.stride, {}
         for name, rows in self._grids().items():
             block[name] = rows[envs, : self._window.rows_for(items)]

@@ -1,4 +1,4 @@
-"""Chunks: self-contained blocks of rows, as actors send them."""
+"""A chunk is one message of experience: a self-contained block of an actor's time steps."""
 
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ from apex_zmq.experience.rows import Columns
 
 @dataclass(frozen=True)
 class Chunk:
-    """T rows of each of E environments, holding K whole windows each."""
+    """T time steps from each of E environments, which make K transitions or sequences (`items`)."""
 
     columns: Columns  # each [E, T, ...]
     items: Columns  # each [E, K, ...]
@@ -21,7 +21,7 @@ class Chunk:
 
     @classmethod
     def pack(cls, rows: Columns, items: Columns, layout: Layout) -> "Chunk":
-        """Takes what the layout lists, and leaves the rest."""
+        """Makes a chunk of the columns that the layout lists, with any frames compressed."""
         columns, items = _select(rows, layout.columns), _select(items, layout.items)
         if layout.frame is None:
             return cls(columns, items)
@@ -56,10 +56,7 @@ class Chunk:
             )
 
     def _check_values(self, layout: Layout) -> None:
-        """Checks rewards, observations and actions.
-
-        NaN from a network is left for the learner to report.
-        """
+        """Raises ValueError for NaN or infinity, a bad discrete action, or a wrong step count."""
         columns = self.columns
         for name in columns.keys() & {"reward", "observation"}:
             if columns[name].dtype.kind == "f" and not np.isfinite(columns[name]).all():

@@ -1,10 +1,12 @@
-"""Frame compression.
+"""Compresses image observations, called frames.
 
-Each environment of a chunk has a background, and its frames are stored as their XOR with it, which
+In each message, an environment's frames are stored as their XOR with a background image. That XOR
 is mostly zeros. A compressed frame is a run of independent LZ4 blocks with no header. So any
-sequence of frames, cut from any chunks, is again the body of one LZ4 stream.
+sequence of frames, cut from any messages, is again the body of one LZ4 stream.
 """
 
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import lz4.block
@@ -70,7 +72,7 @@ def check(coded: Coded, frame: Column) -> None:
 
 
 def _pass_blocks(data: bytes, at: np.ndarray, wanted: int) -> np.ndarray:
-    """Returns where the blocks that begin `at` these places end. Each must hold `wanted` bytes."""
+    """Checks that the LZ4 block at each offset expands to `wanted` bytes, and returns its end."""
     heads = np.frombuffer(data, np.uint8)[at[:, None] + np.arange(4)].view("<u4").ravel()
     lengths, is_packed = heads & (_STORED - 1), heads < _STORED
     starts, ends = at + 4, at + 4 + lengths
@@ -83,24 +85,34 @@ def _pass_blocks(data: bytes, at: np.ndarray, wanted: int) -> np.ndarray:
     return ends
 
 
-def decompress(data: bytes, grid: tuple[int, int], frame: Column) -> np.ndarray:
-    """Expands B windows, each a background and T frames, to [B, T, *frame.shape] and no further."""
-    (windows, length), size = grid, frame.bytes
-    result = np.empty((windows, length, size), np.uint8)
-    stream, at = memoryview(b"".join((_HEADER, data, _END))), 0
+def decompress(data: bytes, runs: Sequence[int], out: np.ndarray) -> np.ndarray:
+    """Decompresses `data` into `out`, [sum(runs), *frame.shape], or raises ValueError.
+
+    For each number in `runs`, `data` holds one background and then that many frames.
+    """
+    if not len(out):
+        return out
+    rest = out.reshape(len(out), -1).view(np.uint8)
+    stream, size = memoryview(b"".join((_HEADER, data, _END))), rest.shape[1]
     context, ended = lz4.frame.create_decompression_context(), False
-    step = max(1, _CACHED_BYTES // ((1 + length) * size))
-    for part in (result[start : start + step] for start in range(0, windows, step)):
-        wanted = len(part) * (1 + length) * size
+    for count, length in _pieces(runs, size):
+        wanted = count * (1 + length) * size
         try:
-            raw, used, ended = lz4.frame.decompress_chunk(context, stream[at:], max_length=wanted)
+            raw, used, ended = lz4.frame.decompress_chunk(context, stream, max_length=wanted)
         except RuntimeError as error:
             raise ValueError(f"damaged frames: {error}") from None
         if len(raw) != wanted:
-            ended = False
             break
-        expanded, at = np.frombuffer(raw, np.uint8).reshape(len(part), -1, size), at + used
-        np.bitwise_xor(expanded[:, 1:], expanded[:, :1], out=part)
-    if not ended:
-        raise ValueError(f"frames do not expand to their declared {result.size} bytes")
-    return result.view(frame.dtype).reshape(*grid, *frame.shape)
+        expanded = np.frombuffer(raw, np.uint8).reshape(count, -1, size)
+        part, rest, stream = rest[: count * length], rest[count * length :], stream[used:]
+        np.bitwise_xor(expanded[:, 1:], expanded[:, :1], out=part.reshape(count, length, size))
+    if len(rest) or not ended:
+        raise ValueError(f"frames do not expand to their declared {out.nbytes} bytes")
+    return out
+
+
+def _pieces(runs: Sequence[int], frame_bytes: int) -> Iterator[tuple[int, int]]:
+    """Groups equally long runs of frames to fit the CPU's cache. Yields (runs, frames in each)."""
+    for length, same in itertools.groupby(runs):
+        count, most = len([*same]), max(1, _CACHED_BYTES // ((1 + length) * frame_bytes))
+        yield from ((min(most, count - done), length) for done in range(0, count, most))

@@ -1,18 +1,19 @@
-"""What a run's rows hold, and which rows come with an item."""
+"""What is stored for each time step, or row, and which rows a transition or sequence needs."""
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from apex_zmq.experience.flows import FLOWS, Flow, FlowName
 from apex_zmq.experience.rows import is_step
+
+FlowName = Literal["prioritized", "queue", "synchronous", "lockstep"]  # see flows.py
 
 
 @dataclass(frozen=True)
 class Window:
-    """The rows around an item. A window may span an episode's end; the flags cut it there."""
+    """The rows that one item, a transition or sequence, needs. They may span an episode's end."""
 
     before: int  # for the frame stack and the burn-in
     trained: int  # from the item's own row on
@@ -24,33 +25,24 @@ class Window:
         return self.before + self.trained + self.after
 
     def items_in(self, rows: int) -> int:
-        """Returns whole windows in so many rows of one environment."""
+        """Returns how many whole windows fit into so many rows of one environment."""
         return max(0, (rows - self.size) // self.stride + 1)
 
     def rows_for(self, items: int) -> int:
         return self.size + (items - 1) * self.stride
 
     def at_items(self, column: np.ndarray, shift: int = 0) -> np.ndarray:
-        """Returns, of [E, T, ...], the [E, K, ...] first row of each item, or the one `shift` rows
-        on.
+        """Picks each item's first trained row from a [E, T, ...] column, which gives [E, K, ...].
+
+        `shift` picks a row that much later, or earlier.
         """
         return column[:, self.before + shift :: self.stride][:, : self.items_in(column.shape[1])]
 
     def item_steps(self, flags: np.ndarray) -> np.ndarray:
-        """Returns the [E, K] steps that each item adds, from [E, T] flags.
-
-        One with none is no item.
-        """
+        """Counts the environment steps that each of [E, K] items adds, from [E, T] flags."""
         items = self.items_in(flags.shape[1])
         own_rows = flags[:, self.before : self.before + items * self.stride]
         return is_step(own_rows).reshape(len(flags), items, self.stride).sum(axis=2)
-
-    def trained_steps(self, flags: np.ndarray) -> np.ndarray:
-        """Returns the [B] steps that enter a loss, from [B, size] flags.
-
-        Overlapping items share some.
-        """
-        return is_step(flags[:, self.before : self.before + self.trained]).sum(1, np.uint32)
 
 
 class Column(NamedTuple):
@@ -77,5 +69,10 @@ class Layout:
         return sum(column.bytes for column in self.columns.values())
 
     @property
-    def rules(self) -> Flow:
-        return FLOWS[self.flow]
+    def expanded(self) -> dict[str, Column]:
+        """Returns a row's columns once its frame is decompressed."""
+        return {**self.columns, "observation": self.frame} if self.frame else self.columns
+
+    @property
+    def expanded_row_bytes(self) -> int:
+        return sum(column.bytes for column in self.expanded.values())

@@ -35,5 +35,5 @@ class Step(NamedTuple):
 
 
 def is_step(flags: np.ndarray) -> np.ndarray:
-    """Returns whether each row's action reaches its environment."""
+    """Returns whether each row is an environment step, and not an episode's final observation."""
     return (flags & FINAL) == 0

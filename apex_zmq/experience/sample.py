@@ -1,6 +1,6 @@
-"""A batch of windows, as the replay serves it."""
+"""What the replay sends the learner: the drawn transitions or sequences, and their stored steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,16 +10,34 @@ from apex_zmq.experience.rows import Columns
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Every item has its `steps`.
+class Rows:
+    """Consecutive time steps (rows) of one replay shard, which extend the learner's local copy.
 
-    From the prioritized table it also has a `key`, the priority ** alpha by which it was `drawn`,
-    and any recurrent `state`. From the queue it has what it was sent with, and its `actor`.
+    The copy then has each transition or sequence whose first row's key is in [`oldest`, `end`).
+    """
+
+    shard: str
+    oldest: int
+    end: int
+    first: int  # the key of the first of these rows
+    columns: Columns  # each [N, ...]
+    frames: bytes  # still compressed: of each run, its background and then its rows
+    runs: np.ndarray  # the lengths of those runs
+
+
+@dataclass(frozen=True)
+class Sample:
+    """B transitions or sequences (`items`), with the time steps of the W that the learner lacks.
+
+    Every item has its count of `steps`. From prioritized replay it also has its `key`, any
+    recurrent `state`, and `drawn`, which is priority ** alpha. From a queue it has the fields that
+    its actor sent, and the number of that `actor`.
     """
 
     items: Columns  # each [B, ...]
-    columns: Columns  # each [B, window.size, ...]
+    columns: Columns  # each [W, window.size, ...]
     frames: bytes  # still compressed: of each window, its background and then its rows
+    rows: list[Rows] = field(default_factory=list)  # from each shard that was asked for any
 
     @classmethod
     def join(cls, samples: "list[Sample]") -> "Sample":
@@ -28,15 +46,18 @@ class Sample:
         items, columns = (
             _join([getattr(s, part) for s in samples]) for part in ("items", "columns")
         )
-        return cls(items, columns, b"".join(sample.frames for sample in samples))
+        rows = [each for sample in samples for each in sample.rows]
+        return cls(items, columns, b"".join(sample.frames for sample in samples), rows)
 
-    def unpack(self, layout: Layout) -> Columns:
-        """Returns all arrays by name, with the frames decompressed into observations."""
-        arrays = {**self.items, **self.columns}
-        if layout.frame is not None:
-            grid = (len(self.items["steps"]), layout.window.size)
-            arrays["observation"] = decompress(self.frames, grid, layout.frame)
-        return arrays
+    def windows(self, layout: Layout, out: np.ndarray | None = None) -> Columns:
+        """Returns the W items' time steps, with images decompressed into `out` or a new array."""
+        if layout.frame is None:
+            return self.columns
+        count, size = next(iter(self.columns.values())).shape[:2]
+        dtype, shape = layout.frame
+        out = np.empty((count, size, *shape), dtype) if out is None else out
+        decompress(self.frames, [size] * count, out.reshape(-1, *shape))
+        return {**self.columns, "observation": out}
 
 
 def _join(parts: list[Columns]) -> Columns:

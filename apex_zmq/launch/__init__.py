@@ -1,1 +1,1 @@
-"""Running a whole run: in one process, or in several on one machine."""
+"""Starts and controls a whole run, in one process or in several on one machine."""

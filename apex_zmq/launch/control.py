@@ -1,16 +1,17 @@
-"""Reads a run's status and stops it from outside, through the store or the run directory."""
+"""Reads a run's status and stops it from outside, through Redis or the run directory."""
 
 import time
 from collections.abc import Callable
 from typing import Any
 
-from apex_zmq.errors import RunError
+from apex_zmq.cluster.other_keys import describe_keys
+from apex_zmq.display.bottleneck import bottleneck
+from apex_zmq.display.curve import POINTS, Curve
+from apex_zmq.errors import ConfigError, RunError
 from apex_zmq.monitoring.activity import describe_role
-from apex_zmq.monitoring.bottleneck import bottleneck
-from apex_zmq.monitoring.curve import POINTS, Curve
 from apex_zmq.monitoring.run_stats import RunStats
 from apex_zmq.storage.run_dir import RunDirectory
-from apex_zmq.transport.records import LearnerHeartbeat, Report, Stop
+from apex_zmq.transport.records import LearnerHeartbeat, Report, Status, Stop
 from apex_zmq.transport.store_client import StoreClient
 
 _APPEAR_SECONDS = 3.0  # that `stop` waits for a command that has only just been started
@@ -18,12 +19,10 @@ _CREATE_SECONDS = 10.0
 
 
 def store_status(store: StoreClient) -> dict[str, Any]:
-    beat, living = (
-        store.read(LearnerHeartbeat),
-        [status for status in store.statuses() if not status.left],
-    )
+    beat = store.read(LearnerHeartbeat)
+    living = [status for status in store.statuses() if not status.left]
     report = store.read(Report, run_id=beat.run_id if beat else None)
-    _expect_store(store)
+    _expect_no_trouble(store)
     if not (report or living):
         raise _unknown_run(store)
     fields = report.fields if report else _blank_report()
@@ -32,13 +31,14 @@ def store_status(store: StoreClient) -> dict[str, Any]:
         state = "waiting for a learner" if has_newcomers else "ended"
     else:
         state = "running" if beat else "waiting for a learner" if living else "dead"
-    # Shares over the last period where the learner has them; who lives and waits, as of now.
+    # The learner's report has each role's recent shares of work. The statuses say who is alive now.
     recent = {(role["host"], role["pid"]): role for role in fields["roles"]} if beat else {}
     roles = [
         {
             **describe_role(s),
             **recent.get((s.host, s.pid), {}),
             "waiting_for": s.waiting_for or None,
+            "wait_cause": s.wait_cause,
         }
         for s in living
     ]
@@ -55,26 +55,25 @@ def directory_status(path: str) -> dict[str, Any]:
     else:
         state = "ended" if "stop_reason" in fields else "dead"
     roles = fields["roles"] if state == "running" else []
-    curve, title = Curve(run_dir.spread_reports(POINTS)).points, run_dir.read_config().title
+    curve = Curve(run_dir.spread_reports(POINTS)).points
+    title = run_dir.read_config().title
     return _judged({"state": state, **fields, "roles": roles, "title": title, "curve": curve})
 
 
-def stop_roles(url: str, run: str) -> bool:
-    """Returns whether any role was there to stop. Those that wait for a learner stop too."""
-    store, deadline, found = StoreClient(url, run), time.monotonic() + _APPEAR_SECONDS, False
+def stop_roles(store: StoreClient) -> bool:
+    """Asks all of a run's processes to stop, even without a learner. Returns whether any live."""
+    deadline, found = time.monotonic() + _APPEAR_SECONDS, False
     while True:
-        beat, living = (
-            store.read(LearnerHeartbeat),
-            [status for status in store.statuses() if not status.left],
-        )
+        beat = store.read(LearnerHeartbeat)
+        living = [status for status in store.statuses() if not status.left]
         ids = [status.id for status in living]
         stop = Stop(run_id=beat.run_id if beat else "", reason="stopped", role_ids=ids)
         learners = [status.id for status in living if status.role == "learner"]
         if beat or living:
             found = True
             store.post(stop)
-            store.post_all(dict.fromkeys(learners, stop))  # for those that are still starting
-        _expect_store(store)
+            store.post_all(dict.fromkeys(learners, stop))  # for learners that are still starting
+        _expect_no_trouble(store)
         if beat or learners or time.monotonic() > deadline:
             break
         time.sleep(0.1)
@@ -84,7 +83,7 @@ def stop_roles(url: str, run: str) -> bool:
 
 
 def stop_directory(path: str) -> bool:
-    """Returns whether a run was there to stop."""
+    """Asks the run in this directory to stop. Returns whether it was running."""
     run_dir = RunDirectory(path)
     # A new run has no directory until its slow imports and checks have passed.
     _wait_until(run_dir.config.exists, _CREATE_SECONDS)
@@ -104,7 +103,11 @@ def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
     return is_true
 
 
-def _unknown_run(store: StoreClient) -> RunError:
+def _unknown_run(store: StoreClient) -> Exception:
+    """Returns the error for a run that Redis does not have, or has under another --key-file."""
+    if others := store.other_keys(Status) or store.other_keys(Report):
+        keys = describe_keys(f"run {store.run!r}", others[0], store.key, "this command")
+        return ConfigError(f"{keys}; give it the same --key-file as the roles")
     return RunError(f"{store.backend.name} knows no run named {store.run!r}")
 
 
@@ -116,6 +119,12 @@ def _blank_report() -> dict[str, Any]:
     return {**RunStats(time.monotonic() - 1).report({}), "wall_seconds": 0.0}
 
 
-def _expect_store(store: StoreClient) -> None:
+def expect_store(store: StoreClient) -> None:
+    """Raises RunError if Redis cannot be reached."""
+    store.statuses()
+    _expect_no_trouble(store)
+
+
+def _expect_no_trouble(store: StoreClient) -> None:
     if store.trouble:
         raise RunError(f"cannot use {store.trouble}")

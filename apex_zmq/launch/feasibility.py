@@ -1,8 +1,5 @@
-"""Refuses a run that could not fit its messages or this machine, before anything is started."""
+"""Refuses, before anything starts, a run that needs too much memory or too large messages."""
 
-import torch
-
-from apex_zmq import algorithms
 from apex_zmq.errors import ConfigError
 from apex_zmq.replay.shard import expect_room
 from apex_zmq.resolve import ResolvedConfig
@@ -11,26 +8,27 @@ from apex_zmq.system.resources import expect_memory
 from apex_zmq.transport.sockets import MOST_MESSAGE_BYTES
 
 _MOST_WEIGHT_BYTES = 512 << 20  # of a value in Redis
-_PROCESS_BYTES = 20e6  # that a fork soon has to itself
+_PROCESS_BYTES = 20e6  # the memory that a forked role soon stops sharing with its parent
 _ENV_BYTES = 200
 
 
 def expect_feasible(resolved: ResolvedConfig, *, all_roles: bool, serial: bool) -> None:
-    """Raises ConfigError if the run cannot work.
+    """Raises ConfigError if the run would not fit in memory, in Redis or in a ZeroMQ message.
 
     With `all_roles` the replay and the actors run on this machine too.
     """
     config, actors = resolved.config, resolved.config.actors
-    with torch.random.fork_rng(devices=[]):
-        algorithm = algorithms.build(*resolved)
+    algorithm = resolved.algorithm()
     layout, window = algorithm.layout, algorithm.window
     items = -(-actors.chunk_length // window.stride)
     expect_opponents(resolved)
     slots = actors.envs * (len(resolved.spaces.agents.learners) if resolved.spaces.agents else 1)
     rows = slots * window.rows_for(items)
-    row_bytes = layout.row_bytes + (layout.frame.bytes if layout.frame else 0)
-    batch_bytes = config.learner.batch_size * window.size * row_bytes
+    batch_bytes = config.learner.batch_size * window.size * layout.expanded_row_bytes
     expect_memory(4 * batch_bytes, "learner.batch_size: the batches", "lower it")
+    head_bytes = 4 * algorithm.head_floats * config.learner.batch_size * window.trained
+    user = "algorithm: the quantiles or atoms of one update"
+    expect_memory(head_bytes, user, "use fewer, or lower learner.batch_size")
     if all_roles:
         expect_room(config, layout, 1 if serial else config.replay.count)
         each = 2 * rows * resolved.spaces.observation.stored.bytes + actors.envs * _ENV_BYTES

@@ -1,4 +1,4 @@
-"""The store of a run on one machine: its own redis-server where one is installed."""
+"""Starts a private redis-server for a run on one machine, or uses files if none is installed."""
 
 import logging
 import os
@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from apex_zmq.errors import RunError
-from apex_zmq.launch.process_group import Files, Process, ProcessGroup
-from apex_zmq.launch.supervised_process import SupervisedProcess
+from apex_zmq.processes.process_group import Files, Process, ProcessGroup
+from apex_zmq.processes.supervised_process import SupervisedProcess
 from apex_zmq.storage.run_dir import RunDirectory
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ dbfilename apex-zmq-never-written.rdb
 def private_store(
     process_group: ProcessGroup, run_dir: RunDirectory
 ) -> Iterator[tuple[str, SupervisedProcess | None]]:
-    """Starts the store, and yields its URL and its server process."""
+    """Yields the URL and process of a new redis-server, or without one a folder's URL and None."""
     server = shutil.which("redis-server")
     if server is None:
         log.info("no redis-server is on the PATH: using the embedded store")
@@ -51,7 +51,8 @@ def private_store(
             os.lseek(config, 0, os.SEEK_SET)
             return process_group.start([server, "-"], output, stdin=config)
 
-        redis, deadline = SupervisedProcess("redis", start, process_group), time.monotonic() + 10
+        redis = SupervisedProcess("redis", start, process_group)
+        deadline = time.monotonic() + 10
         while not _listens(port):
             if redis.process.poll() is not None or time.monotonic() > deadline:
                 raise RunError(f"{server} did not start; see {output}")

@@ -1,13 +1,11 @@
-"""Passes the resolved config and a script's or a notebook's definitions from `train` to
-its roles.
-"""
+"""Passes the config, and classes from a script or notebook, to the child processes of `train`."""
 
 import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from apex_zmq.launch.process_group import Files, ProcessGroup
+from apex_zmq.processes.process_group import Files, ProcessGroup
 
 if TYPE_CHECKING:
     from apex_zmq.resolve import ResolvedConfig
@@ -17,8 +15,8 @@ _CONFIG = "APEX_PLAN"
 
 
 def pass_on(resolved: "ResolvedConfig", process_group: ProcessGroup) -> Files:
-    """Returns the files that a role needs."""
-    from apex_zmq.envs import definitions
+    """Returns in-memory files for the children, by the environment variables that name them."""
+    from apex_zmq.envs.building import definitions
 
     defined = definitions.dump(resolved.config.env.id, resolved.config.own_names)
     return {
@@ -28,9 +26,9 @@ def pass_on(resolved: "ResolvedConfig", process_group: ProcessGroup) -> Files:
 
 
 def inherit() -> None:
-    """Takes the parent's definitions, if there is a parent."""
+    """Loads the classes and functions that `train` has passed on, if it started this process."""
     if path := os.environ.pop(_DEFINITIONS, None):
-        from apex_zmq.envs import definitions
+        from apex_zmq.envs.building import definitions
 
         definitions.load(Path(path).read_bytes())
 

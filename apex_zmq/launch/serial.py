@@ -1,16 +1,19 @@
 """The whole run in one process. Nothing here depends on the clock, so a seed repeats exactly."""
 
 import itertools
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from apex_zmq.actor.actor import Actor
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.launch.serial_evaluation import SerialEvaluation
-from apex_zmq.learner.batches import LoadedBatch, Priorities
+from apex_zmq.learner.feed.batches import Priorities
+from apex_zmq.learner.feed.loader import LoadedBatch
 from apex_zmq.learner.learner import Learner
 from apex_zmq.learner.loop import train_until_stopped
+from apex_zmq.monitoring.resume_losses import ReplayLoss
+from apex_zmq.replay.base_shard import ReplayShard
 from apex_zmq.replay.shard import make_shard
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.seeds import Stream, generator, keeping_global_generators, seed_global_generators
@@ -37,46 +40,52 @@ def train_serially(
         learner.on_report = on_report
         assigned = learner.stats.actors.assigned
         seed_global_generators(config.seed, 2 + assigned)
+        stack.enter_context(learner.trainer.kernels(repeats=True))
+        replay = stack.enter_context(_kept_replay(learner))  # it is saved after the checkpoint
         stack.enter_context(learner.recording())
-        evaluation = stack.enter_context(closing(SerialEvaluation(resolved, learner)))
-        kwargs = learner.curriculum.kwargs
-        actors = [
-            Actor(
-                resolved,
-                stack.enter_context(
-                    closing(resolved.environments(envs, synchronous=True, kwargs=kwargs))
-                ),
-                ActorAssignment(
-                    index=assigned + index, first_env=index * envs, total_envs=count * envs
-                ),
+        evaluation = stack.enter_context(closing(SerialEvaluation(learner)))
+        kwargs, threads = learner.curriculum.kwargs, config.actors.threads
+        options = {"synchronous": True, "kwargs": kwargs, "threads": threads}
+        actors = []
+        for number in range(count):
+            own_envs = stack.enter_context(closing(resolved.environments(envs, **options)))
+            assignment = ActorAssignment(
+                index=assigned + number, first_env=number * envs, total_envs=count * envs
             )
-            for index in range(count)
-        ]
-        _Serial(resolved, learner, actors, evaluation, interrupt).run()
+            actors.append(Actor(resolved, own_envs, assignment, learner.self_play))
+        _Serial(learner, replay, actors, evaluation, interrupt).run()
+
+
+@contextmanager
+def _kept_replay(learner: Learner) -> Iterator[ReplayShard]:
+    config, run_dir = learner.resolved.config, learner.run_dir
+    rng = generator(config.seed, Stream.REPLAY)
+    replay = make_shard(config, learner.layout, learner.lineage, run_dir.snapshots, rng=rng)
+    ReplayLoss(config, run_dir).record_kept(replay.counts.steps_kept)
+    try:
+        yield replay
+    except KeyboardInterrupt:  # it may have come in the middle of an insert
+        replay.abandon()
+        raise
+    finally:
+        replay.save()
 
 
 class _Serial:
     def __init__(
         self,
-        resolved: ResolvedConfig,
         learner: Learner,
+        replay: ReplayShard,
         actors: list[Actor],
         evaluation: SerialEvaluation,
         interrupt: Interrupt,
     ) -> None:
-        self._config = resolved.config
         self._learner = learner
         self._actors = actors
         self._turns = itertools.cycle(actors)
         self._evaluation = evaluation
         self._interrupt = interrupt
-        self._replay = make_shard(
-            resolved.config,
-            learner.layout,
-            learner.lineage,
-            learner.run_dir.snapshots,
-            rng=generator(resolved.config.seed, Stream.REPLAY),
-        )
+        self._replay = replay
         self._priorities: list[Priorities] = []
         self._batches: list[LoadedBatch] = []
         self._has_acted = self._may_draw = False
@@ -86,24 +95,23 @@ class _Serial:
         for actor in self._actors:
             for chunk in actor.finish():
                 self._insert(actor, chunk)
-        self._replay.save()
         self._evaluation.evaluate_last_weights(lambda: not self._interrupt.requested)
 
     def take_turn(self) -> int | None:
         return self._learner.stats.env_steps if self._going() else None
 
     def next_batch(self) -> LoadedBatch | None:
-        """Draws batches until the replay has no more to give, and then lets the others work.
+        """Returns the next batch. If the replay has none due, evaluates, acts and returns None.
 
-        A table without `replay.samples_per_step` gives one request's batches for each chunk.
+        A prioritized replay without `replay.samples_per_step` gives one batch for each actor's
+        turn.
         """
-        learner, ratio = self._learner, self._config.replay.samples_per_step
+        learner = self._learner
         if not self._batches and self._may_draw:
             self._batches = learner.pipeline.draw(self._replay, self._priorities)
             self._priorities = []
             learner.stats.record_replay(self._replay.counts)
-            is_endless = learner.layout.rules.replays and ratio is None
-            self._may_draw = bool(self._batches) and not is_endless
+            self._may_draw = bool(self._batches) and not learner.pipeline.is_unpaced
         if self._batches:
             return self._batches.pop(0)
         if self._has_acted:
@@ -121,12 +129,11 @@ class _Serial:
             self._learner.stop("interrupted")
         self._learner.run_periodic_tasks()
         self._replay.run_periodic_tasks()
-        return not self._learner.stop_reason
+        return not self._learner.stopping.reason
 
     def _act(self, actor: Actor) -> None:
-        stats, limit = self._learner.stats, self._config.stop.env_steps
-        actor.load(self._learner.snapshot().parameters(""))
-        actor.use_pool(self._learner.pool.members if self._learner.pool else ())
+        stats, limit = self._learner.stats, self._learner.resolved.config.stop.env_steps
+        actor.load(self._learner.parameters())
         actor.run_env_steps = stats.env_steps
         actor.envs.change(self._learner.curriculum.kwargs)
         others = stats.env_steps - actor.env_steps

@@ -1,4 +1,4 @@
-"""Evaluation in a serial run. Its share is counted in steps, so that a seed still repeats."""
+"""Evaluation in a one-process run. It is paced by steps, not time, so that a seed repeats."""
 
 import logging
 import time
@@ -8,25 +8,23 @@ from contextlib import contextmanager
 from apex_zmq.errors import RunError
 from apex_zmq.evaluator.games import make_evaluator
 from apex_zmq.learner.learner import Learner
-from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.transport.records import Parameters
 
 log = logging.getLogger(__name__)
 
 
 class SerialEvaluation:
-    """An evaluation begins only while those before it have kept to `evaluation.cpu_share`.
+    """Begins an evaluation only while evaluation's steps are within `cpu_share` of training's.
 
-    One that would take more steps than training has taken waits, and goes on at a later turn.
+    It pauses whenever evaluation has taken as many steps as training, and goes on at a later turn.
     """
 
-    def __init__(self, resolved: ResolvedConfig, learner: Learner) -> None:
-        self._config = resolved.config
+    def __init__(self, learner: Learner) -> None:
+        self._config = learner.resolved.config
         self._learner = learner
-        is_on = resolved.config.evaluation.episodes > 0
-        self._evaluator = make_evaluator(resolved, synchronous=True) if is_on else None
-        if self._evaluator and (pool := learner.pool):
-            self._evaluator.find_pool = lambda _: pool.members
+        self._evaluator = None
+        if self._config.evaluation.episodes:
+            self._evaluator = make_evaluator(learner.resolved, learner.self_play, synchronous=True)
         self._first_step = learner.stats.env_steps
         self._due_steps = 0
         self._under_way: tuple[Iterator[None], Parameters] | None = None
@@ -39,7 +37,7 @@ class SerialEvaluation:
         is_due = stats.updates and stats.env_steps >= self._due_steps
         if not self._under_way and is_due and evaluator.steps <= settings.cpu_share * trained:
             self._due_steps = stats.env_steps + settings.every_steps
-            parameters = self._learner.snapshot().parameters("")
+            parameters = self._learner.parameters()
             self._under_way = (evaluator.play(parameters.weights), parameters)
         if self._under_way and evaluator.steps < trained:
             with self._going_on_without():
@@ -52,10 +50,8 @@ class SerialEvaluation:
 
     def evaluate_last_weights(self, go_on: Callable[[], bool]) -> None:
         if self._evaluator and (seconds := self._learner.begin_final_evaluation()):
-            deadline, parameters = (
-                time.monotonic() + seconds,
-                self._learner.snapshot().parameters(""),
-            )
+            deadline = time.monotonic() + seconds
+            parameters = self._learner.parameters()
             with self._going_on_without():
                 scores = self._evaluator.evaluate(
                     parameters.weights, lambda: go_on() and time.monotonic() < deadline
@@ -69,10 +65,7 @@ class SerialEvaluation:
 
     @contextmanager
     def _going_on_without(self) -> Iterator[None]:
-        """Ends the evaluations if their environments keep failing.
-
-        A run that has a limit goes on.
-        """
+        """Gives up evaluation if its environments keep failing, unless only it can end the run."""
         try:
             yield
         except RunError as error:

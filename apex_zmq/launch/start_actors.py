@@ -1,4 +1,4 @@
-"""Several actors on one host."""
+"""Starts and supervises several actor processes on one host."""
 
 import logging
 import time
@@ -7,11 +7,11 @@ from functools import partial
 
 from apex_zmq.actor import weight_cache
 from apex_zmq.cluster.run_watcher import RunWatcher
-from apex_zmq.config.schema import RestartSettings
+from apex_zmq.config.operations import RestartSettings
 from apex_zmq.errors import ConfigError, RunError
-from apex_zmq.launch.fork_server import ForkServer
-from apex_zmq.launch.process_group import Files, Process, ProcessGroup, terminate, wait_out
-from apex_zmq.launch.supervised_process import SupervisedProcess
+from apex_zmq.processes.fork_server import ForkServer
+from apex_zmq.processes.process_group import Files, Process, ProcessGroup, terminate, wait_out
+from apex_zmq.processes.supervised_process import SupervisedProcess
 from apex_zmq.system.signals import Interrupt
 from apex_zmq.transport.store_client import StoreClient
 
@@ -27,10 +27,7 @@ def run_actors(
     interrupt: Interrupt,
     own: RestartSettings | None,
 ) -> None:
-    """Supervises actors until the run or all of them have ended.
-
-    If one is given up, the rest go on.
-    """
+    """Supervises actors until the run has ended, or all of them have exited or been given up."""
     with (
         ProcessGroup() as process_group,
         ForkServer(process_group) as fork_server,
@@ -42,20 +39,20 @@ def run_actors(
             command = ["actor", *(["--render"] if render and not number else []), *arguments]
             return fork_server.start_command(command, variables, files=files | shared)
 
-        actors = tended = [
+        actors = running = [
             SupervisedProcess(
                 f"actor-process-{i}", partial(start, i), process_group, may_leave=True
             )
             for i in range(count)
         ]
-        while tended and not watcher.ending:
+        while running and not watcher.ending:
             run = watcher.newest
             settings = own or RestartSettings(**run.config["restart"] if run else {})
-            for actor in tended:
+            for actor in running:
                 actor.supervise(settings)
                 if actor.status:
                     log.error("giving up on %s: it %s", actor.name, actor.fate)
-            tended = [actor for actor in tended if actor.status is None]
+            running = [actor for actor in running if actor.status is None]
             time.sleep(0.05)
         processes = [actor.process for actor in actors]
         wait_out(processes, 0 if interrupt.requested else 2)

@@ -1,13 +1,13 @@
-"""`learner`: take the run's lease and its directory, and train."""
+"""Starts the `learner` command: it takes the run's lease (a lock in Redis), and trains."""
 
 import os
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 
 from apex_zmq.cluster.discovery import ReplayFinder
 from apex_zmq.launch import role_inputs
 from apex_zmq.launch.run_request import RunRequest
-from apex_zmq.learner.lease import Lease
-from apex_zmq.learner.stop_listener import StopListener
+from apex_zmq.learner.cluster.lease import Lease
+from apex_zmq.learner.cluster.stop_listener import StopListener
 from apex_zmq.monitoring.logs import log_file
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.system.signals import Interrupt
@@ -16,18 +16,18 @@ from apex_zmq.system.signals import Interrupt
 def start_learner(
     request: RunRequest, finder: ReplayFinder, interrupt: Interrupt, started: float
 ) -> None:
-    """Starts a learner.
-
-    The directory's contents do not change until this is the run's one learner.
-    """
+    """Runs a learner that the user started. It writes the directory only once it has the lease."""
     if _under_torchrun() and os.environ.get("RANK", "0") != "0":
-        _start_other_rank(finder)
+        from apex_zmq.learner import data_parallel
+
+        with data_parallel.joined_group(True) as group:
+            data_parallel.run_other_rank(group, finder)
         return
     request.settings()  # most mistakes show before anything is written
     with ExitStack() as stack:
         lease = stack.enter_context(closing(Lease(finder.store)))
         listener = stack.enter_context(closing(StopListener(finder.store, lease.activity)))
-        with starting(request):
+        with request.starting():
             resolved = request.resolved()
             from apex_zmq.learner import data_parallel
             from apex_zmq.learner.learner import Learner
@@ -50,7 +50,7 @@ def start_child_learner(
 ) -> None:
     """Starts a learner under `train`, which holds the directory and passes on the resolved config.
 
-    After a crash it goes on from the checkpoint.
+    A learner that `train` restarts after a crash goes on from the checkpoint.
     """
     from apex_zmq.learner.learner import Learner
     from apex_zmq.learner.program import run_learner
@@ -61,18 +61,6 @@ def start_child_learner(
             with run_dir.writing():
                 learner = Learner(resolved, run_dir, started, request.initial)
                 run_learner(learner, lease, finder, interrupt, alone=False)
-
-
-def starting(request: RunRequest) -> AbstractContextManager[None]:
-    """Marks the directory of a resumed run while the slow imports and checks last."""
-    return RunDirectory(request.run_dir or "").starting() if request.resume else nullcontext()
-
-
-def _start_other_rank(finder: ReplayFinder) -> None:
-    from apex_zmq.learner import data_parallel
-
-    with data_parallel.joined_group(True) as group:
-        data_parallel.run_other_rank(group, finder)
 
 
 def _under_torchrun() -> bool:

@@ -1,4 +1,4 @@
-"""`train`: check everything, take the run directory, and run until a stop condition."""
+"""`train` checks the config, takes the run directory, and runs until a stop condition."""
 
 import logging
 from contextlib import ExitStack
@@ -8,7 +8,6 @@ from apex_zmq.errors import ConfigError, RunError
 from apex_zmq.launch.callbacks import Callback, MetricsCallback
 from apex_zmq.launch.machine import Machine
 from apex_zmq.launch.run_request import RunRequest
-from apex_zmq.launch.start_learner import starting
 from apex_zmq.monitoring.logs import log_file
 from apex_zmq.system.signals import Interrupt
 
@@ -23,9 +22,9 @@ def train(
     is_command: bool = False,
     callback: Callback | None = None,
 ) -> dict[str, Any]:
-    """Trains on this machine, and returns the summary.
+    """Trains on this machine, and returns the run's summary.
 
-    Unless this `is_command`, a SIGTERM or SIGHUP reaches the caller once the run is saved.
+    Unless `is_command`, a SIGTERM or SIGHUP that ended the run is raised again after saving.
     """
     if not (callback is None or callable(callback)):
         raise ConfigError(f"callback: expected a function of one report, not {callback!r}")
@@ -34,10 +33,10 @@ def train(
     with ExitStack() as stack:
         if not is_command:
             stack.callback(interrupt.resend_termination)
-        with starting(request):
+        with request.starting():
             machine = None if serial else stack.enter_context(Machine())
             resolved = request.resolved(all_roles=True, serial=serial)
-            from apex_zmq.monitoring.progress_bar import progress_bar
+            from apex_zmq.display.progress_bar import progress_bar
 
             stack.enter_context(interrupt)
             run_dir = stack.enter_context(request.directory(resolved))
@@ -63,7 +62,9 @@ def train(
         raise KeyboardInterrupt  # it came before the learner had started
     if summary is None:
         raise RunError(f"the run has ended, but {run_dir.summary} is missing; is the disk full?")
-    if request.resume and summary["updates"] == updates and not serial:  # it has said so itself
+    if (
+        request.resume and summary["updates"] == updates and not serial
+    ):  # a serial run logs it itself
         reason = summary["stop_reason"]
         if hasattr(resolved.config.stop, reason):
             log.warning("stop.%s is reached already; raise it with --set", reason)

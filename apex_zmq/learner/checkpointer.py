@@ -1,27 +1,33 @@
-"""Writes a run's checkpoints and its summary. A disk that refuses them does not stop training."""
+"""Writes a run's checkpoints and its summary. A failed write does not stop training."""
 
 import logging
-import statistics
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from apex_zmq.config.schema import RATING, Config
+from apex_zmq.config.schema import Config
 from apex_zmq.evaluator.evaluator import task_of
+from apex_zmq.monitoring.ranking import Metric
 from apex_zmq.networks.weights import Weights
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.storage.checkpoint import Checkpoint, DamagedError
 from apex_zmq.storage.run_dir import RunDirectory
+from apex_zmq.storage.score import Score
 from apex_zmq.transport.records import Parameters, Scores
 
 log = logging.getLogger(__name__)
 
+# Takes the best checkpoint's counters, a new evaluation, and whether that scores at least as well.
+# Returns None to keep the best checkpoint, or else further counters for the new one.
+Judge = Callable[[dict[str, Any], Scores, bool], dict[str, Any] | None]
+
 
 def measures_the_same(before: Config, now: Config) -> bool:
-    """Returns whether two configs' evaluations are comparable.
+    """Returns whether two configs evaluate in the same way, so that their scores are comparable.
 
-    The best of many short evaluations is luckier than that of long ones, so length counts.
+    The numbers of episodes must agree too, since the best of many short evaluations owes more to
+    luck than the best of long ones.
     """
     lengths = {before.evaluation.episodes, now.evaluation.episodes} - {0}
     metrics = {(each.evaluation.metric, each.evaluation.minimize) for each in (before, now)}
@@ -30,48 +36,42 @@ def measures_the_same(before: Config, now: Config) -> bool:
 
 class Checkpointer:
     def __init__(self, resolved: ResolvedConfig, run_dir: RunDirectory, env_steps: int = 0) -> None:
-        self.failure = ""  # the latest
-        self.best_return: float | None = None
-        self._best_score: float | None = None
-        self._best_rating: float | None = None
+        self.failure = ""  # describes the latest write that failed
         self._resolved = resolved
         self._keep_every = resolved.config.checkpoint.keep_every_steps
         self._kept_steps = env_steps  # at the latest weights that were kept, or at the start
         self._run_dir = run_dir
+        self._best: dict[str, Any] = {}  # the best checkpoint's counters
         self._unsaved_best: Checkpoint | None = None
-        self._best_updates = 0
-        self._tasks: set[str] = set()  # that evaluators have measured since the best began anew
+        self._tasks: set[str] = set()  # the `task_of` of every evaluation so far
         self._saved_updates: int | None = None
-        if best := self._keep_if_whole("best"):
-            self.best_return = best.counters["eval_return"]
-            self._best_score = best.counters.get("eval_score", self.best_return)
-            self._best_rating = best.counters.get(RATING)
-            self._best_updates = best.counters["updates"]
+        if best := self._load_or_set_aside("best"):
+            self._best = best.counters
             self._tasks = {best.counters.get("task", task_of(best.config))}
             if not measures_the_same(best.config, resolved.config):
                 self._retire_best()
-        self._keep_if_whole("last")
+        self._load_or_set_aside("last")
 
     @property
-    def best_fields(self) -> dict[str, float | None]:
-        return {"best_eval_return": self.best_return, "best_eval_score": self._best_score}
+    def best_score(self) -> Score:
+        return Score.read(self._best)
 
-    def offer_best(self, scores: Scores, parameters: Parameters) -> None:
-        settings = self._resolved.config.evaluation
-        if (score := scores.score(settings.metric)) is None:
-            log.warning("evaluation.metric: no episode of the evaluation gave %s", settings.metric)
+    def offer_best(self, scores: Scores, parameters: Parameters, judge: Judge) -> None:
+        """Saves the evaluated weights as the best checkpoint, if `judge` accepts them."""
+        metric = Metric.of(self._resolved.config)
+        if (value := scores.score(metric.name)) is None:
+            log.warning("evaluation.metric: no episode of the evaluation gave %s", metric.name)
             return
-        if self.best_return is not None and scores.task not in self._tasks:
+        if self._best and scores.task not in self._tasks:
             self._retire_best()  # an evaluator has been started with a config of its own
         self._tasks.add(scores.task)
-        if self._is_better(score, scores):
-            self._best_score, self._best_rating = score, scores.info.get(RATING)
-            self.best_return, self._best_updates = scores.mean, parameters.version
-            counters = {"updates": parameters.version, "env_steps": parameters.env_steps}
-            more = {"eval_return": scores.mean, "eval_score": score, "task": scores.task}
-            more |= {RATING: self._best_rating} if RATING in scores.info else {}
-            arrays = {"network": parameters.weights}
-            self._unsaved_best = self._checkpoint({**counters, **more}, arrays)
+        to_beat = self.best_score.value
+        scores_higher = to_beat is None or metric.merit(value - to_beat) >= 0
+        if (further := judge(self._best, scores, scores_higher)) is not None:
+            taken = {"updates": parameters.version, "env_steps": parameters.env_steps}
+            scored = Score(scores.mean, value).fields()
+            self._best = {**taken, **scored, "task": scores.task, **further}
+            self._unsaved_best = self._checkpoint(self._best, {"network": parameters.weights})
             self._save_best()
 
     def is_keep_due(self, env_steps: int) -> bool:
@@ -79,7 +79,7 @@ class Checkpointer:
         return every is not None and env_steps // every > self._kept_steps // every
 
     def keep(self, parameters: Parameters) -> None:
-        """Saves the weights under the last multiple of `checkpoint.keep_every_steps`."""
+        """Saves the weights as `step-N`, for the latest multiple N of `keep_every_steps`."""
         assert self._keep_every
         steps = self._kept_steps = parameters.env_steps
         path = self._run_dir.checkpoint(f"step-{steps - steps % self._keep_every}")
@@ -88,10 +88,7 @@ class Checkpointer:
         self._try(path, lambda: checkpoint.save(path))
 
     def save_last(self, counters: dict[str, Any], state: dict[str, Weights]) -> bool:
-        """Saves the last checkpoint.
-
-        The one before becomes `previous`, unless it has the same weights.
-        """
+        """Saves the checkpoint `last`. The old one becomes `previous` if its weights differ."""
         self._save_best()
         last, previous = map(self._run_dir.checkpoint, ("last", "previous"))
         checkpoint = self._checkpoint(counters, state)
@@ -102,29 +99,18 @@ class Checkpointer:
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         self._try(self._run_dir.summary, lambda: self._run_dir.write_summary(summary))
-        self._run_dir.stop_request.unlink(missing_ok=True)
-
-    def _is_better(self, score: float, scores: Scores) -> bool:
-        """In self-play the rating decides between scores that are within a standard error."""
-        config, rating = self._resolved.config, scores.info.get(RATING)
-        if self._best_score is None:
-            return True
-        is_outcome = config.self_play.enabled and config.evaluation.metric == "return"
-        if is_outcome and rating is not None and self._best_rating is not None:
-            error = statistics.pstdev(scores.returns) / len(scores.returns) ** 0.5
-            if abs(score - self._best_score) <= error:
-                return rating >= self._best_rating
-        return config.evaluation.reaches(score, self._best_score)
+        self._run_dir.clear_stop_request()
 
     def _checkpoint(self, counters: dict[str, Any], arrays: dict[str, Weights]) -> Checkpoint:
         return Checkpoint(self._resolved.config, self._resolved.spaces, counters, arrays)
 
     def _retire_best(self) -> None:
-        best, kept = map(self._run_dir.checkpoint, ("best", f"earlier-best-{self._best_updates}"))
+        best = self._run_dir.checkpoint("best")
+        kept = self._run_dir.checkpoint(f"earlier-best-{self._best['updates']}")
         log.info("evaluation now measures something else, so the best is now %s", kept.name)
         self._save_best()
         self._try(kept, lambda: best.replace(kept))
-        self.best_return = self._best_score = None
+        self._best = {}
 
     def _save_best(self) -> None:
         best, path = self._unsaved_best, self._run_dir.checkpoint("best")
@@ -140,8 +126,8 @@ class Checkpointer:
             return False
         return True
 
-    def _keep_if_whole(self, which: str) -> Checkpoint | None:
-        """Sets a damaged checkpoint aside, or it would soon take the place of a whole one."""
+    def _load_or_set_aside(self, which: str) -> Checkpoint | None:
+        """Loads a checkpoint. Renames a damaged one, so that it is never kept as a backup."""
         path = self._run_dir.checkpoint(which)
         try:
             return Checkpoint.load(path) if path.exists() else None

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from apex_zmq.config.schema import CurriculumSettings
+from apex_zmq.config.environment import CurriculumSettings
 from apex_zmq.storage.curriculum import read_chosen
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.system.timers import Every
@@ -12,9 +12,9 @@ log = logging.getLogger(__name__)
 
 
 class Curriculum:
-    """What a callback has chosen goes over the stages of the config.
+    """Merges the config's stage for this step with the arguments that a callback has chosen.
 
-    Both follow from the step count and the run directory, so a resume finds them again.
+    The callback's arguments take precedence. They are in the run directory, so a resume keeps them.
     """
 
     def __init__(self, settings: CurriculumSettings, run_dir: RunDirectory, env_steps: int) -> None:

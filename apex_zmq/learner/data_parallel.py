@@ -1,6 +1,6 @@
-"""Several learners under torchrun. The first leads: it alone has the run directory and the lease.
+"""Data-parallel learners under torchrun. Rank 0 alone writes the run directory and leads the run.
 
-The others train on batches of their own, and hear everything else from it.
+The other ranks train on their own batches. Rank 0 sends them the config, weights and when to stop.
 """
 
 import os
@@ -14,15 +14,15 @@ from apex_zmq import algorithms
 from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
 from apex_zmq.cluster.discovery import ReplayFinder
 from apex_zmq.errors import ConfigError
-from apex_zmq.experience.flows import FLOWS
-from apex_zmq.learner.batches import BatchPipeline, LoadedBatch
+from apex_zmq.fitting.hardware import learner_threads
+from apex_zmq.learner.feed.batches import BatchPipeline
+from apex_zmq.learner.feed.loader import LoadedBatch
+from apex_zmq.learner.feed.prefetcher import Prefetcher
 from apex_zmq.learner.loop import train_until_stopped
-from apex_zmq.learner.prefetcher import Prefetcher
-from apex_zmq.learner.threads import learner_threads
 from apex_zmq.learner.trainer import Trainer
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.system.devices import pick_device
-from apex_zmq.system.resources import usable_cores
+from apex_zmq.system.resources import own_cores
 from apex_zmq.system.threads import torch_threads
 from apex_zmq.transport.codec import pack, unpack
 from apex_zmq.transport.records import Announcement
@@ -30,7 +30,7 @@ from apex_zmq.transport.records import Announcement
 
 @contextmanager
 def joined_group(under_torchrun: bool) -> Iterator[LearnerGroup]:
-    """Joins the learner group that torchrun's variables describe."""
+    """Joins torchrun's process group, and yields this learner's rank and the group's size."""
     if not under_torchrun or os.environ["WORLD_SIZE"] == "1":
         yield ALONE
         return
@@ -45,12 +45,12 @@ def joined_group(under_torchrun: bool) -> Iterator[LearnerGroup]:
 
 def expect_data_parallel(resolved: ResolvedConfig, group: LearnerGroup) -> None:
     name = resolved.config.algorithm.name
-    if group.size > 1 and FLOWS[algorithms.find(name).flow].sends_gradients:
+    if group.size > 1 and algorithms.find(name).trains_on_actors:
         raise ConfigError(f"{name} computes its gradients on the actors; run one learner")
 
 
 def broadcast_start(run: Announcement, trainer: Trainer) -> None:
-    """Sends the run and its weights from the first learner to the others."""
+    """Sends the run's id, config, weights and optimizer state from rank 0 to the other ranks."""
     if trainer.group.size > 1:
         given = {"run_id": run.run_id, "config": run.config, "spaces": run.spaces}
         _share({**given, "state": trainer.state(), "updates": trainer.updates})
@@ -63,13 +63,17 @@ def run_other_rank(group: LearnerGroup, finder: ReplayFinder) -> None:
     trainer = Trainer(algorithms.build(*resolved), pick_device(settings.device), group)
     trainer.restore(start["state"], start["updates"])
     pipeline = BatchPipeline(trainer)
-    prefetcher = Prefetcher(finder, start["run_id"], pipeline, settings.loaders)
-    with torch_threads(learner_threads(resolved.config, usable_cores(), 0)), closing(prefetcher):
+    prefetcher = Prefetcher(finder, start["run_id"], pipeline)
+    with (
+        torch_threads(learner_threads(resolved.config, own_cores(), 0)),
+        trainer.kernels(),
+        closing(prefetcher),
+    ):
         train_until_stopped(_OtherRank(pipeline, prefetcher), group)
 
 
 class _OtherRank:
-    """The first learner decides when the run ends, and counts its steps."""
+    """The training loop's steps for a rank above 0. It leaves stopping and counting to rank 0."""
 
     def __init__(self, pipeline: BatchPipeline, prefetcher: Prefetcher) -> None:
         self._pipeline = pipeline

@@ -1,18 +1,18 @@
-"""The learner's loop, for the learner program, the other ranks of a group and a serial run."""
+"""The training loop, shared by the learner, its data-parallel ranks and a one-process run."""
 
 from typing import Protocol
 
 import torch
 
 from apex_zmq.algorithms.learner_group import LearnerGroup
-from apex_zmq.learner.batches import LoadedBatch
+from apex_zmq.learner.feed.loader import LoadedBatch
 
 
 class Driver(Protocol):
-    """What differs between the three."""
+    """The steps of the loop, which each of its users implements in its own way."""
 
     def take_turn(self) -> int | None:
-        """Does what is due between batches. Returns the run's steps, or None to end."""
+        """Does the periodic work between batches. Returns the run's env_steps, or None to end."""
 
     def next_batch(self) -> LoadedBatch | None:
         """Returns a batch if there is one. It may wait a moment, or do other work."""
@@ -21,7 +21,11 @@ class Driver(Protocol):
 
 
 def train_until_stopped(driver: Driver, group: LearnerGroup) -> None:
-    """Before each batch the learners agree, so that none waits alone in a collective call."""
+    """Trains until a driver ends the run.
+
+    Several learners first agree that each has a batch and that the run goes on, so that none of
+    them waits alone in a collective call.
+    """
     batch = None
     while True:
         env_steps = driver.take_turn()

@@ -1,14 +1,14 @@
-"""Measures how much of its time a role works, and records what it waits for."""
+"""Measures how much of its time a process works, and records what it waits for."""
 
 import logging
 import os
 import socket
 import time
 import uuid
-from typing import Any
+from typing import Any, NamedTuple
 
 from apex_zmq.system import watchdog
-from apex_zmq.transport.records import Status
+from apex_zmq.transport.records import Status, WaitCause
 
 log = logging.getLogger(__name__)
 
@@ -16,30 +16,34 @@ _SAY_AFTER_SECONDS = 1.0  # shorter waits are ordinary flow control
 _SAY_AGAIN_SECONDS = 60.0
 
 
+class _State(NamedTuple):
+    reason: str  # empty while the role works
+    cause: WaitCause | None
+    since: float
+    waited_before: float  # in seconds
+
+
 class Activity:
-    """The role's main thread marks it; any thread may read its status."""
+    """Tracks one process. Its main thread calls `work` and `wait`; any thread may call `status`."""
 
     def __init__(self, role: str) -> None:
         self.id = f"{role}-{uuid.uuid4().hex[:12]}"
         self._role = role
         self._began = time.monotonic()
         self._cpu_before = time.process_time()
-        self._state = ("", self._began, 0.0)  # waiting for, since when, seconds waited before that
+        self._state = _State("", None, self._began, 0.0)  # replaced whole, for other threads
         self._said: dict[str, float] = {}
 
     def work(self) -> None:
         self.wait("")
 
-    def wait(self, reason: str, *, quietly: bool = False) -> None:
-        """Marks the role as waiting.
-
-        If it is called again as the wait goes on, the log says what for.
-        """
+    def wait(self, reason: str, cause: WaitCause | None = None, *, quietly: bool = False) -> None:
+        """Marks the process as waiting, and logs the reason once the wait has lasted a second."""
         watchdog.beat()
         now = time.monotonic()
-        current, since, waited = self._state
+        current, _, since, waited = self._state
         if reason != current:
-            self._state = (reason, now, waited + (now - since if current else 0))
+            self._state = _State(reason, cause, now, waited + (now - since if current else 0))
         elif reason and not quietly and now - since >= _SAY_AFTER_SECONDS:
             self._said = {r: at for r, at in self._said.items() if now - at < _SAY_AGAIN_SECONDS}
             if reason not in self._said:
@@ -47,7 +51,7 @@ class Activity:
                 log.info("waiting for %s", reason)
 
     def status(self, run_id: str, **details: Any) -> Status:
-        reason, since, waited = self._state
+        reason, cause, since, waited = self._state
         now = time.monotonic()
         return Status(
             run_id=run_id,
@@ -56,6 +60,7 @@ class Activity:
             host=socket.gethostname(),
             pid=os.getpid(),
             waiting_for=reason,
+            wait_cause=cause,
             seconds=now - self._began,
             waited_seconds=waited + (now - since if reason else 0),
             cpu_seconds=time.process_time() - self._cpu_before,
@@ -64,7 +69,7 @@ class Activity:
 
 
 def describe_role(status: Status, earlier: Status | None = None) -> dict[str, Any]:
-    """Returns shares of the time since `earlier`, or else since the role began."""
+    """Returns a process's metrics, with its shares of work, wait and CPU time since `earlier`."""
     seconds, waited, cpu = status.seconds, status.waited_seconds, status.cpu_seconds
     if earlier and earlier.seconds < seconds:
         seconds -= earlier.seconds
@@ -77,6 +82,7 @@ def describe_role(status: Status, earlier: Status | None = None) -> dict[str, An
         "host": status.host,
         "pid": status.pid,
         "waiting_for": status.waiting_for or None,
+        "wait_cause": status.wait_cause,
         "work_share": round(1 - wait_share, 3),
         "wait_share": wait_share,
         "cpu_share": round(cpu / seconds, 3),

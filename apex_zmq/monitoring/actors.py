@@ -8,8 +8,8 @@ from typing import Any
 from apex_zmq.experience.rows import RECENT_EPISODES
 from apex_zmq.transport.messages import Progress
 
-_MOST_UNTRAINED = 50
-_MOST_DEPARTED = 16  # that a report lists
+_MOST_UNTRAINED = 50  # reports from an actor, none of whose items was trained on meanwhile
+_MOST_DEPARTED = 16  # how many actors that have left a line of metrics lists
 
 
 class ActorStats:
@@ -20,12 +20,12 @@ class ActorStats:
         self.latest_fault: str | None = None
         self.largest_reward = 0.0
         self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self.assigned = 0  # no actor has had this number, or a higher one
-        self.latest: dict[int, Progress] = {}  # since the learner started
-        self.living: set[int] = set()  # empty where there are no statuses
+        self.assigned = 0  # the lowest index that no actor has been given yet
+        self.latest: dict[int, Progress] = {}  # by the actor's index, since the learner started
+        self.living: set[int] = set()  # empty in a serial run, which has no statuses
         self._lags: dict[int, int] = {}  # as each actor's latest chunk arrived
         self._trained_lags: dict[int, int] = {}  # as a queue's items were trained on
-        self._untrained: Counter[int] = Counter()  # reports of each actor since then
+        self._untrained: Counter[int] = Counter()  # each actor's reports since it was trained on
 
     def record(self, progress: Progress, updates: int) -> None:
         """Adds an actor's report. Reports may come twice, or out of order."""
@@ -54,16 +54,32 @@ class ActorStats:
         living = sorted(self.living & self.latest.keys() if self.living else self.latest)
         departed = sorted(self.latest.keys() - living)[-_MOST_DEPARTED:]
         infos = [self.latest[index].info for index in living]
+        shares = [self.latest[index].saturated_actions for index in living]
         names = dict.fromkeys(name for info in infos for name in info)
         return {
             "info": {name: mean([info[name] for info in infos if name in info]) for name in names},
             "latest_fault": self.latest_fault,
+            "saturated_actions": mean([share for share in shares if share is not None]),
             "policy_lag": mean([self._lag(index) for index in living]),
             "actors": [self._describe(index) for index in sorted(living + departed)],
+            "evidence": self._evidence(),
+        }
+
+    def _evidence(self) -> dict[str, Any]:
+        """Returns the first episodes' returns and any constant observations, for the warnings."""
+        actors = [actor for actor in self.latest.values() if actor.env_steps]
+        first = [each for actor in actors for each in actor.first_returns]
+        names = actors[0].unchanged if actors else []
+        return {
+            "first_episodes": len(first),
+            "first_return": mean(first),
+            "first_deviation": statistics.stdev(first) if len(first) > 1 else None,
+            "returns_differ": any(actor.returns_differ for actor in actors),
+            "unchanged": [n for n in names if all(n in actor.unchanged for actor in actors)],
         }
 
     def _lag(self, index: int) -> int:
-        """Returns the policy lag. If all of an actor's chunks go stale, it is their age."""
+        """Returns an actor's policy lag when trained on, or at arrival if its data goes unused."""
         if self._untrained[index] > _MOST_UNTRAINED:
             return self._lags[index]
         return self._trained_lags.get(index, self._lags[index])

@@ -8,11 +8,11 @@ from apex_zmq.storage.run_dir import RunDirectory
 
 
 def read_evaluations(run_dir: RunDirectory) -> list[dict[str, Any]]:
-    """Returns the whole evaluations, oldest first. A run of the first release has none."""
+    """Returns the evaluations that were not cut short, oldest first. An old run has no file."""
+    if not run_dir.evaluations.exists():
+        return []
     found = []
-    for line in (
-        run_dir.evaluations.read_bytes().splitlines() if run_dir.evaluations.exists() else ()
-    ):
-        with suppress(ValueError):  # a power cut can leave anything in the last ones
+    for line in run_dir.evaluations.read_bytes().splitlines():
+        with suppress(ValueError):  # a power cut can leave anything in the last lines
             found.append(json.loads(line))
     return [evaluation for evaluation in found if not evaluation["cut_short"]]

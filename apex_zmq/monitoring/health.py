@@ -1,113 +1,121 @@
 """Says when the numbers of a run show that learning has gone wrong, and what to try."""
 
 import math
-import statistics
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from pydantic import BaseModel
-
 from apex_zmq.config.schema import Config
-from apex_zmq.monitoring.text import number
+from apex_zmq.display.text import number
+from apex_zmq.envs.stepping.unchanged import WHOLE, WITHIN_EPISODES
+from apex_zmq.monitoring.history import LEAST_EPISODES, STANDARD_ERRORS, History, Mean, highest
+from apex_zmq.storage.score import Score
 
-_LEAST_STEPS = 5_000  # before the lack of a reward means anything
-_LEAST_EPISODES = 20
+_LEAST_STEPS = 5_000  # before a missing reward or a constant observation is worth a warning
+_LEARNING_STEPS, _IMAGE_LEARNING_STEPS = 50_000, 500_000  # to beat random play within
 _LONG_EPISODE_STEPS = 1_200  # above the usual time limits
-_STANDARD_ERRORS = 6  # by which two means of returns must differ, since many are compared
-_EXPLORE = {
-    "repeat_random_actions": "set algorithm.repeat_random_actions or raise algorithm.epsilon",
-    "pink_noise": "set algorithm.pink_noise",
-    "entropy_cost": "raise algorithm.entropy_cost",
-}
-
-
-class History(BaseModel):
-    """What the checks remember of a run. A checkpoint keeps it."""
-
-    largest_reward: float = 0.0  # in size
-    largest_bonus: float = 0.0  # for entropy, which SAC's values include
-    returns_differ: bool = False
-    first_return: float | None = None
-    best_return: float | None = None
-    deviation: float = 0.0  # the largest standard error of a mean of returns
-    highest_entropy: float | None = None
-    episodes: int = 0
-    steps_at_episode: int = 0  # when the count of episodes last grew
-    curriculum: dict[str, Any] = {}
+_LEAST_LEAD = 2  # a return beats random play's if it leads by this many standard errors
 
 
 class Health:
-    def __init__(self, config: Config, float_actions: int) -> None:
+    def __init__(
+        self, config: Config, float_actions: int, *, seats: int = 1, time_limit: int = 0
+    ) -> None:
+        """Watches a run with `seats` learning agents per environment. `time_limit` 0 is unknown."""
         self.history = History()
+        self.returns_show_progress = True  # if not, a low or falling return is no warning
         self._config, self._settings = config, config.algorithm.model_dump()
-        self._float_actions = float_actions
+        self._float_actions, self._seats, self._time_limit = float_actions, seats, time_limit
+        self._latest: Mean | None = None  # of the episodes in the later half of the run
 
     def resume(self, counters: Mapping[str, Any]) -> None:
-        """An older checkpoint has no history, and nothing is held against it."""
+        """Restores the history. An old checkpoint has none, and gets one that raises no warning."""
         steps = {"episodes": counters["episodes"], "steps_at_episode": counters["env_steps"]}
-        unknown = {"returns_differ": True, "largest_reward": 1e30, **steps}
+        unknown = {"returns_differ": True, "largest_reward": 1e30, "began_trained": True, **steps}
         self.history = History(**counters.get("health", unknown))
 
     def warnings(
         self, report: Mapping[str, Any], returns: Collection[float], largest_reward: float
     ) -> list[str]:
-        """Takes in a line of metrics, and returns what is wrong now."""
+        """Adds a line of metrics to the history, and returns the warnings that apply now."""
         self._remember(report, returns, largest_reward)
-        checks = (self._rewards, self._episodes, self._collapse, self._values, self._entropy)
-        return [warning for check in (*checks, self._score) for warning in check(report)]
+        checks = (self._observations, self._rewards, self._episodes, self._collapse, self._values)
+        return [found for check in (*checks, self._entropy, self._score) for found in check(report)]
 
     def _remember(
         self, report: Mapping[str, Any], returns: Collection[float], largest_reward: float
     ) -> None:
         past, entropy = self.history, report.get("entropy")
         past.largest_reward = max(past.largest_reward, largest_reward)
-        past.returns_differ |= len({*returns}) > 1
-        if report["episodes"] != past.episodes:
-            past.episodes, past.steps_at_episode = report["episodes"], report["env_steps"]
+        past.add_returns(report, returns)
+        later = [*returns][-max(report["episodes"] // 2, 1) :]
+        self._latest = Mean.of(later) if 2 * len(later) >= LEAST_EPISODES else None
         if entropy is not None:
-            past.highest_entropy = _highest(past.highest_entropy, entropy)
+            past.highest_entropy = highest(past.highest_entropy, entropy)
             bonus = abs(entropy) * (report.get("temperature") or 0)
             bonus /= self._settings.get("reward_scale", 1)
             past.largest_bonus = max(past.largest_bonus, bonus)
-        if report["curriculum"] != past.curriculum:  # another task has other returns
-            past.curriculum, past.first_return, past.best_return = report["curriculum"], None, None
-        elif len(returns) >= _LEAST_EPISODES:
-            mean = statistics.fmean(returns)
-            past.first_return = mean if past.first_return is None else past.first_return
-            past.best_return = _highest(past.best_return, mean)
-            spread = math.sqrt(statistics.fmean((x - mean) ** 2 for x in returns) / len(returns))
-            past.deviation = max(past.deviation, spread)
+
+    def _observations(self, report: Mapping[str, Any]) -> Iterator[str]:
+        names, steps = report["evidence"]["unchanged"], report["env_steps"]
+        # A bandit needs no observation, and a policy that learns well may not need a constant part.
+        is_blind = WHOLE in names and WITHIN_EPISODES in names
+        if names and steps >= _LEAST_STEPS and (is_blind or not self._does_well(report)):
+            yield describe_unchanged(names, steps)
 
     def _rewards(self, report: Mapping[str, Any]) -> Iterator[str]:
-        past, target = self.history, self._config.stop.eval_return
-        if report["env_steps"] < _LEAST_STEPS:
+        past, steps, score = self.history, report["env_steps"], report["episode_return"]
+        if steps < _LEAST_STEPS or self._has_reached_target(report):
             return
-        ways = [way for key, way in _EXPLORE.items() if key in self._settings]
-        remedy = ", or ".join([*ways, "start with an easier task (curriculum.stages)"])
-        if not past.largest_reward:
-            yield f"no reward has been seen in {report['env_steps']:,} steps: {remedy}"
-        elif not past.returns_differ and report["episodes"] >= _LEAST_EPISODES:
-            score = report["episode_return"]
-            if target is None or score < target:
-                yield f"every episode has returned {number(score)}, so none is better: {remedy}"
+        remedy = ", or ".join(self._ways_to_explore())
+        if not (past.largest_reward or score):
+            yield f"no reward has been seen in {steps:,} steps: {remedy}"
+        elif not past.returns_differ and report["episodes"] >= LEAST_EPISODES:
+            yield f"every episode has returned {number(score)}, so none is better: {remedy}"
+        elif self._has_had_time(report) and not self._does_well(report):
+            assert past.random_play
+            assert self._latest
+            yield (
+                f"after {steps:,} steps the return, {number(self._latest.value)}, is no better "
+                f"than random play's, {number(past.random_play.value)} ± "
+                f"{number(_LEAST_LEAD * past.error_of_lead(self._latest.error))}: check that the "
+                f"observation shows what the task needs, or {remedy}"
+            )
+
+    def _ways_to_explore(self) -> Iterator[str]:
+        """Yields advice on how to explore more, leaving out what the config does already."""
+        settings = self._settings
+        for key in ("repeat_random_actions", "pink_noise"):
+            if settings.get(key) is False:
+                yield f"set algorithm.{key}"
+        if settings.get("epsilon", 1) < 1:
+            yield "raise algorithm.epsilon"
+        if "entropy_cost" in settings:
+            yield "raise algorithm.entropy_cost"
+        if self._config.curriculum.stages:
+            yield "make the first of curriculum.stages easier"
+        else:
+            yield "start with an easier task (curriculum.stages)"
 
     def _episodes(self, report: Mapping[str, Any]) -> Iterator[str]:
-        past, actors = self.history, self._config.actors
-        envs = actors.envs * max(1, len(report["actors"]))
-        length = (report["env_steps"] - past.steps_at_episode) // envs
+        past = self.history
+        length = (report["env_steps"] - past.steps_at_episode) // self._slots(report)
         usual = past.steps_at_episode / past.episodes if past.episodes else 0
-        if length > max(_LONG_EPISODE_STEPS, 20 * usual):
+        if length > max(_LONG_EPISODE_STEPS, 20 * usual) and not self._time_limit:
             yield (
-                f"no episode has ended in {length:,} steps of each environment: add the wrapper "
-                "TimeLimit to env.wrappers"
+                f"no episode has ended in {length:,} steps of each environment: give it a time "
+                "limit, or for a plain Gymnasium one add the wrapper TimeLimit to env.wrappers"
             )
 
     def _collapse(self, report: Mapping[str, Any]) -> Iterator[str]:
         past, score = self.history, report["episode_return"]
-        if past.best_return is None or past.first_return is None or self._config.self_play.enabled:
+        if past.best_return is None or not self.returns_show_progress:
             return
-        half_gain = (past.best_return - past.first_return) / 2
-        if past.best_return - score > max(half_gain, _STANDARD_ERRORS * past.deviation):
+        # The first episodes to end are the shortest. Where each step costs, their returns are the
+        # highest, and then fall although nothing has been lost.
+        if not (past.began_trained or past.has_risen_to(past.best_return)):
+            return
+        half_gain = (past.best_return - past.start) / 2
+        if past.best_return - score > max(half_gain, STANDARD_ERRORS * past.deviation):
             yield (
                 f"the return has collapsed from {number(past.best_return)} to {number(score)}: "
                 "lower algorithm.learning_rate, and use the best checkpoint"
@@ -119,10 +127,12 @@ class Health:
         possible = (past.largest_reward + past.largest_bonus) * horizon
         untrained = 10 / self._settings.get("reward_scale", 1)
         if abs(value) > 2 * possible + untrained:
+            remedy = "lower algorithm.learning_rate"
+            if not self._settings["normalize_observations"]:
+                remedy += ", or set algorithm.normalize_observations"
             yield (
                 f"the values have exploded to {number(value)}, where the rewards allow "
-                f"{number(possible)}: lower algorithm.learning_rate, or set "
-                "algorithm.normalize_observations"
+                f"{number(possible)}: {remedy}"
             )
 
     def _entropy(self, report: Mapping[str, Any]) -> Iterator[str]:
@@ -134,7 +144,7 @@ class Health:
         score, target = report["episode_return"], self._config.stop.eval_return
         if entropy >= least or score is None or past.first_return is None:
             return
-        has_learnt = score - past.first_return > _STANDARD_ERRORS * past.deviation
+        has_learnt = past.began_trained or past.has_risen_to(score)
         if not (has_learnt if target is None else score >= target):
             yield (
                 f"the policy's entropy has vanished ({number(entropy)}), so it explores no more: "
@@ -142,12 +152,50 @@ class Health:
             )
 
     def _score(self, report: Mapping[str, Any]) -> Iterator[str]:
-        if report.get("eval_return") is not None and report.get("eval_score") is None:
+        score = Score.read(report)
+        if score.mean_return is not None and score.value is None:
             yield (
                 f"no episode of the latest evaluation gave {self._config.evaluation.metric}, so it "
                 "can neither choose best nor end the run: check evaluation.metric"
             )
 
+    def _slots(self, report: Mapping[str, Any]) -> int:
+        return self._seats * self._config.actors.envs * max(1, len(report["actors"]))
 
-def _highest(known: float | None, value: float) -> float:
-    return value if known is None else max(known, value)
+    def _has_reached_target(self, report: Mapping[str, Any]) -> bool:
+        target = self._config.stop.eval_return
+        returns = report["episode_return"], Score.read(report).mean_return
+        return target is not None and any(x is not None and x >= target for x in returns)
+
+    def _has_had_time(self, report: Mapping[str, Any]) -> bool:
+        """Returns whether the run can fairly be compared with random play by now."""
+        config, start = self._config, self.history.random_play
+        steps = _LEARNING_STEPS if config.network.torso == "mlp" else _IMAGE_LEARNING_STEPS
+        slots = self._slots(report)
+        is_known = start and self._latest and self.returns_show_progress
+        return bool(is_known and report["env_steps"] >= steps and report["episodes"] >= 3 * slots)
+
+    def _does_well(self, report: Mapping[str, Any]) -> bool:
+        """Returns whether the actors or the greedy policy beat random play, as far as is known."""
+        start, latest, config = self.history.random_play, self._latest, self._config
+        if self.history.began_trained or not self.returns_show_progress:
+            return True
+        if not (start and latest):
+            return False
+        scores = [(latest.value, latest.error)]
+        greedy_return = Score.read(report).mean_return
+        if greedy_return is not None and config.for_evaluation().env == config.env:
+            error = start.deviation / math.sqrt(max(1, config.evaluation.episodes))
+            scores.append((greedy_return, error))
+        return any(
+            x - start.value > _LEAST_LEAD * self.history.error_of_lead(error) for x, error in scores
+        )
+
+
+def describe_unchanged(names: Sequence[str], steps: int) -> str:
+    """Returns the warning that the observation, or the named parts of it, never change."""
+    subject = names[0] if names[0] in (WHOLE, WITHIN_EPISODES) else " and the ".join(names)
+    return (
+        f"the {subject} never changes (in {steps:,} steps), so the policy cannot react to it: "
+        "check what the environment and its wrappers return"
+    )

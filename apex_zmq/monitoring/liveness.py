@@ -1,6 +1,4 @@
-"""Tracks which roles have died: those that fell silent without signing off, and were
-not replaced.
-"""
+"""Tracks a run's dead processes: those that fell silent, and were not replaced."""
 
 import time
 from dataclasses import dataclass
@@ -42,10 +40,7 @@ class Liveness:
         return [{key: role[key] for key in ("name", "role", "host", "pid")} for role in roles]
 
     def _find_successor(self, dead: _Record) -> bool:
-        """Returns whether a new role has replaced a dead one.
-
-        An actor's successor is on the same host.
-        """
+        """Returns whether a new process replaces `dead`. An actor's must be on the same host."""
         for record in self._living.values():
             new, old = record.status, dead.status
             fits = new.role == old.role and (new.host == old.host or old.role != "actor")

@@ -11,7 +11,7 @@ _PACKAGE = logging.getLogger("apex_zmq")
 
 
 class _StandardError(logging.Handler):
-    """Looks the stream up for each line, since the progress bar swaps it."""
+    """Looks up `sys.stderr` for each line, since the progress bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):  # a full disk, or a terminal that has gone
@@ -34,7 +34,7 @@ class _File(logging.FileHandler):
 
 
 class _Forwarder(logging.Handler):
-    """Gives the caller's handlers the records that the package's logger would have given them."""
+    """Passes to the user's handlers only the records that the user's log levels let through."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class _Forwarder(logging.Handler):
 
 @contextmanager
 def log_file(path: Path) -> Iterator[None]:
-    """Copies the log from INFO up to a file, with the error that ends the body."""
+    """Copies the log to a file from INFO up, with any exception that ends the `with` block."""
     handler = _File(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     with nullcontext() if _PACKAGE.isEnabledFor(logging.INFO) else _info_enabled():
@@ -70,7 +70,7 @@ def log_file(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _info_enabled() -> Iterator[None]:
-    """Only the handlers that are added in the body see the further records."""
+    """Logs at INFO within the `with` block, while existing handlers keep their old level."""
     forwarder = _Forwarder()
     original = forwarder.original
     _PACKAGE.handlers, _PACKAGE.propagate = [forwarder], False

@@ -1,4 +1,4 @@
-"""Writes reports and evaluations to JSON Lines, TensorBoard and W&B. A failure stops nothing."""
+"""Writes reports and evaluations to JSON Lines, TensorBoard and W&B. No failure ends a run."""
 
 import json
 import logging
@@ -85,7 +85,7 @@ class MetricsWriter:
 
 
 class _Appender:
-    """Adds all of a record or none of it, so that a full disk leaves no torn one."""
+    """Appends a whole record or nothing, so that a full disk leaves no partial record."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -102,11 +102,11 @@ class _Appender:
 
 
 def scalars(report: Report) -> Iterator[tuple[str, float]]:
-    """Returns each number that makes a curve, with its tag."""
+    """Yields each number of a line of metrics that is plotted, with its TensorBoard tag."""
     tagged = {f"run/{name}": value for name, value in report.items() if name != "version"}
     tagged |= {f"info/{name}": value for name, value in report["info"].items()}
     tagged |= {f"curriculum/{name}": value for name, value in report.get("curriculum", {}).items()}
-    for group, fields in _CURVES.items():
-        for member in report[group]:
-            tagged |= {f"{group}_{field}/{member['name']}": member[field] for field in fields}
+    for table, fields in _CURVES.items():
+        for member in report[table]:
+            tagged |= {f"{table}_{field}/{member['name']}": member[field] for field in fields}
     return ((tag, value) for tag, value in tagged.items() if isinstance(value, int | float))

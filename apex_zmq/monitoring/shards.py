@@ -10,7 +10,7 @@ _SILENT_SECONDS = 1.0  # after which a shard that posts no status counts as lost
 
 class ShardStats:
     def __init__(self) -> None:
-        self._latest: dict[str, ReplayCounts] = {}  # each start of a shard has its own
+        self._latest: dict[str, ReplayCounts] = {}  # a restarted shard has a new id
         self._heard_at: dict[str, float] = {}
         self._lost: set[str] = set()
 
@@ -23,10 +23,7 @@ class ShardStats:
         self._lost.discard(name)
 
     def record_living(self, posted: Collection[ReplayCounts]) -> None:
-        """Notes which shards are alive.
-
-        `posted` has the counts of every shard that has a status.
-        """
+        """Records the counts that shards posted in Redis, and marks silent shards as lost."""
         for counts in posted:
             self.record(counts)
         silent_since = time.monotonic() - _SILENT_SECONDS

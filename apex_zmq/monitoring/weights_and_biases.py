@@ -1,4 +1,4 @@
-"""Weights & Biases, on a thread of its own: it may hang on the network, and training must not."""
+"""Logs to Weights & Biases on a thread, so that a slow network never holds up training."""
 
 import logging
 import queue
@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from apex_zmq.config.schema import Config
+from apex_zmq.config.secrets import shareable_config
 from apex_zmq.storage.run_dir import RunDirectory
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ class WandbLogger:
                 resume="allow",
                 reinit="create_new",
                 dir=run_dir.path,
-                config=config.model_dump(mode="json"),
+                config=shareable_config(config),
                 settings=settings,
             )
             run.define_metric("*", step_metric="run/env_steps")

@@ -6,8 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.config.schema import Config
-from apex_zmq.envs.actions import BoxActions, MixedActions
-from apex_zmq.envs.spaces import Spaces
 from apex_zmq.networks import observation_ops
 from apex_zmq.networks.distributions import (
     Categoricals,
@@ -20,7 +18,10 @@ from apex_zmq.networks.network import Network
 from apex_zmq.networks.normalizer import Normalizer
 from apex_zmq.networks.recurrent import Lstm
 from apex_zmq.networks.torsos import Torso
+from apex_zmq.spaces.actions import BoxActions, MixedActions
+from apex_zmq.spaces.spaces import Spaces
 
+_LEAST_RETURN_STD = 1e-3  # before any reward; `reward_scale` is for returns that are truly smaller
 _FORBIDDEN = -1e9  # a logit whose probability is exactly 0; infinity would make the entropy NaN
 
 
@@ -44,7 +45,7 @@ class ActorCritic(Network):
         super().__init__(spaces.observation, stack, normalize_observations)
         self.returns = self.core = None
         if normalize_returns:
-            self.returns = Normalizer(())
+            self.returns = Normalizer((), _LEAST_RETURN_STD)
         self.torso = Torso(settings, spaces.observation, stack, normalize_observations)
         features = self.torso.features
         if settings.recurrent:
@@ -68,6 +69,10 @@ class ActorCritic(Network):
         self.value = Head(features, settings.head_hidden, 1)
         for tensor in self.policy.output.parameters():
             tensor.data *= 0.01  # every action starts out about as likely
+        if floats:  # a mean outside the bounds would give one action, and no gradient
+            box = action.box if isinstance(action, MixedActions) else action
+            assert isinstance(box, BoxActions)
+            self.policy.output.bias.data[self._logits :] += torch.tensor(box.stored_middle)
         self.value_torso = self.value_core = None
         if separate_value:
             self.value_torso = Torso(settings, spaces.observation, stack, normalize_observations)
@@ -76,7 +81,7 @@ class ActorCritic(Network):
         self.state_size = 2 * settings.lstm_size * settings.recurrent * (1 + separate_value)
 
     def forward(self, observation: Tensor, first: Tensor, state: Tensor) -> Outputs:
-        """observation: [B, T, ...] stacked; first: [B, T] bool; state: [B, S] before row 0."""
+        """Runs [B, T, ...] observations from a [B, S] state, zeroed where `first` is true."""
         rows = self.normalize(observation.flatten(0, 1))
         x = for_value = self.torso(rows).unflatten(0, first.shape)
         if self.value_torso is not None:
@@ -96,7 +101,7 @@ class ActorCritic(Network):
         )
 
     def _parameters_of(self, outputs: Tensor, observation: Tensor) -> Tensor:
-        """Returns the log-probabilities of any choices, then the means and log deviations."""
+        """Returns the discrete actions' log-probabilities, then Gaussian means and log stds."""
         parts, means = [], outputs
         if self._categoricals is not None:
             logits = outputs
@@ -118,12 +123,12 @@ class ActorCritic(Network):
         return [0 if n is None else n.measured_size for n in (self.observations, self.returns)]
 
     def measure(self, observation: Tensor, returns: Tensor, weight: Tensor) -> Tensor:
-        """Returns what the normalizers would learn from these [B, T, ...] rows, in one vector."""
+        """Returns the count, mean and variance of observations and of returns, in one vector."""
         seen = self.measure_observations(observation, weight)
         parts = [] if seen is None else [seen]
         if self.returns is not None:
             parts.append(self.returns.measure(returns, weight))
-        return torch.cat(parts) if parts else weight.new_empty(0)
+        return torch.cat(parts) if parts else weight.new_empty(0, dtype=torch.float64)
 
     def absorb(self, measured: Tensor) -> None:
         observations, returns = measured.split(self.measured_sizes)

@@ -1,4 +1,4 @@
-"""The built-in layers for images. Each maker also returns the [C, H, W] that comes out."""
+"""The built-in layers for images. Each builder also returns the shape [C, H, W] of their output."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,15 +8,13 @@ from torch import Tensor, nn
 
 NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 RESNET_CHANNELS = (16, 32, 32)
+_POOLED_SIDE = 6
 
 Made = tuple[nn.Sequential, tuple[int, ...]]
 
 
 def plain(shape: Sequence[int], convolutions: Sequence[tuple[int, int, int]]) -> Made:
-    """Builds layers like the Nature network's (Mnih et al., 2015).
-
-    With none, it is the identity.
-    """
+    """Builds convolutions with ReLUs, as in the Nature network (Mnih et al., 2015)."""
     channels, *sides = shape
     layers: list[nn.Module] = []
     for width, kernel, stride in convolutions:
@@ -28,8 +26,8 @@ def plain(shape: Sequence[int], convolutions: Sequence[tuple[int, int, int]]) ->
 class OfMotion(nn.Conv2d):
     """A first layer that sees the changes between a stack's frames, and then the newest frame.
 
-    What stands still is then in one frame's channels alone, and no longer drowns the gradient of
-    what moves. The differences are taken of the weights, which are far fewer than the pixels.
+    The static background then enters only once, and does not drown the gradient of what moves.
+    The differencing is applied to the weights, which is equivalent and cheaper than to the pixels.
     """
 
     mixture: Tensor
@@ -49,10 +47,9 @@ class OfMotion(nn.Conv2d):
 
 
 class CosinePooling(nn.Module):
-    """Pools [B, C, H, W] to [B, C, K, K], the lowest frequencies of each channel's cosine
-    transform.
+    """Pools [B, C, H, W] to the K x K lowest frequencies of each channel's cosine transform.
 
-    They change smoothly as a thing moves, where a flattened map has other inputs for each place.
+    These change smoothly as an object moves, whereas in a flattened map it moves to other inputs.
     """
 
     down: Tensor
@@ -76,10 +73,11 @@ def can_fold(layer: nn.Conv2d, images: Tensor) -> bool:
 
 
 def fold(layer: nn.Conv2d, images: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """Returns [B, H, W, C] images with each stride's square moved into the channels, and their
-    layer.
+    """Rewrites a strided first convolution for matrix units, by space-to-depth.
 
-    The result is the same. AMX wants 32 channels or more, and a stack of frames has 4.
+    It returns the [B, H, W, C] images with each stride x stride square moved into the channels, and
+    a function that gives the layer's result from them. AMX and a GPU's matrix units want 32
+    channels or more, and a stack of frames has 4.
     """
     stride = layer.stride[0]
     weight = _squares_to_channels(layer.weight.permute(0, 2, 3, 1), stride).permute(0, 3, 1, 2)
@@ -105,33 +103,65 @@ def least_side(convolutions: Sequence[tuple[int, int, int]]) -> int:
 
 
 def padding_for(side: int, layers: Sequence[tuple[int, int, int]]) -> int:
-    """Returns the fewest pixels to add at the end of a side so that the layers reach its last one.
+    """Returns the fewest pixels to add to an image's side so that the strides reach its last pixel.
 
-    They then see every pixel, unless a kernel is smaller than its stride.
+    The layers then see every pixel, unless a kernel is smaller than its stride.
     """
     least, stride = least_side(layers), math.prod(stride for _, _, stride in layers)
     return max(least - side, (least - side) % stride)
 
 
-def resnet(shape: Sequence[int]) -> Made:
-    """Builds IMPALA's large network (Espeholt et al., 2018, figure 3)."""
+def resnet(shape: Sequence[int], *, wide: bool = False) -> Made:
+    """Builds IMPALA's large network (Espeholt et al., 2018, figure 3).
+
+    A `wide` one is that of Beyond the Rainbow (Clark et al., 2024): it has twice the channels,
+    spectral norm in its residual blocks, and is max-pooled to at most 6x6 at the end.
+    """
     channels, *sides = shape
     layers: list[nn.Module] = []
-    for width in RESNET_CHANNELS:
+    kind = _SpectralConvolution if wide else nn.Conv2d
+    for width in (each * (1 + wide) for each in RESNET_CHANNELS):
         layers += [nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
-        layers += [_Residual(width), _Residual(width)]
+        layers += [_Residual(width, kind), _Residual(width, kind)]
         channels, sides = width, [(side + 1) // 2 for side in sides]
-    return _channels_last([*layers, nn.ReLU()]), (channels, *sides)
+    layers.append(nn.ReLU())
+    while wide and max(sides) > _POOLED_SIDE:  # from 11x11, this is adaptive max-pooling
+        layers.append(nn.MaxPool2d(3, 2, padding=1))
+        sides = [(side + 1) // 2 for side in sides]
+    return _channels_last(layers), (channels, *sides)
 
 
 class _Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, kind: type[nn.Conv2d]) -> None:
         super().__init__()
-        self.first = nn.Conv2d(channels, channels, 3, padding=1)
-        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+        self.first = kind(channels, channels, 3, padding=1)
+        self.second = kind(channels, channels, 3, padding=1)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.second(self.first(x.relu()).relu())
+
+
+class _SpectralConvolution(nn.Conv2d):
+    """Divides its weights by their largest singular value (Miyato et al., 2018).
+
+    Each training pass makes one step of the power iteration that finds the singular vector.
+    """
+
+    singular_vector: Tensor
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, padding: int) -> None:
+        super().__init__(inputs, outputs, kernel, padding=padding)
+        vectors = torch.linalg.svd(self.weight.detach().flatten(1), full_matrices=False).U
+        self.register_buffer("singular_vector", vectors[:, 0].clone())
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            matrix = self.weight.permute(0, 2, 3, 1).flatten(1)
+            if self.training and torch.is_grad_enabled():
+                stepped = matrix.detach() @ (self.singular_vector @ matrix.detach())
+                self.singular_vector.copy_(nn.functional.normalize(stepped, dim=0))
+            weight = self.weight / (self.singular_vector.clone() @ matrix).norm()
+        return self._conv_forward(x, weight, self.bias)
 
 
 def for_relu(layer: nn.Linear | nn.Conv2d) -> nn.Module:

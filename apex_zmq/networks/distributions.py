@@ -11,7 +11,7 @@ from apex_zmq.networks.noise import Noise
 
 class Distribution(Protocol):
     def choose(self, parameters: Tensor, rng: Noise | None) -> Tensor:
-        """Actions as they are stored. Without `rng`, the most likely ones."""
+        """Samples actions, or without `rng` returns the most likely ones."""
 
     def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor: ...
 
@@ -22,7 +22,7 @@ class Distribution(Protocol):
 
 
 class Categoricals:
-    """Independent choices. The parameters are their log-probabilities, one after another."""
+    """Independent discrete actions. The parameters are their log-probabilities, concatenated."""
 
     def __init__(self, counts: tuple[int, ...], stored_shape: tuple[int, ...]) -> None:
         self._counts = list(counts)
@@ -54,9 +54,9 @@ class Categoricals:
 
 
 class Gaussians:
-    """The parameters are the means, then the logs of the standard deviations.
+    """A diagonal Gaussian. The parameters are the means, then the log standard deviations.
 
-    Actions are stored as they were drawn; only the environment's copy is clipped to its bounds.
+    The learner sees actions as they were drawn; only the environment gets them clipped.
     """
 
     _LOG_ROOT_TAU = math.log(math.tau) / 2
@@ -81,7 +81,7 @@ class Gaussians:
 
 
 class CategoricalsAndGaussians:
-    """Both kinds of part, independent of each other. The choices come first."""
+    """Actions with independent discrete and continuous parts. The discrete parts come first."""
 
     def __init__(self, counts: tuple[int, ...]) -> None:
         self.categoricals, self._gaussians = Categoricals(counts, (len(counts),)), Gaussians()

@@ -43,7 +43,7 @@ class NoisyHead(nn.Module):
 class ActionHead(nn.Module):
     """Maps [..., features] to [..., actions, size].
 
-    Dueling (Wang et al., 2016), it gives V(s) + A(s, a) - mean A(s, .).
+    With `dueling` (Wang et al., 2016), it gives V(s) + A(s, a) - mean A(s, .).
     """
 
     def __init__(

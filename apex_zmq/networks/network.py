@@ -3,17 +3,17 @@
 import torch
 from torch import Tensor, nn
 
-from apex_zmq.envs.observations import ObservationSpace
 from apex_zmq.networks import observation_ops
 from apex_zmq.networks.normalizer import Normalizer
+from apex_zmq.spaces.observations import ObservationSpace
 
 _MOST_DEVIATIONS = 5.0  # of a normalized observation
 
 
 class Network(nn.Module):
-    """A subclass gives its torsos what `normalize` returns.
+    """Keeps observation statistics. A subclass calls `normalize` before its torsos.
 
-    Action masks are read from the observation as it was stored.
+    It must read any action mask from the observation before normalizing it.
     """
 
     def __init__(self, space: ObservationSpace, stack: int, normalize_observations: bool) -> None:
@@ -24,14 +24,14 @@ class Network(nn.Module):
             self.observations = Normalizer((*sides, channels * stack))
 
     def normalize(self, observation: Tensor) -> Tensor:
-        """Scales [B, ...] stacked observations, or returns them as they are without the option."""
+        """Standardizes [B, ...] stacked observations, if `normalize_observations` is on."""
         if self.observations is None:
             return observation
         x = self.observations(observation_ops.as_floats(observation, self.space))
         return x.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
 
     def measure_observations(self, rows: Tensor, weight: Tensor | None = None) -> Tensor | None:
-        """Returns what `absorb` takes, or None without the option.
+        """Returns a batch's count, mean and variance for `absorb`, or None without normalizing.
 
         `rows` are [B, ...] stacked observations, or [B, T, ...] with a [B, T] `weight` of 0 and 1.
         """
@@ -41,6 +41,6 @@ class Network(nn.Module):
         return self.observations.measure(observation_ops.as_floats(rows, self.space), weight)
 
     def absorb(self, measured: Tensor) -> None:
-        """Adds what was measured of one batch to the running statistics."""
+        """Adds one batch's moments to the running mean and variance."""
         if self.observations is not None:
             self.observations.absorb(measured)

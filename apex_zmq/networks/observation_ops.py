@@ -1,9 +1,9 @@
-"""Takes a stack of stored observations apart again."""
+"""Unpacks Dict and Tuple observations, whose parts are stored together in one flat tensor."""
 
 import torch
 from torch import Tensor
 
-from apex_zmq.envs.observations import Composite, ObservationSpace
+from apex_zmq.spaces.observations import Composite, ObservationSpace
 
 
 def split(observation: Tensor, space: ObservationSpace) -> list[Tensor]:
@@ -20,7 +20,7 @@ def split(observation: Tensor, space: ObservationSpace) -> list[Tensor]:
 def allowed(observation: Tensor, space: ObservationSpace) -> Tensor | None:
     """Returns the [..., choices] boolean action mask of stacked observations, or None without one.
 
-    A final observation may allow nothing. That counts as everything, so a bootstrap is finite.
+    A mask that allows no action, as at an episode's end, allows all, so that a bootstrap is finite.
     """
     if not isinstance(space, Composite) or space.mask is None:
         return None
@@ -33,7 +33,7 @@ def allowed(observation: Tensor, space: ObservationSpace) -> Tensor | None:
 
 
 def as_floats(observation: Tensor, space: ObservationSpace) -> Tensor:
-    """Returns stacked observations as `space.as_floats()` would have stored them."""
+    """Converts every part of packed, stacked observations to float32, and packs them again."""
     if not isinstance(space, Composite) or space.dtype == "float32":
         return observation
     rows = observation.unflatten(-1, (-1, space.stored.shape[0]))

@@ -7,17 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from apex_zmq.capture import opaque
 from apex_zmq.config.schema import NetworkSettings
-from apex_zmq.envs.observations import Composite, Leaf, ObservationSpace, images_of, parts_of
+from apex_zmq.config.variables import expand
 from apex_zmq.errors import ConfigError, describe_error
 from apex_zmq.imports import find_class
+from apex_zmq.spaces.observations import Composite, Leaf, ObservationSpace, images_of, parts_of
 
 
 class OwnTorso(nn.Module):
     """Gives the user's module floats, with channels first and bytes scaled to [0, 1].
 
-    The parts that it has put in evaluation mode by the end of its constructor stay in that mode.
+    Any submodule that the user's constructor put in evaluation mode stays in that mode.
     """
+
+    is_opaque = True  # a tape calls it in Python, and records nothing inside it
 
     def __init__(self, settings: NetworkSettings, space: ObservationSpace, stack: int) -> None:
         super().__init__()
@@ -26,9 +30,10 @@ class OwnTorso(nn.Module):
         self.may_be_rounded = bool(images_of(space)) and not has_floats  # to bfloat16
         boxes = {part.name: _box(part.leaf, stack) for part in self._parts}
         kind = find_class(settings.torso, nn.Module, "network.torso")
+        kwargs = expand(settings.torso_kwargs, "network.torso_kwargs")
         try:
             given = gym.spaces.Dict({**boxes}) if self._is_dict else boxes[""]
-            self.module = kind(given, **settings.torso_kwargs)
+            self.module = kind(given, **kwargs)
             self._kept_in_eval = [part for part in self.module.modules() if not part.training]
             blanks = [torch.zeros(2, *box.shape).movedim(1, -1) for box in boxes.values()]
             with torch.no_grad():  # also gives lazy layers their sizes
@@ -60,13 +65,13 @@ class OwnTorso(nn.Module):
         return [x for name, x in buffers if name in saved and id(x) not in fixed]
 
     def forward(self, parts: list[Tensor]) -> Tensor:
-        given = {
-            part.name: (x / 255 if part.leaf.is_bytes else x.to(torch.float32, copy=True)).movedim(
-                -1, 1
-            )
-            for part, x in zip(self._parts, parts, strict=True)
-        }
-        given = {name: x.contiguous() for name, x in given.items()}  # so that `view` works
+        return opaque.call(self, self._call_module, parts)
+
+    def _call_module(self, parts: list[Tensor]) -> Tensor:
+        given = {}
+        for part, x in zip(self._parts, parts, strict=True):
+            floats = x / 255 if part.leaf.is_bytes else x.to(torch.float32, copy=True)
+            given[part.name] = floats.movedim(-1, 1).contiguous()  # so that `view` works
         return self.module(given if self._is_dict else given[""]).float()
 
 

@@ -1,6 +1,4 @@
-"""The networks of DPG and SAC: a policy for continuous actions, and critics that value
-its actions.
-"""
+"""The networks of DPG and SAC: a policy for continuous actions, and its critics."""
 
 import copy
 import itertools
@@ -11,15 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.config.schema import Config
-from apex_zmq.envs.actions import BoxActions
-from apex_zmq.envs.observations import ObservationSpace
 from apex_zmq.networks.heads import Head
 from apex_zmq.networks.network import Network
 from apex_zmq.networks.torsos import Torso
+from apex_zmq.networks.weights import add_buffer
+from apex_zmq.spaces.actions import BoxActions
+from apex_zmq.spaces.observations import ObservationSpace
 
 
 class DeterministicPolicy(nn.Module):
-    """Maps [B, ...] stacked observations to [B, D] stored actions, between `low` and `high`."""
+    """Maps [B, ...] stacked observations to [B, D] actions, in [-1, 1] where both bounds exist."""
 
     low: Tensor
     high: Tensor
@@ -42,7 +41,7 @@ class DeterministicPolicy(nn.Module):
         return self.squash(self.head(self.torso(observation)))
 
     def squash(self, free: Tensor) -> Tensor:
-        """Maps any values into the bounds: by tanh between two, and by softplus from one."""
+        """Maps values into the action bounds: by tanh if there are two, by softplus if one."""
         if self._is_bounded:
             return free.tanh()
         has_low, has_high = self.low.isfinite(), self.high.isfinite()
@@ -78,25 +77,30 @@ class SquashedGaussianPolicy(DeterministicPolicy):
 
 
 class Critics(nn.Module):
-    """Several Q(s, a). They share their convolutions, and each dense layer is one product."""
+    """Several Q(s, a) networks that share a torso. Their dense layers run as batched products."""
+
+    action_middle: Tensor
 
     def __init__(
         self,
         config: Config,
         space: ObservationSpace,
-        actions: int,
+        actions: BoxActions,
         count: int,
         normalized: bool,
         layer_norm: bool,
     ) -> None:
         super().__init__()
-        self._layer_norm = layer_norm
+        self._layer_norm, self._is_off_centre = layer_norm, any(actions.stored_middle)
+        if self._is_off_centre:  # a distant bound would drown the observation
+            middle = torch.tensor(actions.stored_middle)
+            add_buffer(self, "action_middle", middle, torch.zeros_like(middle))
         settings = config.network
         without_dense = settings.model_copy(update={"hidden": ()})
         self.torso = Torso(without_dense, space, config.env.frame_stack, normalized)
         # Without a dense layer, the value would be linear in the action.
         hidden = (*settings.hidden, *settings.head_hidden) or (128, 128)
-        widths = (self.torso.features + actions, *hidden, 1)
+        widths = (self.torso.features + len(actions.low), *hidden, 1)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for inputs, outputs in itertools.pairwise(widths):
             bound = inputs**-0.5
@@ -104,10 +108,12 @@ class Critics(nn.Module):
             self.biases.append(torch.empty(count, 1, outputs).uniform_(-bound, bound))
 
     def forward(self, features: Tensor, action: Tensor, *, frozen: int = 0) -> Tensor:
-        """Returns the [B, count] values of the torso's [B, features] and [B, D] actions.
+        """Returns each critic's value, [B, count], for [B, features] and [B, D] actions.
 
-        With `frozen`, only so many critics answer, and a gradient reaches only the action.
+        With `frozen`, only that many critics are run, and no gradient reaches their weights or the
+        features.
         """
+        action = action - self.action_middle if self._is_off_centre else action
         x = torch.cat([features.detach() if frozen else features, action], dim=1)
         x = x.expand(frozen or len(self.weights[0]), -1, -1)
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
@@ -120,7 +126,7 @@ class Critics(nn.Module):
 
 
 class PolicyAndCritics(Network):
-    """The policy and the critics' torso both take what `normalize` returns."""
+    """A policy and its Q-networks. The caller applies `normalize` to observations for both."""
 
     policy_class = DeterministicPolicy
 
@@ -136,9 +142,7 @@ class PolicyAndCritics(Network):
     ) -> None:
         super().__init__(space, config.env.frame_stack, normalize_observations)
         self.policy = self.policy_class(config, space, actions, normalize_observations)
-        self.critics = Critics(
-            config, space, len(actions.low), critics, normalize_observations, layer_norm
-        )
+        self.critics = Critics(config, space, actions, critics, normalize_observations, layer_norm)
 
     @property
     def greedy_policy(self) -> DeterministicPolicy:
@@ -146,7 +150,7 @@ class PolicyAndCritics(Network):
 
 
 class GaussianPolicyAndCritics(PolicyAndCritics):
-    """It also holds the log of SAC's temperature, and can hold an average of the policy."""
+    """SAC's network, which also holds the log temperature and any moving average of the policy."""
 
     policy_class = SquashedGaussianPolicy
     policy: SquashedGaussianPolicy
@@ -171,7 +175,7 @@ class GaussianPolicyAndCritics(PolicyAndCritics):
         return self.policy if self.average is None else self.average
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *more: Any) -> None:
-        """Weights without an average start one from their policy. An unused average is left out."""
+        """Loads weights, and adds or drops the policy's moving average to match this network."""
         for name in self.policy.state_dict():
             averaged = f"{prefix}average.{name}"
             if self.average is None:

@@ -6,17 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.config.schema import Config
-from apex_zmq.envs.observations import ObservationSpace
 from apex_zmq.networks.network import Network
 from apex_zmq.networks.recurrent import Lstm
 from apex_zmq.networks.torsos import Torso
+from apex_zmq.spaces.observations import ObservationSpace
 
 
 class QNetwork(Network):
-    """The LSTM also sees the previous action and reward.
+    """A Q-network whose LSTM, if it has one, also sees the previous action and reward.
 
-    A recurrent state is the LSTM's, followed by the previous action, one-hot. Zeros start an
-    episode.
+    A recurrent state is the LSTM's, then the previous action, one-hot. Zeros start an episode.
     """
 
     def __init__(
@@ -42,7 +41,10 @@ class QNetwork(Network):
         return self.torso(self.normalize(observation))
 
     def step(self, observation: Tensor, reward: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns one row's [E, features], and a state that still needs `with_action`."""
+        """Returns one time step's [E, features] and the next recurrent state.
+
+        `with_action` must still add the chosen action to that state.
+        """
         if self.core is None:
             return self.encode(observation), state
         first = state.new_zeros(state.shape[0], 1, dtype=torch.bool)
@@ -58,8 +60,9 @@ class QNetwork(Network):
     def unroll(
         self, observation: Tensor, reward: Tensor, first: Tensor, action: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Maps [B, T, ...] rows and the state before them to [B, T, features] and the
-        state after.
+        """Runs the torso and the LSTM over [B, T, ...] time steps, from the state before them.
+
+        It returns the [B, T, features], and the state after the last step.
         """
         assert self.core is not None
         memory, action = state[:, : -self._actions], self._one_hot(action)

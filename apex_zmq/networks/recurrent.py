@@ -1,4 +1,4 @@
-"""The recurrent core."""
+"""An LSTM whose state is zeroed wherever an episode starts."""
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +12,9 @@ class Lstm(nn.Module):
         self.cell = nn.LSTMCell(inputs, size)
 
     def forward(self, features: Tensor, first: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns [B, T, size] for [B, T, inputs], and the [B, 2 * size] state after the last row.
+        """Returns [B, T, size] outputs for [B, T, inputs], and the final [B, 2 * size] state.
 
-        The state is zeroed before each row where `first` [B, T] is true.
+        The state is zeroed before each time step where `first` [B, T] is true.
         """
         if features.shape[1] > 1:
             return (self.stepwise if features.is_cpu else self.fused)(features, first, state)
@@ -22,7 +22,7 @@ class Lstm(nn.Module):
         return hidden[:, None], torch.cat([hidden, cell], dim=1)
 
     def stepwise(self, features: Tensor, first: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Projects all inputs in one product, and then takes the rows in turn.
+        """Runs the LSTM one time step after another, with all inputs projected in one product.
 
         On a CPU that beats `fused`, which does twice the arithmetic. The batch is the last axis
         here, so that each gate is contiguous.
@@ -47,7 +47,7 @@ class Lstm(nn.Module):
         return stacked.permute(2, 0, 1).contiguous(), torch.cat([hidden, cell]).T
 
     def fused(self, features: Tensor, first: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Runs all rows in one call of torch's LSTM kernel, whose shapes do not depend on `first`.
+        """Runs all time steps in one call of torch's LSTM kernel, wherever episodes start.
 
         That kernel cannot reset its state. So each sequence runs twice: one copy takes its even
         episodes and the other its odd ones. During the other's episode, an extra input closes a

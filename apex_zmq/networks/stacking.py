@@ -4,11 +4,10 @@ A stack joins the latest observations, oldest first, along the last axis. Where 
 younger than the stack, its first observation stands in for the missing ones.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from apex_zmq.experience.rows import FIRST, Step
+from apex_zmq.experience.rows import FIRST
 
 
 def join(history: Tensor) -> Tensor:
@@ -16,27 +15,13 @@ def join(history: Tensor) -> Tensor:
     return history[:, 0] if history.shape[1] == 1 else torch.cat(history.unbind(1), dim=-1)
 
 
-def extend_history(history: np.ndarray | None, step: Step, stack: int) -> np.ndarray:
-    """Returns an actor's [E, stack, ...] history one step later, and leaves `history` as it was."""
-    newest = step.observation[:, None]
-    if history is None or stack == 1:
-        return newest.repeat(stack, axis=1)
-    history = np.concatenate([history[:, 1:], newest], axis=1)
-    first = (step.flags & FIRST) != 0
-    history[first] = newest[first]
-    return history
-
-
 def stack_at(observation: Tensor, flags: Tensor, rows: Tensor, stack: int) -> Tensor:
-    """Returns the stack at one row of each window.
-
-    observation: [B, T, ...]; flags: [B, T]; rows: [B].
-    """
+    """Returns the frame stack at time step `rows[b]` of each of the [B, T, ...] observations."""
     return _stacks(observation, flags, rows[:, None], stack)
 
 
 def stack_from(observation: Tensor, flags: Tensor, stack: int) -> Tensor:
-    """Returns the stacks at all rows from `stack - 1` on, as [B, T - stack + 1, ...]."""
+    """Returns the stacks at all time steps from `stack - 1` on, as [B, T - stack + 1, ...]."""
     if stack == 1:
         return observation
     rows = torch.arange(stack - 1, flags.shape[1], device=flags.device).expand(len(flags), -1)
@@ -44,7 +29,7 @@ def stack_from(observation: Tensor, flags: Tensor, stack: int) -> Tensor:
 
 
 def _stacks(observation: Tensor, flags: Tensor, rows: Tensor, stack: int) -> Tensor:
-    """Returns the [B * R, ...] stacks at [B, R] rows."""
+    """Returns the [B * R, ...] stacks at the [B, R] time steps `rows`."""
     batch, length = flags.shape
     positions = torch.arange(length, device=flags.device)
     picked = rows[..., None]

@@ -7,16 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from apex_zmq.config.schema import NetworkSettings
-from apex_zmq.envs.observations import Composite, ObservationSpace
 from apex_zmq.networks import convolutions, observation_ops
 from apex_zmq.networks.images import ImageLayers
 from apex_zmq.networks.own_torso import OwnTorso
+from apex_zmq.spaces.observations import Composite, ObservationSpace
 
 
 class Torso(nn.Module):
-    """Maps [B, ...] stacked observations, as stored or else `normalized`, to [B, features] floats.
+    """Maps [B, ...] stacked observations to [B, features].
 
-    Each image of a composite space has convolutions of its own. The dense layers see every part.
+    The observations come unscaled, or with `normalized` already standardized. Each image
+    of a nested observation has convolutions of its own, and the dense layers see every part.
     """
 
     def __init__(
@@ -29,7 +30,7 @@ class Torso(nn.Module):
         super().__init__()
         self._space = space = space.unscaled() if normalized else space
         self.in_bfloat16 = False  # the user's module, or convolutions and the layer after them
-        self.own = OwnTorso(settings, space, stack) if ":" in settings.torso else None
+        self.own = OwnTorso(settings, space, stack) if settings.is_own else None
         if self.own:
             inputs = self.own.features
         elif isinstance(space, Composite):
@@ -63,9 +64,7 @@ class Torso(nn.Module):
         return x
 
     def round_weights(self) -> None:
-        """Stores the weights in bfloat16. A network that only loads weights then rounds them only
-        once.
-        """
+        """Stores the weights in bfloat16, so that an actor rounds them only once."""
         if self.in_bfloat16 and getattr(self, "convolutions", None):
             self.convolutions.round_weights()
             self.dense[:1].bfloat16()

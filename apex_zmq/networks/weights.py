@@ -10,8 +10,12 @@ Weights = dict[str, np.ndarray]
 
 
 def snapshot(network: nn.Module) -> dict[str, Tensor]:
-    """Returns a copy on the network's own device, so that a GPU is not waited for."""
-    return {name: tensor.clone() for name, tensor in network.state_dict().items()}
+    """Copies the weights to the host's memory. From a GPU the copies are only queued.
+
+    A blocking copy of each tensor would wait behind all the updates that have been queued since.
+    """
+    tensors = network.state_dict()
+    return {name: x.to("cpu", non_blocking=True, copy=True) for name, x in tensors.items()}
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> Weights:
@@ -21,6 +25,16 @@ def to_arrays(tensors: Mapping[str, Tensor]) -> Weights:
 
 def load_weights(network: nn.Module, weights: Weights) -> None:
     network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+
+
+def add_buffer(module: nn.Module, name: str, value: Tensor, earlier: Tensor) -> None:
+    """Registers a buffer. Loading older weights that lack it sets it to `earlier`."""
+
+    def fill_in(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) -> None:
+        state.setdefault(prefix + name, earlier)
+
+    module.register_buffer(name, value)
+    module.register_load_state_dict_pre_hook(fill_in)
 
 
 def all_finite(arrays: Weights) -> bool:

@@ -1,1 +1,1 @@
-"""The replay: it holds experience in a table, and serves batches from it."""
+"""The replay: it stores the actors' experience, and serves batches of it to the learner."""

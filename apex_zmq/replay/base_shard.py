@@ -13,7 +13,7 @@ from apex_zmq.transport.messages import Progress, ReplayCounts, Reply, Request
 
 
 class ReplayShard(ABC):
-    """Serves one start of a learner, and counts from 0."""
+    """One replay process's state. A resumed run gets a new one, whose counters start at 0."""
 
     def __init__(self, config: Config, layout: Layout, lineage: str) -> None:
         self.id = uuid.uuid4().hex
@@ -37,7 +37,7 @@ class ReplayShard(ABC):
         )
 
     def insert(self, chunk: Chunk, progress: Progress) -> None:
-        """Raises ValueError, and changes nothing, if the chunk does not fit the run."""
+        """Stores an actor's experience, or if malformed raises ValueError and changes nothing."""
         chunk.check(self.layout)
         self._steps_inserted += self._insert(chunk, progress.index)
         self._news[progress.index] = progress
@@ -53,9 +53,14 @@ class ReplayShard(ABC):
             self._snapshots.keep_up()
 
     def save(self) -> None:
-        """Writes a last snapshot, if the run keeps any."""
+        """Writes the experience to disk a last time, if the run saves its replay."""
         if self._snapshots:
             self._snapshots.close(save=True)
+
+    def abandon(self) -> None:
+        """Stops saving the experience to disk, and unlocks the folder without a last save."""
+        if self._snapshots:
+            self._snapshots.close(save=False)
 
     @abstractmethod
     def may_go(self, actors: set[int]) -> set[int]:

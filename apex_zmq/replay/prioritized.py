@@ -1,4 +1,7 @@
-"""Prioritized experience replay (Schaul et al., 2016), proportional variant."""
+"""Prioritized experience replay (Schaul et al., 2016), proportional variant.
+
+Actors send chunks of rows, which are time steps. An item is a transition or a sequence of them.
+"""
 
 import math
 import threading
@@ -11,9 +14,10 @@ import numpy as np
 from apex_zmq.config.schema import ReplaySettings
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.layout import Layout
-from apex_zmq.experience.sample import Sample
+from apex_zmq.experience.sample import Rows, Sample
 from apex_zmq.replay.ring import Ring
 from apex_zmq.replay.sum_tree import SumTree
+from apex_zmq.transport.messages import Copied
 
 PRIORITY_FLOOR = 1e-6
 _ROUNDING = 1e-12  # of sums in the tree, relative to its total
@@ -21,15 +25,21 @@ _RECENT_DRAWS = 0.75  # the share that `replay.recent_steps` takes
 
 
 def importance_weights(drawn: np.ndarray, beta: float) -> np.ndarray:
-    """Returns probability ** -beta, over the largest.
+    """Returns a batch's normalized weights P ** -beta. `drawn` is proportional to the chance P."""
+    weights = (drawn.min(-1, keepdims=True) / drawn) ** beta
+    return (weights / weight_unit(weights, beta)).astype(np.float32)
 
-    `drawn` is in proportion to the probability.
+
+def weight_unit(weights: np.ndarray, beta: float) -> np.ndarray:
+    """Returns what a batch's weights are divided by: their largest, or with beta 1 their mean.
+
+    With beta 1 the largest is one rare draw's, and would make the gradient's size swing widely.
     """
-    return ((drawn.min(-1, keepdims=True) / drawn) ** beta).astype(np.float32)
+    return weights.mean(-1, keepdims=True) if beta == 1 else weights.max(-1, keepdims=True)
 
 
 def bytes_per_step(chunks: list[Chunk]) -> float:
-    """Returns about what a table holds for each step of such chunks."""
+    """Estimates the replay's memory for each environment step, from some typical chunks."""
     held = 0
     for chunk in chunks:
         states = [array for name, array in chunk.items.items() if name not in ("steps", "priority")]
@@ -43,15 +53,14 @@ def bytes_per_step(chunks: list[Chunk]) -> float:
 def least_bytes(capacity: int, layout: Layout, chunk_length: int) -> int:
     """Returns the memory that a table takes, without its frames and recurrent states."""
     index_bytes = 9 + 16 * bool(layout.frame)
-    return _rows_for(capacity, layout, chunk_length) * (layout.row_bytes + index_bytes)
+    return table_rows(capacity, layout, chunk_length) * (layout.row_bytes + index_bytes)
 
 
-def _rows_for(capacity: int, layout: Layout, chunk_length: int) -> int:
-    """Returns the rows that a table of this capacity starts with.
+def table_rows(capacity: int, layout: Layout, chunk_length: int) -> int:
+    """Returns how many rows to allocate at first for `capacity` environment steps.
 
-    A chunk repeats the rows at its edges, and an episode's last row is no step.
-
-    Growing copies observations, but not frames, so a ring of frames can afford to start tight.
+    There are more rows than steps: a chunk repeats the rows at its edges, and an episode's last row
+    is no step. A table of images starts with less to spare, since growing it copies no image.
     """
     rows = (chunk_length + layout.window.size - layout.window.stride) / chunk_length
     return math.ceil(capacity * rows * (1.01 if layout.frame else 1.15))
@@ -59,7 +68,7 @@ def _rows_for(capacity: int, layout: Layout, chunk_length: int) -> int:
 
 @dataclass
 class _Held:
-    """What is left of one chunk."""
+    """The items of one chunk that have not been evicted."""
 
     places: np.ndarray  # [N] of its items among its rows, oldest first
     steps: np.ndarray  # [N] that each item adds
@@ -72,7 +81,7 @@ class _Held:
 
 
 class PrioritizedTable:
-    """Holds the newest `capacity` steps. A row is an item while its weight in the tree is not 0."""
+    """Holds the newest `capacity` steps, and a sum tree with each item's priority ** alpha."""
 
     def __init__(
         self, settings: ReplaySettings, layout: Layout, rng: np.random.Generator, chunk_length: int
@@ -82,7 +91,7 @@ class PrioritizedTable:
         self._inserting = threading.Lock()
         self._window = layout.window
         self._rng = rng
-        self._ring = Ring(layout, _rows_for(settings.capacity, layout, chunk_length))
+        self._ring = Ring(layout, table_rows(settings.capacity, layout, chunk_length))
         self._tree = SumTree(self._ring.size)
         self._held: deque[_Held] = deque()
         self.size = 0  # steps
@@ -95,7 +104,7 @@ class PrioritizedTable:
         return self._tree.total
 
     def insert(self, chunk: Chunk) -> int:
-        """Returns the steps taken in."""
+        """Stores a chunk, evicts the oldest items, and returns how many steps it accepted."""
         steps, priorities = chunk.items["steps"], chunk.items["priority"]
         is_item = steps > 0
         is_item[is_item] = self._acceptable(priorities[is_item])
@@ -116,11 +125,9 @@ class PrioritizedTable:
         return taken
 
     def chunks(self) -> Iterator[Chunk]:
-        """Yields the chunks held now, less what is evicted before its turn.
+        """Yields the table's chunks with their present priorities, oldest first, for a snapshot.
 
-        Another thread may call it.
-
-        Inserted in this order, they make the same table again.
+        Another thread may call it. A chunk that is evicted meanwhile is left out.
         """
         with self._inserting:
             remaining = list(self._held)
@@ -130,25 +137,43 @@ class PrioritizedTable:
             if chunk:
                 yield chunk
 
-    def sample(self, count: int) -> Sample:
-        """One draw from each of `count` equally likely parts of the table. Needs `size` over 0."""
-        slots = self._tree.find(self._targets(np.arange(count) + self._rng.random(count)))
-        drawn = self._tree.get(slots)
-        keys = self._ring.keys(slots)
-        columns, frames = self._ring.windows(keys)
-        steps = self._window.trained_steps(columns["flags"])
-        items = {"key": keys, "drawn": drawn, "steps": steps}
-        return Sample({**items, **self._ring.items(keys)}, columns, frames)
+    def new_rows(self, shard: str, copied: Copied) -> Rows:
+        """Returns the rows that the learner's local copy of the table needs next.
+
+        A copy that has fallen too far behind, or that is of another table, is started again.
+        """
+        ring, oldest, first = self._ring, copied.oldest, copied.end
+        if not (earliest := max(ring.tail, ring.head - copied.reach)) <= first <= ring.head:
+            oldest = first = earliest
+        last = end = min(ring.head, first + copied.room)
+        if last < ring.head:  # the windows that this cuts come whole with the next rows
+            end = max(first, last - self._window.size + 1)
+        return Rows(shard, oldest, end, first, *ring.rows(first, last))
+
+    def sample(self, count: int, rows: Rows | None = None) -> Sample:
+        """Draws `count` items by priority, one from each equal part of the total (stratified).
+
+        An item comes without its rows if the learner's local copy, extended by `rows`, holds them.
+        The table must not be empty.
+        """
+        indices = self._tree.find(self._targets(np.arange(count) + self._rng.random(count)))
+        keys = missing = self._ring.keys(indices)
+        items = {"key": keys, "drawn": self._tree.get(indices)}
+        items |= {"steps": self._ring.trained_steps(keys), **self._ring.items(keys)}
+        if rows:
+            starts = keys - self._window.before
+            missing = keys[(starts < rows.oldest) | (starts >= rows.end)]
+        return Sample(items, *self._ring.windows(missing), [rows] if rows else [])
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         """Sets new priorities. Keys that are gone, or are another shard's, are ignored."""
         held = (keys >= self._ring.tail) & (keys < self._ring.head)
-        held &= self._tree.get(self._ring.slots(keys)) > 0
+        held &= self._tree.get(self._ring.indices(keys)) > 0
         held[held] = self._acceptable(priorities[held])
         self._set(keys[held], priorities[held])
 
     def _targets(self, strata: np.ndarray) -> np.ndarray:
-        """Returns places in the tree's running sum, for N numbers that are uniform in [0, N)."""
+        """Maps N numbers in [0, N) to points in the running sum, favouring any `recent_steps`."""
         total, (start, span) = self._tree.total, self._recent()
         if not 0 < span < total:
             return strata * (total / len(strata))
@@ -157,19 +182,19 @@ class PrioritizedTable:
         return np.where(among_recent < 1, (start + among_recent * span) % total, among_all * total)
 
     def _recent(self) -> tuple[float, float]:
-        """Returns where the recent rows start in the tree's running sum, and their weight."""
+        """Returns where the newest `recent_steps` start in the running sum, and their weight."""
         ring, steps = self._ring, self.settings.recent_steps
         if steps is None or steps >= self.size:
             return 0, self._tree.total
         rows = math.ceil((ring.head - ring.tail) * steps / self.size)
-        first, last = ring.slots(np.array([ring.head - rows, ring.head]))
+        first, last = ring.indices(np.array([ring.head - rows, ring.head]))
         start, end = self._tree.sum_before(first), self._tree.sum_before(last)
         span = end - start + (0 if first < last else self._tree.total)
         return start, span if span > _ROUNDING * self._tree.total else 0
 
     def _chunk(self, held: _Held) -> Chunk:
         keys = np.arange(held.end - np.prod(held.shape), held.end).reshape(held.shape)
-        weights = self._tree.get(self._ring.slots(self._window.at_items(keys)))
+        weights = self._tree.get(self._ring.indices(self._window.at_items(keys)))
         steps = np.zeros(weights.shape, np.uint32)
         steps[weights > 0] = held.steps
         priority = (weights ** (1 / (self.settings.alpha or 1))).astype(np.float32)
@@ -182,7 +207,7 @@ class PrioritizedTable:
 
     def _set(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         floored = np.maximum(priorities.astype(np.float64), PRIORITY_FLOOR)
-        self._tree.set(self._ring.slots(keys), floored**self.settings.alpha)
+        self._tree.set(self._ring.indices(keys), floored**self.settings.alpha)
 
     def _evict(self) -> None:
         """Evicts items one by one, oldest first. A chunk's rows go with its last item."""
@@ -190,22 +215,19 @@ class PrioritizedTable:
             oldest = self._held[0]
             excess = self.size - self.settings.capacity
             count = int(np.searchsorted(oldest.steps.cumsum(), excess)) + 1
-            self._tree.set(self._ring.slots(oldest.keys(count)), 0.0)
+            self._tree.set(self._ring.indices(oldest.keys(count)), 0.0)
             self.size -= int(oldest.steps[:count].sum())
             oldest.places, oldest.steps = oldest.places[count:], oldest.steps[count:]
             if not len(oldest.places):
                 self._ring.drop_until(self._held.popleft().end)
 
     def _make_room(self, rows: int) -> None:
-        """Grows the ring if needed.
-
-        Short chunks and episodes need more rows a step than the first guess.
-        """
+        """Grows the storage if `rows` more do not fit, as happens with short chunks or episodes."""
         needed = self._ring.head - self._ring.tail + rows
         if needed <= self._ring.size:
             return
         keys = np.arange(self._ring.tail, self._ring.head)
-        weights = self._tree.get(self._ring.slots(keys))
+        weights = self._tree.get(self._ring.indices(keys))
         self._ring.grow(needed * 5 // 4)
         self._tree = SumTree(self._ring.size)
-        self._tree.set(self._ring.slots(keys), weights)
+        self._tree.set(self._ring.indices(keys), weights)

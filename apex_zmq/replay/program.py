@@ -1,4 +1,4 @@
-"""The replay program, one shard: takes chunks over PULL, and serves batches over REP."""
+"""A replay process: takes actors' experience over PULL, and serves batches over REP."""
 
 import itertools
 import logging
@@ -15,7 +15,6 @@ from apex_zmq.system import watchdog
 from apex_zmq.system.signals import Interrupt
 from apex_zmq.system.timers import Every
 from apex_zmq.transport.addresses import Listening
-from apex_zmq.transport.keys import fingerprint_of
 from apex_zmq.transport.records import FAREWELL_SECONDS, LIVE_SECONDS, Announcement, ReplayAddress
 from apex_zmq.transport.sockets import ReplaySockets
 from apex_zmq.transport.store_client import StoreClient
@@ -44,7 +43,6 @@ def run_replay(
                 replay_id=replay.id,
                 for_actors=f"tcp://{host}:{sockets.actor_port}",
                 for_learner=f"tcp://{host}:{sockets.learner_port}",
-                key_fingerprint=fingerprint_of(listening.key),
             )
             log.info(
                 "actors send to %s; the learner asks %s", address.for_actors, address.for_learner

@@ -1,4 +1,4 @@
-"""The table of the on-policy algorithms: first in, first out, each item once."""
+"""The replay of the on-policy algorithms: a queue that serves each unroll once, oldest first."""
 
 from collections import Counter, deque
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from apex_zmq.experience.sample import Sample
 
 @dataclass(frozen=True)
 class _Block:
-    """N items of one actor, oldest first."""
+    """N unrolls of one actor, oldest first."""
 
     actor: int
     items: Columns  # each [N, ...]
@@ -42,7 +42,7 @@ class QueueTable:
         return self.items_of.total()
 
     def insert(self, chunk: Chunk, actor: int) -> int:
-        """Returns the steps taken in."""
+        """Queues the unrolls of an actor's message, and returns how many steps they have."""
         windows, envs = np.nonzero(chunk.items["steps"].T)  # in the order of time
         if not len(envs):
             return 0
@@ -75,7 +75,7 @@ class QueueTable:
                 self._blocks.append(block)
 
     def sample(self, count: int) -> Sample:
-        """Removes and returns the oldest `count` items, which must be there."""
+        """Removes and returns the oldest `count` unrolls. The queue must hold that many."""
         taken = []
         while count:
             block = self._blocks.popleft()

@@ -1,4 +1,4 @@
-"""The shards of the on-policy flows, which serve each item once."""
+"""The queues between on-policy actors and the learner, and when each makes its actors wait."""
 
 import time
 from typing import Any
@@ -15,7 +15,7 @@ _LEAST_PATIENCE_SECONDS = 1.0
 
 
 class QueueShard(ReplayShard):
-    """Actors wait only while a whole batch is ready, so the two sides never both wait."""
+    """IMPALA's queue. Actors wait only while it is full and the learner has a batch to take."""
 
     def __init__(self, config: Config, layout: Layout, lineage: str) -> None:
         super().__init__(config, layout, lineage)
@@ -53,7 +53,7 @@ class QueueShard(ReplayShard):
 
 
 class LockstepShard(QueueShard):
-    """Each actor waits for the weights that include its item."""
+    """A3C's queue. Each actor waits for the weights to which its gradient has been applied."""
 
     def __init__(self, config: Config, layout: Layout, lineage: str) -> None:
         super().__init__(config, layout, lineage)
@@ -69,10 +69,10 @@ class LockstepShard(QueueShard):
 
 
 class SynchronousShard(QueueShard):
-    """Collects one batch for each learner from one version of the weights, from any actors.
+    """PPO's queue. It collects one batch for each learner, all from one version of the weights.
 
-    It releases only as many actors as that still needs. One that is late is no longer counted on,
-    so an actor that dies stalls nobody.
+    It lets only as many actors go on as the batches still need. Another takes the place of a late
+    actor, so one that dies stalls nobody.
     """
 
     def __init__(self, config: Config, layout: Layout, lineage: str) -> None:

@@ -4,14 +4,13 @@ import math
 
 
 class RateLimit:
-    """Steps beyond the warm-up earn credit, and samples spend it.
+    """Keeps the replay ratio: environment steps after the warm-up earn credit; samples spend it.
 
-    The learner may go on while the credit is not negative, and the actors while it is below a
-    positive slack. One of the two always holds, so there is no deadlock whatever the sizes.
+    The learner may go on while the credit is not negative, and the actors while it is below `slack`
+    samples, which is positive. One of the two always holds, so there is no deadlock.
     """
 
     def __init__(self, samples_per_step: float | None, warmup_steps: int, slack: float) -> None:
-        """`slack` is the credit, in samples, by which the actors may run ahead."""
         self._ratio = samples_per_step
         self._warmup_steps = max(1, warmup_steps)
         self.slack = max(1.0, slack)
@@ -27,7 +26,7 @@ class RateLimit:
 
     @property
     def credit(self) -> float:
-        """Returns the samples that the learner may take."""
+        """Returns how many samples the learner may take."""
         return self._credit if self._ratio else math.inf
 
     @property
@@ -40,7 +39,7 @@ class RateLimit:
 
     @property
     def room(self) -> float:
-        """Returns steps that the actors may add. They wait unless it is above 0."""
+        """Returns how many steps the actors may add. They wait unless it is above 0."""
         if self._ratio is None:
             return math.inf
         unspent = (self.slack - self._credit) / self._ratio

@@ -1,4 +1,4 @@
-"""The replay's side of the protocol: bytes in, bytes and receipts out."""
+"""Decodes the replay's messages, answers the learner, and acknowledges the actors' experience."""
 
 import logging
 import time
@@ -26,7 +26,7 @@ class _Account:
 
 
 class ReplayServer:
-    """Every chunk is taken at once. It is its release that waits while the actors are ahead."""
+    """Stores each actor's message at once, but throttles the actor by delaying its receipt."""
 
     def __init__(self, replay: ReplayShard, store: StoreClient, address: ReplayAddress) -> None:
         self.replay = replay
@@ -67,9 +67,9 @@ class ReplayServer:
         return encode(self.replay.answer(request))
 
     def post_receipts(self) -> None:
-        """Posts receipts.
+        """Tells each actor, through Redis, which messages arrived and whether it may send more.
 
-        After a slow write it rests, so that a distant store leaves time for the learner.
+        After a slow write it pauses posting, so that a distant Redis leaves time for the learner.
         """
         going = self.replay.may_go(self._held)
         for index in going:
@@ -86,7 +86,7 @@ class ReplayServer:
                 self._resting_until = time.monotonic() + min(3 * took, 1.0)
 
     def repeat_records(self) -> None:
-        """Posts the address and receipts again, and forgets actors that have long been quiet."""
+        """Renews this replay's address and receipts in Redis, and forgets long-silent actors."""
         self._store.enlist(self._address, self.replay.id)
         quiet_since, wanted = time.monotonic() - 12 * LIVE_SECONDS, self._held | self._unposted
         for index, account in list(self._accounts.items()):

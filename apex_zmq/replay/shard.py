@@ -1,4 +1,4 @@
-"""Makes the shard for a flow. The one for the prioritized table is here too."""
+"""Makes one shard of the replay: a queue for on-policy algorithms, or else a prioritized table."""
 
 import logging
 from pathlib import Path
@@ -24,13 +24,14 @@ def make_shard(
     config: Config,
     layout: Layout,
     lineage: str = "",
-    snapshots: Path = Path(),
+    snapshots: Path | None = None,
     earlier: ReplayShard | None = None,
     rng: np.random.Generator | None = None,
 ) -> ReplayShard:
-    """Makes a shard.
+    """Makes a replay process's queue or prioritized table, whichever `layout` asks for.
 
-    A table keeps the experience of its `lineage`, from `earlier` or from a snapshot.
+    `lineage` identifies a run across resumes. A resumed run's table takes over the `earlier`
+    shard's experience, or else loads it from the folder `snapshots`.
     """
     kept = None
     if earlier and (earlier.lineage, earlier.layout) != (lineage, layout):
@@ -47,8 +48,9 @@ def make_shard(
         for chunk in kept.chunks() if kept else ():
             table.insert(chunk)
     saved = None
-    if config.checkpoint.replay:
-        saved = Snapshots(table, snapshots / lineage, config.checkpoint.every_seconds)
+    if snapshots and config.checkpoint.replay is not False:
+        seconds = config.checkpoint.every_seconds if config.checkpoint.replay else None
+        saved = Snapshots(table, snapshots / lineage, seconds)
     if kept:
         log.info("keeping %d steps for the resumed learner", table.size)
     elif saved:
@@ -57,8 +59,8 @@ def make_shard(
 
 
 def expect_room(config: Config, layout: Layout, shards: int = 1) -> None:
-    """Refuses tables that this machine cannot hold."""
-    if layout.rules.replays:
+    """Raises ConfigError if so many prioritized tables would not fit in this machine's memory."""
+    if layout.flow not in QUEUES:
         capacity = config.replay.capacity
         needed = shards * least_bytes(capacity, layout, config.actors.chunk_length)
         expect_memory(needed, f"replay.capacity: {shards * capacity:,} steps", "lower it")
@@ -76,8 +78,7 @@ class _Prioritized(ReplayShard):
         self._steps_allowed: int | None = 0
 
     def hand_over(self) -> PrioritizedTable:
-        if self._snapshots:
-            self._snapshots.close(save=False)
+        self.abandon()
         self._table.steps_refused = self._table.priorities_refused = 0
         return self._table
 
@@ -94,7 +95,10 @@ class _Prioritized(ReplayShard):
         if request.rank == 0:
             self._steps_allowed = request.steps_allowed
         count = min(request.count, request.batches * self._batch_size)
-        return self._table.sample(count) if count and self._table.size else None
+        if not (count and self._table.size):
+            return None
+        rows = self._table.new_rows(self.id, request.copied) if request.copied else None
+        return self._table.sample(count, rows)
 
     def _table_counts(self) -> dict[str, Any]:
         table = self._table

@@ -8,42 +8,42 @@ _WIDTH = 1 << _BITS
 
 
 class SumTree:
-    """Non-negative weights in slots. Sums are recomputed, never adjusted, so they cannot drift."""
+    """Non-negative weights, by index. Sums are recomputed, never adjusted, so they cannot drift."""
 
-    def __init__(self, slots: int) -> None:
+    def __init__(self, size: int) -> None:
         self._levels: list[np.ndarray] = []  # leaves first; each [nodes, _WIDTH]
-        while not self._levels or slots > 1:
-            slots = -(-slots // _WIDTH)
-            self._levels.append(np.zeros((slots, _WIDTH)))
+        while not self._levels or size > 1:
+            size = -(-size // _WIDTH)
+            self._levels.append(np.zeros((size, _WIDTH)))
 
     @property
     def total(self) -> float:
         return float(self._levels[-1].sum())
 
-    def get(self, slots: np.ndarray) -> np.ndarray:
-        return self._levels[0].reshape(-1)[slots]
+    def get(self, indices: np.ndarray) -> np.ndarray:
+        return self._levels[0].reshape(-1)[indices]
 
-    def sum_before(self, slot: int) -> float:
-        """Returns the weight of all lower slots."""
+    def sum_before(self, index: int) -> float:
+        """Returns the sum of the weights at all indices below `index`."""
         total = 0.0
         for level in self._levels:
-            slot, child = divmod(slot, _WIDTH)
-            total += level[slot, :child].sum()
+            index, child = divmod(index, _WIDTH)
+            total += level[index, :child].sum()
         return total
 
-    def set(self, slots: np.ndarray, weights: np.ndarray | float) -> None:
+    def set(self, indices: np.ndarray, weights: np.ndarray | float) -> None:
         for level in self._levels:
-            level.reshape(-1)[slots] = weights
-            slots = slots >> _BITS
-            if len(slots) > len(level):
-                slots = np.arange(len(level))
-            weights = level.take(slots, axis=0).sum(axis=1)
+            level.reshape(-1)[indices] = weights
+            indices = indices >> _BITS
+            if len(indices) > len(level):
+                indices = np.arange(len(level))
+            weights = level.take(indices, axis=0).sum(axis=1)
 
     def find(self, targets: np.ndarray) -> np.ndarray:
-        """Returns the slot whose share of the running sum holds each target in [0, total].
+        """Returns, for each target in [0, total], the index at which the running sum passes it.
 
-        One search finds the nodes in the deepest level that is small beside the targets. That
-        costs less than a descent to there.
+        It starts with one binary search in a level of moderate size, which is cheaper than
+        descending to that level from the root.
         """
         sizes = [level.size for level in self._levels]
         flat = next((at for at, size in enumerate(sizes) if size <= _WIDTH * len(targets)), -1)

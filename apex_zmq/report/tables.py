@@ -1,4 +1,4 @@
-"""A comparison as JSON, as CSV, and as a table for the terminal."""
+"""Shows a comparison as JSON, as CSV, or as a table for the terminal."""
 
 import csv
 import io
@@ -8,41 +8,42 @@ from rich.table import Table
 from rich.text import Text
 
 from apex_zmq.config.flat import as_text
-from apex_zmq.monitoring.text import number
-from apex_zmq.report.comparison import Comparison, Group
+from apex_zmq.display.text import number
+from apex_zmq.report.comparison import Comparison, RunGroup
 from apex_zmq.report.intervals import CONFIDENCE
 
 VERSION = 1
-HEADINGS = ("Runs", "Mean", "IQM", f"{CONFIDENCE:.0%} interval of the IQM")
+HEADINGS = ("Runs", "Mean", "IQM", f"{CONFIDENCE:.0%} interval of the IQM", "Random")
 
 
 def as_data(comparison: Comparison) -> dict[str, Any]:
     groups = [
         {
-            **vars(group),
+            **{field: value for field, value in vars(group).items() if field != "standing"},
             "runs": [run.name for run in group.runs],
             "seeds": [run.config.seed for run in group.runs],
         }
         for group in comparison.groups
     ]
-    metric, notes = comparison.metric, comparison.notes
-    return {"version": VERSION, "metric": metric, "groups": groups, "notes": notes}
+    metric = {"metric": comparison.metric.name, "minimize": comparison.metric.minimize}
+    return {"version": VERSION, **metric, "groups": groups, "notes": comparison.notes}
 
 
 def as_csv(comparison: Comparison) -> str:
-    numbers = ("runs", "mean", "iqm", "iqm_low", "iqm_high", "mean_low", "mean_high")
+    numbers = ("runs", "mean", "iqm", "iqm_low", "iqm_high", "mean_low", "mean_high", "missed")
     rows: list[list[Any]] = [[*comparison.groups[0].settings, "metric", *numbers]]
     for group in comparison.groups:
         bounds = [*(group.interval or (None, None)), *(group.mean_interval or (None, None))]
-        scores = [len(group.runs), group.mean, group.iqm, *bounds]
-        rows.append([*group.settings.values(), comparison.metric, *scores])
+        scores = [len(group.runs), group.mean, group.iqm, *bounds, len(group.missed)]
+        rows.append([*group.settings.values(), comparison.metric.name, *scores])
     text = io.StringIO()
     csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
     return text.getvalue()
 
 
 def as_table(comparison: Comparison) -> Table:
-    table = Table(title=Text(as_text(comparison.metric)), title_justify="left", box=None)
+    title = as_text(comparison.metric.name) + order_note(comparison)
+    table = Table(title=Text(title), title_justify="left", box=None)
     table.add_column("Group", overflow="fold")
     for heading in HEADINGS:
         table.add_column(heading, justify="right", no_wrap=True)
@@ -51,13 +52,19 @@ def as_table(comparison: Comparison) -> Table:
     return table
 
 
-def figures(group: Group) -> list[str]:
-    """Returns the group's cells under `HEADINGS`."""
-    runs = f"{len(group.runs)}" + f" of {len(group.runs) + len(group.left_out)}" * bool(
-        group.left_out
-    )
+def order_note(comparison: Comparison) -> str:
+    return ", lowest first" if comparison.metric.minimize else ""
+
+
+def figures(group: RunGroup) -> list[str]:
+    """Returns the texts of a group's table row: its number of runs, mean, IQM and interval."""
+    runs = str(len(group.runs))
+    if group.left_out:
+        runs += f" of {len(group.runs) + len(group.left_out)}"
+    if group.missed:
+        runs += f", {len(group.missed)} missed"
     bounds = " to ".join(map(number, group.interval or (None,)))
-    return [runs, number(group.mean), number(group.iqm), bounds]
+    return [runs, number(group.mean), number(group.iqm), bounds, number(group.random_return)]
 
 
 def _cell(value: Any) -> Any:

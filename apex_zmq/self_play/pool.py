@@ -1,18 +1,23 @@
-"""The pool of a run's earlier versions. The learner owns it, and keeps it in the run directory."""
+"""The pool of the policy's earlier versions (members), which the learner keeps on disk."""
 
 import json
 import logging
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
+from apex_zmq.config.evaluation import RATING
 from apex_zmq.errors import ConfigError
 from apex_zmq.networks.weights import Weights
 from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.self_play.best import challenge
+from apex_zmq.self_play.parts import LearnerPart, Member, Members
 from apex_zmq.storage.checkpoint import Checkpoint, DamagedError
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.system.files import write_atomically
+from apex_zmq.transport.records import Parameters, Scores
 
 log = logging.getLogger(__name__)
 
@@ -20,42 +25,45 @@ _VERSION = 1  # of the ratings' file
 _RATINGS = "ratings.json"
 
 
-class Member(NamedTuple):
-    updates: int  # behind its weights, which names it
-    env_steps: int
-    rating: float
-    weights: Weights
+class OpponentPool(LearnerPart):
+    """Saves each member as a checkpoint, and keeps their Elo ratings in a file beside them.
 
-
-Members = tuple[Member, ...]  # the oldest first
-
-
-class OpponentPool:
-    """Each member is a checkpoint of its own. `members` is replaced whole, so any thread may read.
-
-    The first member, the untrained network, has the rating 0. A later one has the rating that the
-    evaluations before and after it give by interpolation, and until then that of the latest.
+    The first member, the untrained network, has the rating 0. A later member's rating is
+    interpolated between the evaluations before and after it, or is that of the latest evaluation.
     """
 
+    returns_show_progress = False
+
     def __init__(self, resolved: ResolvedConfig, run_dir: RunDirectory, updates: int) -> None:
-        """Members that are newer than `updates` are of training that a resume has undone."""
+        """Reads the pool, and deletes members newer than the `updates` that the run resumes at."""
+        super().__init__(read_members(run_dir))
         self._resolved, self._settings = resolved, resolved.config.self_play
         self._folder = run_dir.pool
         self._ratings = {at: r for at, r in _read_ratings(self._folder).items() if at <= updates}
-        self.members: Members = read_members(run_dir)
         for member in self.members:
             if member.updates > updates:
                 self._remove(member)
 
-    def is_due(self, updates: int, env_steps: int) -> bool:
-        if not self.members:
-            return True
-        newest = self.members[-1]
-        return (
-            updates > newest.updates and env_steps >= newest.env_steps + self._settings.every_steps
-        )
+    def grow(self, updates: int, env_steps: int, take: Callable[[], Parameters]) -> None:
+        if self.members:
+            newest = self.members[-1]
+            due_steps = newest.env_steps + self._settings.every_steps
+            if updates <= newest.updates or env_steps < due_steps:
+                return
+        self.add(updates, env_steps, take().weights)
+
+    def record_evaluation(self, scores: Scores, updates: int) -> None:
+        if RATING in scores.info:
+            self.record_rating(updates, scores.info[RATING])
+
+    def judge(
+        self, best: Mapping[str, Any], scores: Scores, scores_higher: bool
+    ) -> dict[str, Any] | None:
+        marks = challenge(self._resolved.config.evaluation, best, scores, scores_higher)
+        return {RATING: scores.info.get(RATING), "marks": marks._asdict()} if marks else None
 
     def add(self, updates: int, env_steps: int, weights: Weights) -> None:
+        """Adds a member. A full pool drops the member whose two neighbours are closest in steps."""
         counters = {"updates": updates, "env_steps": env_steps}
         saved = Checkpoint(
             self._resolved.config, self._resolved.spaces, counters, {"network": weights}
@@ -113,7 +121,7 @@ def _rating_at(ratings: dict[int, float], updates: int) -> float:
 
 
 def _read_ratings(folder: Path) -> dict[int, float]:
-    """Returns the rating that each evaluation gave, by the updates behind its weights."""
+    """Returns each evaluation's rating, by the number of updates that its weights had."""
     path, ratings = folder / _RATINGS, {0: 0.0}
     try:
         saved = json.loads(path.read_bytes())

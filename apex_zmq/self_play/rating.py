@@ -3,7 +3,7 @@
 import numpy as np
 
 _SCALE = 400.0
-_FARTHEST = 4000.0  # from the opponents; beyond any lead that a finite number of games can show
+_FARTHEST = 4000.0  # the search goes this far from the opponents, beyond any real lead
 
 
 def performance_rating(opponent_ratings: np.ndarray, outcomes: np.ndarray) -> float:

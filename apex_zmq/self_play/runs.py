@@ -1,11 +1,11 @@
-"""Another run's policy as a fixed opponent."""
+"""Loads another run's policy as an opponent that does not learn, and checks such opponents."""
 
 from pathlib import Path
 
-from apex_zmq.config.schema import is_scripted
-from apex_zmq.envs.scripted import find_player
+from apex_zmq.acting.policy import load_to_act
+from apex_zmq.config.environment import is_scripted
+from apex_zmq.envs.games.scripted import find_player
 from apex_zmq.errors import ConfigError
-from apex_zmq.policy import load_to_act
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.storage.checkpoint import Checkpoint
 
@@ -13,7 +13,7 @@ _KEY = "self_play.opponents"
 
 
 def load_opponent(name: str, resolved: ResolvedConfig) -> Checkpoint:
-    """Returns the best checkpoint of the run at this path, or the one in this file."""
+    """Loads the checkpoint at the path `name`. For a run directory, that is its best one."""
     if not (path := Path(name).expanduser()).exists():
         raise ConfigError(
             f"{_KEY}: there is no run or checkpoint at {name}; an opponent may also be random or "

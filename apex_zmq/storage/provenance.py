@@ -1,4 +1,4 @@
-"""Where a run came from, in its directory's provenance.json."""
+"""Records where a run came from, in its directory's provenance.json."""
 
 import functools
 import json
@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from apex_zmq.config.secrets import hide_in_text
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.system.files import write_atomically
 
@@ -28,25 +29,28 @@ _LIBRARIES = (
 _PASSWORD = re.compile(r"(?<=://)[^/\s]*(?=@)|(?<=password=)[^&\s]*")
 
 
-def record_start(run_dir: RunDirectory, release: str, *, is_resume: bool) -> None:
+def record_start(
+    run_dir: RunDirectory, release: str, chosen: dict[str, Any], *, is_resume: bool
+) -> None:
     """Records this process's command, versions and git commit. A resume adds to the record.
 
-    `release` is this package's version.
+    `release` is this package's version, and `chosen` the keys that were fitted to the machine.
     """
     start = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": [_PASSWORD.sub("***", argument) for argument in sys.argv],
+        "command": [hide_in_text(_PASSWORD.sub("***", argument)) for argument in sys.argv],
         "folder": os.getcwd(),
         "host": platform.node(),
         "versions": {"apex-zmq": release, **_versions()},
         "git": _git(),
+        "chosen": chosen,
     }
     resumes = [*read_provenance(run_dir).get("resumes", []), start]
     _update(run_dir, {"resumes": resumes} if is_resume else {**start, "resumes": []})
 
 
 def record_parent(run_dir: RunDirectory, initial: Path | None, given: "Checkpoint | None") -> None:
-    """Records the checkpoint, `given`, that `--init-from` found at `initial`."""
+    """Records which checkpoint the run started from: `given`, found at the path `initial`."""
     parent = given and {
         "path": str(initial),
         "checkpoint": given.name,
@@ -55,8 +59,14 @@ def record_parent(run_dir: RunDirectory, initial: Path | None, given: "Checkpoin
     _update(run_dir, {"parent": parent})
 
 
+def latest_choices(run_dir: RunDirectory) -> dict[str, Any]:
+    """Returns the config keys, such as actors.count, that the run last chose for its machine."""
+    record = read_provenance(run_dir)
+    return dict([record, *record.get("resumes", [])][-1].get("chosen", {}))
+
+
 def read_provenance(run_dir: RunDirectory) -> dict[str, Any]:
-    """Reads the file. A run of the first release has none, and no run depends on it."""
+    """Reads provenance.json. Returns {} if it is damaged, or missing as in the first release."""
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads(run_dir.provenance.read_bytes()))
     return {}
@@ -64,7 +74,7 @@ def read_provenance(run_dir: RunDirectory) -> dict[str, Any]:
 
 def _update(run_dir: RunDirectory, fields: dict[str, Any]) -> None:
     record = {"version": VERSION, "parent": None, **read_provenance(run_dir), **fields}
-    with suppress(OSError):  # the first checkpoint will name a full disk
+    with suppress(OSError):  # saving the first checkpoint will report a full disk
         write_atomically(run_dir.provenance, json.dumps(record, indent=2).encode() + b"\n")
 
 

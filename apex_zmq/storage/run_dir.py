@@ -2,10 +2,11 @@
 
 import itertools
 import json
+import logging
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,15 @@ from typing import Any
 from apex_zmq.config.load import Source, load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
+from apex_zmq.storage import authorship, json_lines
 from apex_zmq.system.files import remove_drafts, write_atomically
 from apex_zmq.system.locks import FolderLock, LockFile, is_locked
 
+log = logging.getLogger(__name__)
+
 VERSION = 1  # of the metrics' lines and the summary
 
-_TAIL_BYTES = 1 << 22
-_LOOK_SECONDS = 0.5  # that `status` may hold a lock to see whether it is free
+_LOOK_SECONDS = 0.5  # to wait for a lock, since `status` takes it briefly to see if it is free
 _ORPHAN_SECONDS = 10.0  # that the learner of a killed `train` may take to end
 _FALLBACKS = {
     "best": ("best", "last", "previous"),
@@ -42,8 +45,9 @@ class RunDirectory:
         self.pool = self.checkpoints / "pool"  # of self-play
         self.snapshots = self.path / "replay"
         self.logs = self.path / "logs"
-        self.store = self.path / "store"  # the embedded one, while the run lasts
+        self.store = self.path / "store"  # the embedded store, while the run lasts
         self.stop_request = self.path / "stop"
+        self.own_store = self.store / "run-default"
         self._starting = self.path / "apex-zmq.starting"
 
     @classmethod
@@ -53,16 +57,14 @@ class RunDirectory:
             return cls(path)
         stem = Path(source).stem if isinstance(source, str | os.PathLike) else "run"
         name = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
-        for number in itertools.count(1):
-            folder = Path("runs", name if number == 1 else f"{name}-{number}")
-            with _writing(folder):
-                folder.parent.mkdir(exist_ok=True)
-                try:
+        folder, numbers = Path("runs", name), itertools.count(2)
+        with _writing(folder):
+            folder.parent.mkdir(exist_ok=True)
+            while True:
+                with suppress(FileExistsError):
                     folder.mkdir()
-                except FileExistsError:
-                    continue
-                break
-        return cls(folder)
+                    return cls(folder)
+                folder = folder.with_name(f"{name}-{next(numbers)}")
 
     @contextmanager
     def create(self, config_text: bytes) -> Iterator[None]:
@@ -70,7 +72,7 @@ class RunDirectory:
         with _writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         with self._holding(self.path, _LOOK_SECONDS):
-            self.expect_no_run()
+            authorship.expect_no_run(self)
             with _writing(self.path):
                 write_atomically(self.config, config_text)
                 self._make_folders()
@@ -81,12 +83,8 @@ class RunDirectory:
         """Marks the run as about to be reopened, so that a `stop` in the meantime counts."""
         with _writing(self.path):
             if not self.is_starting():
-                self.stop_request.unlink(missing_ok=True)  # it was meant for an earlier command
-            try:
-                marker = LockFile(self._starting, _LOOK_SECONDS)
-            except BlockingIOError:
-                raise self._in_use() from None
-        with closing(marker):
+                self.clear_stop_request()  # it was meant for an earlier command
+        with self._holding(self._starting, _LOOK_SECONDS, LockFile):
             yield
 
     @contextmanager
@@ -97,17 +95,16 @@ class RunDirectory:
                 self._make_folders()
             with self.writing(), _writing(self.path):
                 if config_text != self.config.read_bytes():
+                    self._keep_edited_config()
                     write_atomically(self.config, config_text)
-                shutil.rmtree(self.store, ignore_errors=True)
+                self.remove_store()
                 if not self.is_starting():
-                    self.stop_request.unlink(missing_ok=True)
+                    self.clear_stop_request()
                 self.tidy()
             yield
 
     def writing(self) -> AbstractContextManager[None]:
-        """Locks the directory for the learner of a `train`, which may outlive that command for
-        seconds.
-        """
+        """Locks the checkpoints, after waiting for any learner that outlived a killed `train`."""
         return self._holding(self.checkpoints, _ORPHAN_SECONDS)
 
     def tidy(self) -> None:
@@ -117,20 +114,20 @@ class RunDirectory:
         remove_drafts(self.checkpoints)
         remove_drafts(self.pool)
         for path in (self.metrics, self.evaluations):
-            cut_torn_line(path)
+            json_lines.cut_torn_line(path)
 
-    def expect_no_run(self) -> None:
+    def remove_store(self) -> None:
+        """Removes the files that stood in for Redis, and keeps any other files under store/."""
+        if self.own_store.is_dir():
+            shutil.rmtree(self.own_store, ignore_errors=True)
+            with suppress(OSError):
+                self.store.rmdir()
+
+    @property
+    def reserved(self) -> tuple[Path, ...]:
+        """Returns the paths that a run may overwrite or remove."""
         records = (self.config, self.metrics, self.evaluations, self.provenance, self.summary)
-        for path in (*records, self.curriculum, self.checkpoints, self.store, self.stop_request):
-            if path.exists():
-                raise ConfigError(
-                    f"{self.path} already holds a run ({path.name}); pick another --run-dir, or "
-                    "add --resume"
-                )
-
-    def expect_idle(self) -> None:
-        if self.is_running():
-            raise self._in_use()
+        return (*records, self.curriculum, self.checkpoints, self.store, self.stop_request)
 
     def is_running(self) -> bool:
         self._expect_run()
@@ -149,10 +146,15 @@ class RunDirectory:
     def request_stop(self, reason: str) -> None:
         write_atomically(self.stop_request, reason.encode())
 
+    def clear_stop_request(self) -> None:
+        """Removes the file `stop`, unless its contents show that it is a user's own file."""
+        if authorship.is_stop_request(self.stop_request):
+            self.stop_request.unlink(missing_ok=True)
+
     def take_stop_request(self) -> str:
         """Returns the reason for which the run was asked to stop, or an empty string.
 
-        A callback's request is removed, so that a later `stop` can cut the last evaluation short.
+        A user callback's request is deleted, so that `stop` can still end the final evaluation.
         """
         if not self.stop_request.exists():
             return ""
@@ -164,8 +166,8 @@ class RunDirectory:
     def checkpoints_for(self, which: str | int) -> list[Path]:
         """Returns the checkpoints to try, in order.
 
-        So `best` is the last until an evaluation has finished. A number is that of the
-        steps at which `checkpoint.keep_every_steps` kept one.
+        `best` falls back to `last` until an evaluation has chosen a best. A number means the
+        checkpoint that `checkpoint.keep_every_steps` kept at that many steps.
         """
         if isinstance(which, str) and which in _FALLBACKS:
             return [path for path in map(self.checkpoint, _FALLBACKS[which]) if path.exists()]
@@ -175,17 +177,16 @@ class RunDirectory:
             raise ConfigError(
                 f"checkpoint: expected best, last, previous or a number of steps, not {which!r}"
             ) from None
-        if steps not in (kept := self.kept_steps()):
-            shown = (
-                [*map(str, kept)] if len(kept) < 13 else [*map(str, kept[:9]), "...", str(kept[-1])]
-            )
+        files = self.checkpoints.glob("step-*.safetensors")
+        names = (path.stem.removeprefix("step-") for path in files)
+        kept = sorted(int(name) for name in names if name.isdecimal())
+        if steps not in kept:
+            shown = [*map(str, kept)]
+            if len(shown) > 12:
+                shown[9:-1] = ["..."]
             others = f"it has {', '.join(shown)}" if kept else "set checkpoint.keep_every_steps"
             raise ConfigError(f"{self.path} kept no checkpoint at {which} steps; {others}")
         return [self.checkpoint(f"step-{int(steps)}")]
-
-    def kept_steps(self) -> list[int]:
-        names = (path.stem[5:] for path in self.checkpoints.glob("step-*.safetensors"))
-        return sorted(int(name) for name in names if name.isdecimal())
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, json.dumps(summary, indent=2).encode() + b"\n")
@@ -195,85 +196,55 @@ class RunDirectory:
             return dict(json.loads(self.summary.read_bytes()))
         return None
 
+    def stop_reason(self) -> str:
+        """Returns why the run ended, or "" if it is running or was killed."""
+        return (self.read_summary() or {}).get("stop_reason", "")
+
     def latest_report(self) -> dict[str, Any] | None:
         """Returns the summary, or else the last whole line of the metrics."""
-        return self.read_summary() or next(_reports(reversed(self._tail()[:-1])), None)
+        return self.read_summary() or json_lines.read_last(self.metrics)
 
     def spread_reports(self, count: int) -> list[dict[str, Any]]:
-        """Returns about so many lines of the metrics, from the first to the last, whatever the
-        file's size.
-        """
-        if not self.metrics.exists():
-            return []
-        lines, step = [], self.metrics.stat().st_size // count
-        with self.metrics.open("rb") as file:
-            while (line := file.readline()).endswith(b"\n"):
-                lines.append(line)
-                if step > 2 * len(line):
-                    file.seek(step - 2 * len(line), os.SEEK_CUR)
-                    file.readline()
-        return [
-            *_reports(
-                [*lines, *(line for line in self._tail()[-2:-1] if line + b"\n" not in lines[-1:])]
-            )
-        ]
+        """Returns about `count` lines of the metrics, spread evenly from the first to the last."""
+        return json_lines.read_spread(self.metrics, count)
 
     def earlier_seconds(self) -> float:
+        """Returns for how long the run had trained before this resume."""
         return float((self.latest_report() or {}).get("wall_seconds", 0))
 
     def has_trained(self) -> bool:
         return bool((self.latest_report() or {}).get("updates"))
 
-    def _tail(self) -> list[bytes]:
-        """Returns the last lines of the metrics.
-
-        The very last is what follows the final line end.
-        """
-        if not self.metrics.exists():
-            return []
-        with self.metrics.open("rb") as file:
-            file.seek(max(0, self.metrics.stat().st_size - _TAIL_BYTES))
-            return file.read().rsplit(b"\n", 10)
+    def _keep_edited_config(self) -> None:
+        """Keeps a copy of a config.yaml that a person has edited, before a resume rewrites it."""
+        if not authorship.is_written_config(self.config):
+            names = (self.path / f"config.edited-{number}.yaml" for number in itertools.count(1))
+            copy = next(itertools.filterfalse(os.path.lexists, names))
+            shutil.copy(self.config, copy)
+            log.info("config.yaml is written anew; your edited one is kept as %s", copy.name)
 
     def _make_folders(self) -> None:
         self.logs.mkdir(exist_ok=True)
         self.checkpoints.mkdir(exist_ok=True)
 
     @contextmanager
-    def _holding(self, path: Path, patience_seconds: float) -> Iterator[None]:
+    def _holding(
+        self, path: Path, patience_seconds: float, kind: type[FolderLock | LockFile] = FolderLock
+    ) -> Iterator[None]:
         with _writing(self.path):
             try:
-                lock = FolderLock(path, patience_seconds)
+                lock = kind(path, patience_seconds)
             except BlockingIOError:
-                raise self._in_use() from None
+                raise self.in_use_error() from None
         with closing(lock):
             yield
 
-    def _in_use(self) -> ConfigError:
+    def in_use_error(self) -> ConfigError:
         return ConfigError(f"{self.path} already holds a run that has a learner; stop that first")
 
     def _expect_run(self) -> None:
         if not self.config.is_file():
             raise ConfigError(f"{self.path} is not a run directory: it has no config.yaml")
-
-
-def cut_torn_line(path: Path) -> None:
-    """Removes what follows the file's last line end, however long that is."""
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        end = size = file.seek(0, os.SEEK_END)
-        while end:
-            start = file.seek(max(0, end - _TAIL_BYTES))
-            end = start + file.read(end - start).rfind(b"\n") + 1
-            if end > start:
-                break
-        if end < size:
-            os.truncate(path, end)
-
-
-def _reports(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
-    for line in lines:
-        with suppress(ValueError):  # a power cut can leave anything in the last ones
-            yield dict(json.loads(line))
 
 
 @contextmanager

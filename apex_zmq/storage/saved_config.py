@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from apex_zmq.config.load import load_config
-from apex_zmq.config.schema import Config, is_scripted
+from apex_zmq.config.schema import Config
+from apex_zmq.config.variables import expect_consent, variables_in
 from apex_zmq.errors import ConfigError
 from apex_zmq.storage.run_dir import RunDirectory
 
@@ -20,10 +21,10 @@ def read_saved_config(
     *,
     evaluation: bool,
 ) -> Config:
-    """Returns the config with `overrides`. With `evaluation`, its `env` is the one of evaluation.
+    """Returns the saved config with `overrides`, and with `evaluation` its evaluation environment.
 
-    A run's config.yaml is the user's own. A checkpoint file may come from anyone, so the modules of
-    its environment, wrappers and opponents must be among the `allowed_imports`.
+    A checkpoint file may come from anyone, unlike a run's config.yaml. So the modules that it names
+    must be among the `allowed_imports`, and its environment variables need the user's consent.
     """
     if path.is_file():
         from apex_zmq.storage.checkpoint import Checkpoint
@@ -38,19 +39,26 @@ def read_saved_config(
     if evaluation:
         config = config.for_evaluation()
     if path.is_file():
-        for name in sorted(_names(saved) & _names(config)):
+        for name in sorted({*saved.env_names} & {*config.env_names}):
             if (module := name.rpartition(":")[0]) and module not in allowed_imports:
                 raise ConfigError(
                     f"{path} names {name}, and a module that only a checkpoint names is not "
                     f"imported unasked. Give the run directory, or --allow-import {module} "
                     "(in Python, allow_import)"
                 )
+        before, now = (variables_in(each.env.model_dump(mode="json")) for each in (saved, config))
+        expect_consent(
+            before & now, str(path), "Give the run directory, or the argument with --set"
+        )
     return config
 
 
-def _names(config: Config) -> set[str]:
-    players = filter(is_scripted, (config.env.other_agents, *config.self_play.fixed_opponents))
-    return {config.env.id, *(wrapper.id for wrapper in config.env.wrappers), *players}
+def expect_torso_consent(saved: Config, path: Path) -> None:
+    """Refuses a checkpoint whose network settings read environment variables without consent."""
+    named = variables_in(saved.network.model_dump(mode="json"))
+    if named and RunDirectory(path).config.is_file():
+        named -= variables_in(RunDirectory(path).read_config().network.model_dump(mode="json"))
+    expect_consent(named, f"the torso in {path}", "Give the run directory")
 
 
 def _expect_open_keys(saved: Config, config: Config) -> None:

@@ -1,86 +1,89 @@
-"""What a sweep is to run. Making the plan checks every setting, and writes nothing."""
+"""Plans which trials a sweep runs. Planning checks every setting, and writes nothing."""
 
 import itertools
 import json
+import logging
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
+from apex_zmq.config.evaluation import is_game_metric
 from apex_zmq.config.flat import as_assignments, flatten
 from apex_zmq.config.load import load_config
-from apex_zmq.config.schema import Config, is_game_metric
+from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
 from apex_zmq.launch.run_request import RunRequest
-from apex_zmq.monitoring import scores
-from apex_zmq.sweep.space import Range, Space
+from apex_zmq.monitoring import ranking
+from apex_zmq.monitoring.ranking import COSTS, LIMITS, Metric
+from apex_zmq.sweep.definition import Definition, without_secrets
+from apex_zmq.sweep.space import Range, Space, labelled
+from apex_zmq.sweep.trial_configs import TrialConfigs, own_keys
+from apex_zmq.system.resources import usable_cores
+from apex_zmq.system.timers import Every
 
-if TYPE_CHECKING:
-    import optuna
+log = logging.getLogger(__name__)
 
 _MOST_CELLS = 10_000
+_MANY_CELLS = 100
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A trial of a grid is one run. A trial of a search is one run for each seed, in turn."""
+    """A sweep's trials. In a grid each trial is one run; in a search it is one run per seed."""
 
     base: dict[str, Any]  # the config's keys, without defaults, which depend on the settings
     space: Space  # a range's bounds are integers where its key takes only those
-    searched: int  # trials; 0 for a grid
+    searched: int  # the number of a search's trials; 0 for a grid
     seeds: int
-    metric: str
-    minimize: bool
+    metric: Metric
     cores: int  # that the largest run keeps busy
+    config_version: int  # when the sweep began; its later trials keep that version's defaults
+    configs: TrialConfigs
+
+    @cached_property
+    def cells(self) -> list[dict[str, Any]]:
+        return _cells(self.space)
 
     @property
     def trials(self) -> int:
-        return self.searched or self.seeds * len(_cells(self.space))
+        return self.searched or self.seeds * len(self.cells)
 
-    @property
-    def definition(self) -> dict[str, Any]:
-        """Returns what must stay the same when a sweep goes on. It may only get more trials."""
+    @cached_property
+    def definition(self) -> Definition:
+        """Returns what must not change when the sweep is resumed. The number of trials may grow."""
         space = [
             [key, values.model_dump() if isinstance(values, Range) else values]
             for key, values in self.space.items()
         ]
         kind = {"search": space, "seeds": self.seeds} if self.searched else {"grid": space}
-        return {"config": self.base, **kind, "metric": self.metric}
+        metric = {"metric": self.metric.name, "minimize": self.metric.minimize}
+        config = {"config": self.base, "config_version": self.config_version}
+        return without_secrets({**config, **kind, **metric})
 
     def seeds_of(self, number: int) -> list[int]:
         first = self.base.get("seed", 0)
         if self.searched:
             return [*range(first, first + self.seeds)]
-        return [first + number // len(_cells(self.space))]
-
-    def suggest(self, trial: "optuna.Trial") -> None:
-        """Has Optuna choose the parameters that a search's trial does not have yet."""
-        for key, values in self.space.items() if self.searched else ():
-            if not isinstance(values, Range):
-                trial.suggest_categorical(key, [*map(json.dumps, values)])
-            elif isinstance(values.low, int):
-                trial.suggest_int(key, values.low, int(values.high), log=values.log)
-            else:
-                trial.suggest_float(key, values.low, values.high, log=values.log)
+        return [first + number // len(self.cells)]
 
     def settings_of(self, number: int, params: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns a trial's settings.
-
-        Optuna's `params` can only choose within this plan's space.
-        """
+        """Returns a trial's settings. Keys of Optuna's `params` outside the space are ignored."""
         if not self.searched:
-            cells = _cells(self.space)
-            return cells[number % len(cells)]
+            return self.cells[number % len(self.cells)]
         settings: dict[str, Any] = {}
         for key, values in self.space.items():
             if key in params and isinstance(values, Range):
                 settings[key] = type(values.low)(params[key])
             elif key in params and isinstance(values, list):
-                settings[key] = {json.dumps(value): value for value in values}[params[key]]
+                choices = {json.dumps(value): value for value in values} | labelled(key, values)
+                settings[key] = choices[params[key]]
         return settings
 
     def config_of(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        return _own_keys(load_config(self.base, settings))
+        return own_keys(self.configs.of(settings))
 
 
 def make_plan(
@@ -92,67 +95,117 @@ def make_plan(
     seeds: int,
     metric: str | None,
     serial: bool,
+    minimize: bool | None = None,
+    saved: Mapping[str, Any] | None = None,
 ) -> Plan:
-    base = _own_keys(load_config(source, overrides))
+    """Checks a sweep's arguments, and returns its plan.
+
+    A resumed sweep's `saved` definition gives the config version, and the default for the metric.
+    """
+    saved = saved or {}
+    given = load_config(source, overrides)
+    base = own_keys(given)
+    version = saved.get("config_version", given.version)
+    metric = metric or saved.get("metric")
+    common = base if version == given.version else {"version": version, **base}
+    if ranking.is_minimize_meant_for(metric, given, flatten(overrides)):
+        common = {**common, "evaluation": {**common["evaluation"], "metric": metric}}
+    trial_configs = TrialConfigs(common, space)
     variants = [*_extremes(space)] if searched else _cells(space)
-    for settings in variants:  # most mistakes show before any environment is built
-        _checked(base, settings, serial=None)
-    configs = [_checked(base, settings, serial=serial) for settings in variants]
-    metrics = {metric or scores.default_metric(config) for config in configs}
-    if len(metrics) > 1:
+    configs = _resolve_all(trial_configs, variants, serial)
+    metric = metric or ranking.ranking_metric(configs)
+    if not metric:
         raise ConfigError(
             "the trials would be scored by different metrics; choose one with --metric"
         )
-    metric = metrics.pop()
     for config in configs:
         _expect_to_measure(config, metric)
-    resolved = [flatten(config.model_dump()) for config in configs]
+    minimize = saved.get("minimize") if minimize is None else minimize
+    chosen = ranking.choose_metric(configs, metric, minimize)
+    _say_left_out(trial_configs, variants)
+    resolved = [flatten(config.model_dump()) for config in configs] if searched else []
+
+    def takes_integers(key: str, values: Range) -> bool:
+        if any(key in each for each in resolved):
+            return all(type(each.get(key)) is int for each in resolved)
+        try:  # the migration has renamed or dropped this key, so only a try can tell
+            _resolve_all(trial_configs, [variants[0] | {key: values.low + 0.5}], serial)
+        except ConfigError:
+            return True
+        return False
+
     space = {
-        key: _typed(values, all(type(each.get(key)) is int for each in resolved))
+        key: values.of_type(int if takes_integers(key, values) else float)
         if isinstance(values, Range)
         else values
         for key, values in space.items()
     }
     cores = max(_cores(config, serial) for config in configs)
-    return Plan(
-        base, space, searched, seeds, metric, scores.is_minimized(configs[0], metric), cores
-    )
-
-
-def _own_keys(config: Config) -> dict[str, Any]:
-    return config.model_dump(mode="json", exclude_unset=True)
+    return Plan(base, space, searched, seeds, chosen, cores, version, trial_configs)
 
 
 def _cells(space: Space) -> list[dict[str, Any]]:
     lists = [values for values in space.values() if isinstance(values, list)]
     if (count := math.prod(map(len, lists))) > _MOST_CELLS:
-        raise ConfigError(f"--grid: it has {count:,} combinations; use --search for so many")
+        raise ConfigError(
+            f"--grid: it has {count:,} combinations, and the limit is {_MOST_CELLS:,}; use --search"
+        )
     return [dict(zip(space, cell, strict=True)) for cell in itertools.product(*lists)]
 
 
 def _extremes(space: Space) -> Iterator[dict[str, Any]]:
-    """Yields each choice and each end of a range, with the other keys at their first."""
+    """Yields settings for each choice and each end of a range. Other keys get their first value."""
     ends = {key: [v.low, v.high] if isinstance(v, Range) else v for key, v in space.items()}
     yield (first := {key: values[0] for key, values in ends.items()})
     for key, values in ends.items():
         yield from (first | {key: value} for value in values[1:])
 
 
-def _checked(base: dict[str, Any], settings: dict[str, Any], *, serial: bool | None) -> Config:
-    """Returns the resolved config. With `serial` None, it only loads it."""
-    request = RunRequest(base, None, settings)
+def _resolve_all(
+    configs: TrialConfigs, variants: list[dict[str, Any]], serial: bool
+) -> list[Config]:
+    if len(variants) >= _MANY_CELLS:
+        log.info("checking the %s combinations before the first trial", f"{len(variants):,}")
+    requests: list[RunRequest] = []
+    resolved: list[Config] = []
+    progress_due = Every(2.0, wait_first=True)
+    for settings in variants:  # most mistakes show before any environment is built
+        with _naming(settings):
+            config = configs.of(settings)
+            if not any(getattr(config.stop, key) for key in LIMITS):
+                raise ConfigError(
+                    "a trial could run for ever; set stop.env_steps, updates or seconds"
+                )
+        requests.append(RunRequest(own_keys(config), None, None))
+        if progress_due():
+            log.info("read %d of %d configs", len(requests), len(variants))
+    for settings, request in zip(variants, requests, strict=True):
+        if progress_due():
+            log.info("checked %d of %d configs", len(resolved), len(variants))
+        with _naming(settings):
+            resolved.append(request.resolved(all_roles=True, serial=serial).config)
+    return resolved
+
+
+@contextmanager
+def _naming(settings: dict[str, Any]) -> Iterator[None]:
+    """Adds the trial's settings to the message of a ConfigError."""
     try:
-        config = request.settings()
-        if not any(getattr(config.stop, key) for key in scores.LIMITS):
-            raise ConfigError("a trial could run for ever; set stop.env_steps, updates or seconds")
-        return config if serial is None else request.resolved(all_roles=True, serial=serial).config
+        yield
     except ConfigError as error:
         shown = as_assignments(json.loads(json.dumps(settings, default=str)))
         raise ConfigError(f"with {shown}: {error}" if shown else str(error)) from error
 
 
+def _say_left_out(configs: TrialConfigs, variants: list[dict[str, Any]]) -> None:
+    kinds = {as_assignments(configs.deciding(settings)): settings for settings in variants}
+    for kind, settings in kinds.items():
+        if keys := configs.left_out(settings):
+            log.info("trials with %s leave out what is not for them: %s", kind, ", ".join(keys))
+
+
 def _expect_to_measure(config: Config, metric: str) -> None:
-    if metric in scores.COSTS and not config.stop.target_key:
+    if metric in COSTS and not config.stop.target_key:
         raise ConfigError(f"--metric {metric}: needs a target, stop.eval_return or stop.eval_score")
     if metric != "episode_return" and not config.evaluation.episodes:
         raise ConfigError(f"--metric {metric}: needs evaluations, and evaluation.episodes is 0")
@@ -161,13 +214,10 @@ def _expect_to_measure(config: Config, metric: str) -> None:
         raise ConfigError(f"--metric {metric}: add {name} to env.info_metrics")
 
 
-def _typed(values: Range, is_integer: bool) -> Range:
-    kind = int if is_integer else float
-    return values.model_copy(update={"low": kind(values.low), "high": kind(values.high)})
-
-
 def _cores(config: Config, serial: bool) -> int:
     if serial:
         return config.learner.threads or 1
-    threads = config.learner.threads or (1 if config.network.torso == "mlp" else 8)
-    return config.actors.count + config.replay.count + threads
+    from apex_zmq.fitting.hardware import learner_threads
+
+    actors = max(config.actors.count, config.actors.threads)
+    return actors + config.replay.count + learner_threads(config, usable_cores(), 0)

@@ -1,7 +1,5 @@
 """Chooses a sweep's best settings, and shows its trials as a table."""
 
-import json
-import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,38 +8,53 @@ from rich.table import Table
 from rich.text import Text
 
 from apex_zmq.config.flat import as_assignments, as_text
-from apex_zmq.monitoring.text import number
+from apex_zmq.display.text import number
+from apex_zmq.monitoring.ranking import SCORE_FIELD, Standing, iqm, standing
+from apex_zmq.monitoring.runs import group_by_settings
 from apex_zmq.sweep.folder import Trial
 from apex_zmq.sweep.plan import Plan
 
 
 class Best(NamedTuple):
     settings: dict[str, Any]
-    score: float  # the mean over its seeds
+    score: float  # the interquartile mean over its seeds
     trials: list[int]
 
 
 def find_best(plan: Plan, trials: Sequence[Trial]) -> Best | None:
-    """Returns the settings with the best mean, among those that completed the most seeds.
+    """Returns the best settings: those with the fewest failed runs, and then the best score."""
+    experiments = group_by_settings(trials, lambda trial: trial.settings)
 
-    So no setting wins by a lucky seed while its other seeds have failed.
-    """
-    groups: dict[str, list[Trial]] = {}
-    for trial in trials:
-        if trial.state == "complete":
-            key = str(trial.number) if plan.searched else json.dumps(trial.settings)
-            groups.setdefault(key, []).append(trial)
-    found = [
-        Best(
-            each[0].settings, statistics.fmean(t.score or 0 for t in each), [t.number for t in each]
-        )
-        for each in groups.values()
-    ]
-    sign = -1 if plan.minimize else 1
-    return max(found, key=lambda best: (len(best.trials), sign * best.score), default=None)
+    def standing_of(repeats: list[Trial]) -> Standing:
+        results = [result for trial in repeats for result in trial.run_results]
+        failures = sum(trial.state in ("failed", "pruned") for trial in repeats)
+        if not plan.searched:  # a seed that is yet to come may fail too
+            failures = max(failures, plan.seeds - len(results))
+        return standing(plan.metric, results, failures)
+
+    scored = [repeats for repeats in experiments if any(t.state == "complete" for t in repeats)]
+    if not scored:
+        return None
+    best = [trial for trial in max(scored, key=standing_of) if trial.state == "complete"]
+    score = iqm([result.value for trial in best for result in trial.run_results])
+    return Best(best[0].settings, score, [trial.number for trial in best])
 
 
-def count_states(plan: Plan, trials: Sequence[Trial]) -> str:
+def describe_best(plan: Plan, trials: Sequence[Trial], best: Best) -> str:
+    results = [result for number in best.trials for result in trials[number].run_results]
+    text = (
+        f"{as_assignments(best.settings) or 'the config'}, with {plan.metric.name} {best.score:.4g}"
+    )
+    if missed := sum(result.missed for result in results):
+        text += f", though {missed} of its {len(results)} runs missed the target"
+    return text
+
+
+def have_all_ended(plan: Plan, trials: Sequence[Trial]) -> bool:
+    return sum(trial.state != "unfinished" for trial in trials[: plan.trials]) == plan.trials
+
+
+def _count_states(plan: Plan, trials: Sequence[Trial]) -> str:
     counts = Counter[str](trial.state for trial in trials)
     counts["waiting"] = plan.trials - len(trials)
     return ", ".join(f"{count} {state}" for state, count in counts.items() if count > 0)
@@ -57,12 +70,11 @@ def as_table(
 
     `running` holds the latest line of metrics of each trial that this command runs.
     """
-    sign = 1 if plan.minimize else -1
     ranked = sorted(
-        trials, key=lambda t: (t.state != "unfinished", t.score is None, sign * (t.score or 0))
+        trials, key=lambda t: (t.state == "unfinished", t.standing(plan.metric)), reverse=True
     )
-    table = Table(caption=Text(count_states(plan, trials)), caption_justify="left", box=None)
-    for heading in ("Trial", "State", "Seed", as_text(plan.metric)):
+    table = Table(caption=Text(_count_states(plan, trials)), caption_justify="left", box=None)
+    for heading in ("Trial", "State", "Seed", as_text(plan.metric.name)):
         table.add_column(
             Text(heading), justify="left" if heading == "State" else "right", no_wrap=True
         )
@@ -70,16 +82,16 @@ def as_table(
     for trial in ranked[:most_rows]:
         state: str = trial.state
         if (report := running.get(trial.number)) is not None:
-            state = f"{report.get('env_steps', 0):,} steps, eval {number(report.get('eval_score'))}"
+            state = f"{report.get('env_steps', 0):,} steps, eval {number(report.get(SCORE_FIELD))}"
         elif state == "unfinished" and trial.host:
             state = f"unfinished on {as_text(trial.host)}"
-        seeds = f"{trial.seeds[0]}" + f"-{trial.seeds[-1]}" * (len(trial.seeds) > 1)
-        cells = (
-            str(trial.number),
-            state,
-            seeds,
-            number(trial.score),
-            as_assignments(trial.settings),
-        )
+        if any(result.missed for result in trial.results):
+            state += ", missed the target"
+        if trial.losses:
+            state += ", resumed with a loss"
+        first, last = trial.seeds[0], trial.seeds[-1]
+        seeds = str(first) if first == last else f"{first}-{last}"
+        settings = as_assignments(trial.settings)
+        cells = str(trial.number), state, seeds, number(trial.score), settings
         table.add_row(*map(Text, cells))
     return table

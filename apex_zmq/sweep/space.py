@@ -1,11 +1,13 @@
 """Reads the settings that a sweep varies: `--grid` arguments, or a `--search` file."""
 
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import model_validator
 
+from apex_zmq.config.secrets import hide_secrets
 from apex_zmq.config.section import Section
 from apex_zmq.config.validate import validate
 from apex_zmq.config.yaml_text import read_yaml
@@ -27,8 +29,20 @@ class Range(Section):
             raise ValueError(f"with log, low ({self.low}) must be above 0")
         return self
 
+    def of_type(self, kind: type[int] | type[float]) -> Self:
+        return self.model_copy(update={"low": kind(self.low), "high": kind(self.high)})
+
 
 Space = dict[str, list[Any] | Range]  # by dotted key
+
+
+def labelled(key: str, choices: list[Any]) -> dict[str, Any]:
+    """Returns the choices by their labels for Optuna: their JSON text, with any secrets hidden."""
+    found = {}
+    for index, choice in enumerate(choices):
+        shown = hide_secrets({key: choice})[key]
+        found[json.dumps(choice if shown == choice else [index, shown])] = choice
+    return found
 
 
 def read_grid(arguments: Iterable[str]) -> Space:

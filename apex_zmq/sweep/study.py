@@ -1,16 +1,19 @@
-"""The Optuna study that a sweep's commands share. Only a trial's lease holder writes to it."""
+"""The Optuna study that `sweep` processes share. Each locks a trial with an expiring lease."""
 
 import socket
 from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import optuna
-from optuna.distributions import distribution_to_json, json_to_distribution
+from optuna.distributions import BaseDistribution, distribution_to_json, json_to_distribution
 from optuna.storages.journal import BaseJournalBackend
 from optuna.trial import FrozenTrial, TrialState
 
-from apex_zmq.sweep.folder import State, Trial, expect_same_sweep
-from apex_zmq.sweep.leases import Leases
+from apex_zmq.sweep import search
+from apex_zmq.sweep.definition import expect_same_sweep, read_definition
+from apex_zmq.sweep.folder import State, Trial
 from apex_zmq.sweep.plan import Plan
+from apex_zmq.transport.leases import Leases
 from apex_zmq.transport.store import StoreError
 
 _NAME = "sweep"
@@ -20,13 +23,15 @@ _STATES: dict[State, TrialState] = {
     "pruned": TrialState.PRUNED,
     "failed": TrialState.FAIL,
 }
+_DETAILS = {"host", "results", "error", "losses"}  # the fields that are a trial's user attributes
 _NAMES = {state: name for name, state in _STATES.items()}
 
 
 class Study:
-    """An interrupted trial stays unfinished until a command takes its lease, and goes on with it.
+    """One process's connection to the study. It writes only to trials whose lease it holds.
 
-    Any method may raise StoreError. Call `disconnect` then, and try again later.
+    An interrupted trial stays unfinished until a process takes its lease and resumes it. Any method
+    may raise StoreError. Call `disconnect` then, and try again later.
     """
 
     def __init__(
@@ -35,15 +40,20 @@ class Study:
         journal: Callable[[], BaseJournalBackend],
         leases: Leases,
         known: list[Trial],
+        add_results: Callable[[Trial], Trial],
     ) -> None:
-        """The `known` trials are put back into a study that has lost them."""
+        """Does not connect yet. The first `refresh` does, and restores lost trials from `known`.
+
+        `add_results` fills in each seed's result for a complete trial that has only a score.
+        """
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.trials = known  # as of the latest `refresh`
         self._plan = plan
         self._journal = journal
         self._leases = leases
+        self._add_results = add_results
         self._is_connected = False
-        self._finished: dict[int, Trial] = {}  # which never change
+        self._finished: dict[int, Trial] = {}  # a cache, since these never change
 
     def refresh(self) -> None:
         if not self._is_connected:
@@ -54,49 +64,61 @@ class Study:
         self._is_connected = False
 
     def take(self, running: Collection[int]) -> Trial | None:
-        """Takes an unfinished trial that nobody runs, or else a new one."""
+        """Takes the lease of an unfinished trial that nobody runs, or else of a new trial."""
         unfinished = [t.number for t in self.trials if t.state == "unfinished"]
         for number in (*unfinished, len(self.trials)):
             if number in running or number >= self._plan.trials:
                 continue
-            if self._leases.take(lease_of(number)):
+            if self._leases.take(f"trial-{number}"):
+                trial = None
                 try:
-                    if trial := self._begin(number):
-                        return trial
-                except StoreError:
-                    self._leases.release(lease_of(number))
-                    raise
-                self._leases.release(lease_of(number))
+                    trial = self._begin(number)
+                finally:
+                    if not trial:
+                        self.release(number)
+                if trial:
+                    return trial
         return None
 
+    def is_ours(self, number: int) -> bool:
+        """Returns whether the trial is unfinished, and this process still holds its lease."""
+        return self.trials[number].state == "unfinished" and self._leases.holds(f"trial-{number}")
+
+    def release(self, number: int) -> None:
+        self._leases.release(f"trial-{number}")
+
     def should_prune(self, number: int, progress: Mapping[int, float]) -> bool:
-        """Reports the values that are new, and returns the pruner's verdict on the latest."""
+        """Stores a trial's new intermediate scores, and returns whether to end it early."""
         if not (new := sorted(progress.keys() - self.trials[number].progress.keys())):
             return False
         trial = self._handle(number)
         for step in new:
             trial.report(progress[step], step)
-        return trial.should_prune()
+        return search.is_hopeless(self._plan.metric, progress, self.trials)
 
-    def finish(self, number: int, state: State, score: float | None, error: str) -> None:
-        if error:
-            self._handle(number).set_user_attr("error", error)
-        self._study.tell(number, score, _STATES[state], skip_if_finished=True)
-        self.refresh()
+    def finish(self, trial: Trial) -> None:
+        """Stores the outcome of a trial that has ended."""
+        for name, value in _details(trial).items():
+            self._handle(trial.number).set_user_attr(name, value)
+        self._study.tell(trial.number, trial.score, _STATES[trial.state], skip_if_finished=True)
 
     def _begin(self, number: int) -> Trial | None:
-        self.refresh()  # its last holder may have finished it meanwhile
-        if number < len(self.trials) and self.trials[number].state != "unfinished":
+        self.refresh()  # the lease's last holder may have finished the trial meanwhile
+        space = search.distributions_of(self._plan)
+        host = {"host": socket.gethostname()}
+        if number == len(self.trials):
+            params = search.suggest(self._plan, self.trials, number)
+            new = optuna.trial.create_trial(
+                state=TrialState.RUNNING, params=params, distributions=space, user_attrs=host
+            )
+            self._study.add_trial(new)
+        elif self.trials[number].state == "unfinished":
+            if missing := space.keys() - self.trials[number].params.keys():
+                params = search.suggest(self._plan, self.trials, number)
+                self._set_params(number, {key: params[key] for key in missing}, space)
+            self._handle(number).set_user_attr("host", host["host"])
+        else:
             return None
-        # A seed for each trial, or all commands would draw the same settings.
-        seed = (self._plan.seeds_of(0)[0] * 1_000_003 + number) % 2**32
-        startup = min(10, max(self._plan.trials // 3, 2))
-        self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup)
-        trial = self._study.ask() if number == len(self.trials) else self._handle(number)
-        if trial.number != number:  # the lease ran out meanwhile; it will be taken as unfinished
-            return None
-        self._plan.suggest(trial)
-        trial.set_user_attr("host", socket.gethostname())
         self.refresh()
         return self.trials[number]
 
@@ -108,12 +130,13 @@ class Study:
             self._study = optuna.create_study(
                 storage=self._storage,
                 study_name=_NAME,
-                direction="minimize" if self._plan.minimize else "maximize",
-                pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=2),
+                direction="minimize" if self._plan.metric.minimize else "maximize",
                 load_if_exists=True,
             )
             if saved := self._study.user_attrs.get("definition"):
-                expect_same_sweep(saved, self._plan.definition, "the study", "--run")
+                expect_same_sweep(
+                    read_definition(saved), self._plan.definition, "the study", "--run"
+                )
             else:
                 self._study.set_user_attr("definition", self._plan.definition)
             self._restore()
@@ -124,42 +147,68 @@ class Study:
     def _restore(self) -> None:
         stored = self._study.get_trials(deepcopy=False)
         for found, trial in zip(stored, self.trials, strict=False):
-            if not found.state.is_finished() and trial.state != "unfinished":
-                score = trial.score if trial.state == "complete" else None
-                self._study.tell(trial.number, score, _STATES[trial.state], skip_if_finished=True)
+            if not found.state.is_finished():
+                self._put_back(trial, found)
         for trial in self.trials[len(stored) :]:
             restored = optuna.trial.create_trial(
                 state=_STATES[trial.state],
                 value=trial.score,
                 params=trial.params,
-                distributions={k: json_to_distribution(v) for k, v in trial.distributions.items()},
-                user_attrs={"host": trial.host, "error": trial.error},
+                distributions=_distributions(trial),
+                user_attrs=_details(trial),
                 intermediate_values=trial.progress,
             )
             self._study.add_trial(restored)
 
+    def _put_back(self, trial: Trial, found: FrozenTrial) -> None:
+        """Adds what this process knows of a trial to `found`, the study's unfinished copy of it."""
+        has_ended = trial.state != "unfinished"
+        if trial.params != found.params and (has_ended or len(trial.params) > len(found.params)):
+            self._set_params(trial.number, trial.params, _distributions(trial))
+        for step in trial.progress.keys() - found.intermediate_values.keys():
+            self._handle(trial.number).report(trial.progress[step], step)
+        if has_ended:
+            self.finish(trial)
+
+    def _set_params(
+        self, number: int, params: Mapping[str, Any], space: Mapping[str, BaseDistribution]
+    ) -> None:
+        for key, value in params.items():
+            stored = space[key].to_internal_repr(value)
+            self._storage.set_trial_param(self._id_of(number), key, stored, space[key])
+
     def _handle(self, number: int) -> optuna.Trial:
+        return optuna.Trial(self._study, self._id_of(number))
+
+    def _id_of(self, number: int) -> int:
         study_id = self._storage.get_study_id_from_name(_NAME)
-        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
-        return optuna.Trial(self._study, trial_id)
+        return self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
 
     def _read(self, found: FrozenTrial) -> Trial:
-        trial = self._finished.get(found.number) or Trial(
+        if trial := self._finished.get(found.number):
+            return trial
+        trial = Trial(
             number=found.number,
             state=_NAMES.get(found.state, "unfinished"),
             settings=self._plan.settings_of(found.number, found.params),
             seeds=self._plan.seeds_of(found.number),
             score=found.value if found.state == TrialState.COMPLETE else None,
-            error=found.user_attrs.get("error", ""),
-            host=found.user_attrs.get("host", ""),
             progress=found.intermediate_values,
             params=found.params,
             distributions={k: distribution_to_json(v) for k, v in found.distributions.items()},
+            **{name: value for name, value in found.user_attrs.items() if name in _DETAILS},
         )
+        if trial.state == "complete" and not trial.results:
+            trial = self._add_results(trial)
         if trial.state != "unfinished":
             self._finished[trial.number] = trial
         return trial
 
 
-def lease_of(number: int) -> str:
-    return f"trial-{number}"
+def _details(trial: Trial) -> dict[str, Any]:
+    """Returns the user attributes that the study keeps beside a trial's state and score."""
+    return trial.model_dump(include=_DETAILS, exclude_defaults=True)
+
+
+def _distributions(trial: Trial) -> dict[str, BaseDistribution]:
+    return {key: json_to_distribution(text) for key, text in trial.distributions.items()}

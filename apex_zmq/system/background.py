@@ -12,12 +12,12 @@ class Background:
         self._thread.start()
 
     def check(self) -> None:
-        """Raises what the function raised."""
+        """Raises, in the caller's thread, any exception that the background function has raised."""
         if self._error is not None:
             raise self._error
 
     def join(self, seconds: float = 1.0) -> None:
-        """Gives up on a thread that is stuck on the network."""
+        """Waits up to `seconds` for the thread to end, since it may be stuck on the network."""
         self._thread.join(seconds)
 
     def _run(self) -> None:

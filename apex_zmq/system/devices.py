@@ -1,23 +1,27 @@
-"""Chooses the device that a role computes on."""
+"""Chooses the torch device that a process computes on."""
 
 import functools
 import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
 from apex_zmq.errors import ConfigError
+from apex_zmq.system.resources import learners_on_host, memory_bytes, sharers
 
 log = logging.getLogger(__name__)
 
 
 def pick_device(name: str, key: str = "learner.device") -> torch.device:
-    """Returns the device.
+    """Returns the device that `name` asks for. `key` is the config key to name in an error.
 
-    `auto` falls back to the CPU if torch cannot use the GPU; `cuda` is refused.
+    If torch cannot use the GPU, `auto` falls back to the CPU and `cuda` is refused.
     """
-    if is_auto := name == "auto":
+    is_auto = name == "auto"
+    if is_auto:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     gpus = [] if name == "cpu" else [f"cuda:{i}" for i in range(torch.cuda.device_count())]
     if name == "cuda" and gpus:
@@ -32,13 +36,52 @@ def pick_device(name: str, key: str = "learner.device") -> torch.device:
     return torch.device(name)
 
 
+@contextmanager
+def gpu_kernels(*, rounds: bool, repeats: bool) -> Iterator[None]:
+    """Chooses a GPU's kernels for the body: deterministic ones with `repeats`, else the fastest.
+
+    With `rounds`, matrix products use TF32, which keeps 10 bits of each factor's mantissa.
+    """
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.deterministic, cudnn.benchmark
+    matmul.allow_tf32, cudnn.deterministic, cudnn.benchmark = rounds, repeats, not repeats
+    try:
+        yield
+    finally:
+        matmul.allow_tf32, cudnn.deterministic, cudnn.benchmark = before
+
+
+def mark_stream(device: torch.device) -> torch.cuda.Event | None:
+    """Returns an event that follows all work queued so far on a GPU, or None on a CPU.
+
+    A thread that waits for the event sleeps, and so leaves its core free.
+    """
+    if device.type == "cpu":
+        return None
+    event = torch.cuda.Event(blocking=True)
+    event.record(torch.cuda.current_stream(device))
+    return event
+
+
+def cache_bytes(device: torch.device) -> int:
+    """Returns the bytes that a learner may spend on caching the replay's data on `device`.
+
+    On a GPU that is half of the free memory, and the updates and the actors get the rest. On a CPU
+    the cache gets less, since a fetch from the replay costs little beside an update there.
+    """
+    if device.type == "cpu":
+        return memory_bytes() // (16 * sharers() * learners_on_host())
+    free, total = torch.cuda.mem_get_info(device)
+    return min(free, total // sharers()) // 2
+
+
 @functools.cache
 def _warn_once(message: str) -> None:
     log.warning("%s", message)
 
 
 def missing_kernels(device: torch.device) -> str | None:
-    """Returns why this build cannot use the GPU, or None if it can. It makes no CUDA context."""
+    """Returns why this build of torch cannot use the GPU, or None. It makes no CUDA context."""
     built = torch.cuda.get_arch_list()
     targets = [found for name in built if (found := re.match(r"(sm|compute)_(\d+)(\d)", name))]
     if not targets:

@@ -1,4 +1,4 @@
-"""Files that processes share, replaced so that a reader or a crash finds one whole."""
+"""Replaces files atomically, so that a reader or a crash never finds one half written."""
 
 import os
 import uuid
@@ -12,9 +12,10 @@ from typing import BinaryIO
 def replacing(
     path: Path, *, durable: bool = True, keep_as: Path | None = None
 ) -> Iterator[BinaryIO]:
-    """Replaces a file. With `durable`, the data reaches the disk first, so a power cut is safe.
+    """Yields a draft file, which replaces `path` if the body raises no error.
 
-    With `keep_as`, the old contents move there, and for a moment are found only there.
+    With `durable`, the data reaches the disk first, so a power cut is safe. With `keep_as`, the old
+    file moves to that path, and for a moment no file is at `path`.
     """
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -24,7 +25,7 @@ def replacing(
                 file.flush()
                 os.fsync(file.fileno())
         if keep_as and path.exists():
-            keep_as.unlink(missing_ok=True)  # freeing it is slow, and would prolong that moment
+            keep_as.unlink(missing_ok=True)  # beforehand, since freeing a large file is slow
             path.replace(keep_as)
         draft.replace(path)
     finally:
@@ -37,6 +38,6 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Removes the drafts that a killed writer left. Only the folder's one writer may call it."""
+    """Removes the temporary files of a killed writer. Only the folder's one writer may call it."""
     for draft in folder.glob("." + "[0-9a-f]" * 32 + ".tmp"):
         draft.unlink()

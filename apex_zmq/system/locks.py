@@ -18,7 +18,10 @@ _kept_from_forks: set[int] = set()
 
 
 def keep_from_forks(descriptor: int) -> int:
-    """A fork of this process gets /dev/null in its place. Close it with `close_descriptor`."""
+    """Has every fork of this process hold /dev/null in place of this descriptor, and returns it.
+
+    Close the descriptor with `close_descriptor`.
+    """
     _kept_from_forks.add(descriptor)
     return descriptor
 
@@ -29,7 +32,7 @@ def close_descriptor(descriptor: int) -> None:
 
 
 def _drop_descriptors() -> None:
-    # The numbers stay taken, so the code that owns them cannot touch another file by mistake.
+    # The descriptors stay open, so that their owners cannot touch another file by mistake.
     if _kept_from_forks:
         with open(os.devnull, "r+b") as nothing:
             while _kept_from_forks:
@@ -40,12 +43,11 @@ os.register_at_fork(after_in_child=_drop_descriptors)
 
 
 class Lock:
-    """An exclusive lock on a folder, or on a file, which is created if it is missing."""
+    """An exclusive lock on a file, which is created if it is missing."""
 
     def __init__(self, path: Path, patience_seconds: float = 0.0) -> None:
-        """Raises BlockingIOError if another holder has it for longer than `patience_seconds`."""
-        flags = os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT
-        self._descriptor = keep_from_forks(os.open(path, flags, 0o666))
+        """Takes the lock, or raises BlockingIOError after waiting `patience_seconds` for it."""
+        self._descriptor = keep_from_forks(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
         deadline = time.monotonic() + patience_seconds
         try:
             while not _try_lock(self._descriptor, fcntl.LOCK_EX, path):
@@ -57,7 +59,7 @@ class Lock:
             raise
 
     def is_on(self, path: Path) -> bool:
-        """Returns whether `path` still names the locked file. In a fork it never does."""
+        """Returns whether `path` still names the locked file. In a forked child it never does."""
         with suppress(OSError):
             return os.path.samestat(os.fstat(self._descriptor), path.stat())
         return False
@@ -70,7 +72,7 @@ class Lock:
 
 
 class LockFile:
-    """A locked file that is removed when it is released. One that a crash left is taken over."""
+    """A lock whose file is removed on release. A file that a crash left behind is taken over."""
 
     def __init__(self, path: Path, patience_seconds: float = 0.0) -> None:
         self._path = path
@@ -86,35 +88,22 @@ class LockFile:
         self._lock.close()
 
 
-class FolderLock:
-    """Makes its holder the folder's one writer.
+class FolderLock(LockFile):
+    """Makes its holder the only writer of a folder.
 
-    NFS shows other hosts only the locks on regular files, so it holds a lock file. It also locks
-    the folder itself, which is what earlier releases hold and look for.
+    It locks a file in the folder, since NFS shows other hosts only the locks on regular files.
     """
 
     def __init__(self, folder: Path, patience_seconds: float = 0.0) -> None:
-        self._folder = Lock(folder, patience_seconds)
-        try:
-            self._file = LockFile(folder / _LOCK_FILE, patience_seconds)
-        except BaseException:
-            self._folder.close()
-            raise
-
-    def close(self) -> None:
-        self._file.close()
-        self._folder.close()
+        super().__init__(folder / _LOCK_FILE, patience_seconds)
 
     @staticmethod
     def is_held(folder: Path) -> bool:
-        return is_locked(folder) or is_locked(folder / _LOCK_FILE)
+        return is_locked(folder / _LOCK_FILE)
 
 
 def is_locked(path: Path) -> bool:
-    """Returns whether the folder is locked.
-
-    It writes nothing, so it works on a read-only file system.
-    """
+    """Returns whether a file is locked. It writes nothing, so a read-only file system will do."""
     try:
         descriptor = keep_from_forks(os.open(path, os.O_RDONLY))
     except OSError:

@@ -1,4 +1,4 @@
-"""Spends less time on managing memory."""
+"""Tunes the C allocator and Python's garbage collector, so that both take less time."""
 
 import ctypes
 import gc
@@ -10,9 +10,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc
 
 
 def keep_freed_memory() -> None:
-    """Tells glibc to keep freed memory for the rest of the process.
-
-    Call it before any thread starts.
+    """Tells glibc to keep freed memory from now on. Call it before any thread starts.
 
     By default glibc hands each large buffer back to the kernel, and the next batch faults the same
     pages in again. On a virtual machine that can cost as much as the convolutions.
@@ -26,7 +24,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Pauses the garbage collector. Importing torch makes little garbage, and many collections."""
+    """Pauses the garbage collector, which would run often and in vain while torch is imported."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -35,7 +35,10 @@ exec 3<&0
 
 
 def end_with_this_process() -> None:
-    """Call it before the user's code runs. A descendant that calls it answers for its own."""
+    """Has all later descendants killed when this process ends. Call it before a user's code runs.
+
+    A descendant that calls this too gets a new tag, and takes charge of its own descendants.
+    """
     if resource.getrlimit(_RLIMIT_LOCKS)[1] != resource.RLIM_INFINITY:
         return  # no tag fits under an administrator's hard limit
     tag = 10**17 + secrets.randbelow(10**17)
@@ -58,13 +61,13 @@ def end_with_this_process() -> None:
 
 
 def exempt(pid: int) -> None:
-    """Removes the tag from a process that has started nothing yet, and that is ended otherwise."""
+    """Removes the tag from a process that something else will end, before it starts any child."""
     with suppress(OSError, ValueError):
         resource.prlimit(pid, _RLIMIT_LOCKS, _NO_TAG)
 
 
 def _wait_for_reaper(channel: socket.socket) -> None:
-    """At an orderly exit, the descendants are gone before this process is."""
+    """Has the descendants killed now, so that at an orderly exit they end before this process."""
     exempt(os.getpid())
     with suppress(OSError):
         channel.shutdown(socket.SHUT_WR)

@@ -1,4 +1,4 @@
-"""The memory and the cores that this process may use: the container's, where there is one."""
+"""The memory and the cores that this process may use, within any limits of its container."""
 
 import contextlib
 import math
@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from apex_zmq.errors import ConfigError
+
+SHARERS = "APEX_SHARERS"  # a sweep sets this variable to the number of its runs on this machine
+SIBLINGS = "APEX_HOST_ACTORS"  # the actors' parent sets it to the number of actors on this host
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIPS = Path("/proc/self/cgroup")
@@ -18,7 +21,14 @@ def memory_bytes() -> int:
     return min([installed, *(limit for (limit,) in limits)])
 
 
+def private_bytes() -> int:
+    """Returns the resident memory of this process, without the files that it has mapped."""
+    _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+
+
 def expect_memory(needed_bytes: float, user: str, advice: str) -> None:
+    """Raises ConfigError if the machine has too little memory. `user` names what needs it."""
     if needed_bytes > (here := memory_bytes()):
         raise ConfigError(
             f"{user} would take {needed_bytes / 1e9:,.1f} GB, and this machine has "
@@ -32,10 +42,24 @@ def usable_cores() -> int:
     return min([len(os.sched_getaffinity(0)), *shares])
 
 
-def _limits(controller: str, *names: str) -> Iterator[list[int]]:
-    """Yields the numbers in these files, of our cgroup and each above it that sets them.
+def sharers() -> int:
+    """Returns the number of runs that share this machine, as in a hyperparameter sweep."""
+    return int(os.environ.get(SHARERS, 1))
 
-    Version 2 of cgroups has one tree, with no controller's name.
+
+def learners_on_host() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # from torchrun
+
+
+def own_cores() -> int:
+    """Returns this run's share of the usable cores."""
+    return max(1, usable_cores() // sharers())
+
+
+def _limits(controller: str, *names: str) -> Iterator[list[int]]:
+    """Yields the numbers in the named files, for this process's cgroup and each one above it.
+
+    A cgroup that sets no limit is skipped. `controller` is empty for version 2 of cgroups.
     """
     for line in _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else ():
         _, controllers, own = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP as a flag, so that a role ends between two steps of its work."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a flag, so that a process can stop at a safe point."""
 
 import logging
 import os
@@ -18,10 +18,13 @@ PATIENCE_SECONDS = 4.0
 
 
 class Interrupt:
-    """A second Ctrl-C raises KeyboardInterrupt, but only once the process is stuck."""
+    """A context manager in which Ctrl-C, SIGTERM and SIGHUP only set `requested`.
+
+    A second Ctrl-C raises KeyboardInterrupt, but only once the process is stuck.
+    """
 
     def __init__(self, *, exit_when_stuck: bool = False) -> None:
-        """`exit_when_stuck` is for the roles that have no checkpoint to lose: one signal does."""
+        """Sets up the flags. With `exit_when_stuck`, one signal ends a stuck process, unsaved."""
         self.requested = False
         self.by_keyboard = False
         self.insisted = False  # Ctrl-C came when an end was requested already
@@ -49,7 +52,7 @@ class Interrupt:
             signal.signal(number, handler)
 
     def resend_termination(self) -> None:
-        """After the body, lets a SIGTERM or SIGHUP do what it would have done without it."""
+        """Re-raises any SIGTERM or SIGHUP for its earlier handler. Call it after the `with`."""
         if number := self._termination:
             signal.raise_signal(number)
             if signal.getsignal(number) == signal.SIG_DFL:  # a container's process 1 survives it
@@ -68,7 +71,7 @@ class Interrupt:
             self._watcher.start()
 
     def _watch(self) -> None:
-        """Logging is not safe in a signal handler, so this thread does it."""
+        """Logs the stop and ends a stuck process. It is a thread, since handlers cannot log."""
         if not self._exit_when_stuck:
             log.info("stopping, once the last checkpoint is saved")
         busy_at, has_answered = time.monotonic(), self._exit_when_stuck

@@ -8,7 +8,10 @@ import torch
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
-    """Sets up the calling thread. Denormals, which Adam's moments decay into, are flushed."""
+    """Gives the calling thread `count` of torch's threads, and flushes denormal floats to zero.
+
+    Adam's moments decay into denormals, on which arithmetic is slow.
+    """
     before = torch.get_num_threads()  # also makes torch apply its default now, not later
     torch.set_num_threads(count)
     torch.set_flush_denormal(True)

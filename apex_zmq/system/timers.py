@@ -1,10 +1,10 @@
-"""Small clocks for the roles' loops."""
+"""Small timers for polling loops."""
 
 import time
 
 
 class Every:
-    """Calling it gives True at most once in each period."""
+    """A timer whose call returns True at most once in each period of `seconds`."""
 
     def __init__(self, seconds: float, *, wait_first: bool = False) -> None:
         self._seconds = seconds
@@ -22,7 +22,7 @@ class Every:
 
 
 class Backoff:
-    """Pauses for a poll: short while the answer may come soon, and cheap once it has not."""
+    """Growing pauses between polls: short ones at first, and then up to `longest_seconds`."""
 
     def __init__(self, longest_seconds: float) -> None:
         self._longest = longest_seconds
@@ -37,5 +37,8 @@ class Backoff:
 
 
 def eager_at_first(seconds: float, began: float) -> float:
-    """Returns a pause of `seconds`, or less soon after `began`, while roles find each other."""
+    """Returns a pause of `seconds`, or a shorter one soon after the time `began`.
+
+    Processes thus poll often at the start of a run, while they are finding each other.
+    """
     return min(seconds, 0.02 + (time.monotonic() - began) / 20)

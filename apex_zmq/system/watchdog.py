@@ -1,6 +1,6 @@
-"""The watchdog: a role reports to its supervisor through a page of memory that the two share.
+"""The watchdog: a process shows its supervising parent that it is alive, through shared memory.
 
-Without a supervisor the page is private, and the same calls cost as little.
+Without a supervisor the same calls write to private memory, which nothing else reads.
 """
 
 import ctypes
@@ -21,9 +21,9 @@ class Heartbeat(ctypes.Structure):
     _fields_ = [
         ("beats", ctypes.c_uint64),  # turns of the main loop
         ("progress", ctypes.c_uint64),  # pieces of useful work
-        ("saves", ctypes.c_int),  # that are under way
+        ("saves", ctypes.c_int),  # the saves that are under way
         ("failure_status", ctypes.c_int),  # 1 or 2 once the role has failed deliberately
-        ("failure", ctypes.c_char * _MESSAGE_BYTES),  # its message
+        ("failure", ctypes.c_char * _MESSAGE_BYTES),  # that failure's message
     ]
 
     @classmethod
@@ -38,7 +38,10 @@ _own = Heartbeat()
 
 
 def adopt() -> None:
-    """Takes the file that a supervisor named. A crash or a hang will then show where it was."""
+    """Reports from now on through the file that a supervisor has named in `VARIABLE`, if any.
+
+    A crash or a hang then also prints its traceback.
+    """
     global _own
     if path := os.environ.pop(VARIABLE, None):
         with open(path, "r+b") as file:
@@ -53,13 +56,13 @@ def beat() -> None:
 
 
 def progress() -> None:
-    """Reports useful work: a chunk sent, an update made, a request served, an evaluation done."""
+    """Reports useful work: data sent, an update made, a request served, an evaluation done."""
     _own.progress += 1
 
 
 @contextmanager
 def saving() -> Iterator[None]:
-    """While the body writes a checkpoint or a snapshot, the process is not taken to be stuck."""
+    """While the body saves a checkpoint or the replay, the process is not taken to be stuck."""
     _own.saves += 1
     try:
         yield
@@ -73,7 +76,7 @@ def is_saving() -> bool:
 
 
 def fail(status: int, message: str) -> None:
-    """Reports a failure that a restart would not mend. It arrives even when the disk is full."""
+    """Tells the supervisor, through memory, of a failure that a restart would not mend."""
     text, half = message.encode(errors="replace"), _MESSAGE_BYTES // 2 - 5
     _own.failure = text if len(text) < _MESSAGE_BYTES else text[:half] + b"\n...\n" + text[-half:]
     _own.failure_status = status

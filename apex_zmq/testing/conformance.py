@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from apex_zmq import algorithms
+from apex_zmq.acting.policy import Policy, load_checkpoint
 from apex_zmq.config.load import load_config
 from apex_zmq.errors import RunError
-from apex_zmq.experience.flows import FLOWS
 from apex_zmq.launch.run_request import RunRequest
 from apex_zmq.launch.train import train
-from apex_zmq.policy import Policy, load_checkpoint
 from apex_zmq.storage.checkpoint import Checkpoint
 
 _QUICK = {
@@ -58,8 +57,8 @@ class _Runs:
     def train(
         self, task: str, kwargs: dict[str, Any], settings: dict[str, Any]
     ) -> tuple[dict[str, Any], Checkpoint]:
-        """Returns the summary and the last checkpoint."""
-        replays, quick = FLOWS[self.kind.flow].replays, dict(_QUICK)
+        """Trains on one of the tiny tasks, and returns the summary and the last checkpoint."""
+        replays, quick = self.kind.is_off_policy(), dict(_QUICK)
         quick |= _QUICK_TARGET if replays else {}
         quick |= _QUICK_SEQUENCES if settings.get("network.recurrent", self.is_recurrent) else {}
         keys = quick.keys() & self.kind.settings_class.model_fields.keys()

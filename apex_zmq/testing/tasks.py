@@ -33,7 +33,7 @@ class Steady(gym.Env[Any, Any]):
 class Cue(gym.Env[Any, Any]):
     """Shows one of two cues, then nothing for `delay` steps, and pays 1 for the cue's action.
 
-    If it is `masked`, it has a third action that is always masked, and raises.
+    With `masked`, there is a third action that is always masked. Taking it raises ValueError.
     """
 
     observation_space = Box(-1, 1, (1,))

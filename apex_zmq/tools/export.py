@@ -1,4 +1,4 @@
-"""`export`: a policy as one ONNX graph, from the environment's observation to its action."""
+"""`export` writes a policy as one ONNX graph, from an environment's observation to its action."""
 
 import logging
 import math
@@ -12,18 +12,22 @@ from torch import Tensor, nn
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import PolicyInput
-from apex_zmq.envs.actions import ActionSpace, BoxActions, DiscreteActions, MixedActions
-from apex_zmq.envs.observations import Composite, Leaf, parts_of
-from apex_zmq.envs.spaces import Spaces
 from apex_zmq.errors import ConfigError, RunError
 from apex_zmq.networks.stacking import join
 from apex_zmq.networks.weights import load_weights
+from apex_zmq.spaces.actions import ActionSpace, BoxActions, DiscreteActions, MixedActions
+from apex_zmq.spaces.observations import Composite, Leaf, parts_of
+from apex_zmq.spaces.spaces import Spaces
 from apex_zmq.storage.checkpoint import Checkpoint
 from apex_zmq.system.files import write_atomically
 
 
 class _Whole(nn.Module):
-    """A state is: 1 once the episode has begun; the earlier frames; and the recurrent state."""
+    """The policy together with its observation encoding, frame stacking and action decoding.
+
+    Its `state` joins a flag that is 1 once the episode has begun, the earlier frames of the stack,
+    and the recurrent state.
+    """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
@@ -71,7 +75,7 @@ class _Whole(nn.Module):
 
 
 def export(checkpoint: Checkpoint, path: Path) -> dict[str, str]:
-    """Returns each input's type and shape, by its name."""
+    """Writes the ONNX file. Returns the type and shape of each of its inputs, by name."""
     whole = _Whole(checkpoint).eval()
     examples, batch = whole.examples, torch.export.Dim.DYNAMIC
     # ONNX has one namespace, and a part may be called `action`.
@@ -105,21 +109,23 @@ def export(checkpoint: Checkpoint, path: Path) -> dict[str, str]:
 def _example(leaf: Leaf) -> Tensor:
     is_picture = leaf.kind == "image" and leaf.stored.dtype == "uint8"
     dtype = torch.int64 if leaf.kind == "discrete" else torch.uint8 if is_picture else torch.float32
-    return torch.zeros(2, *leaf.shape, dtype=dtype)
+    return torch.zeros(2, *leaf.shape, dtype=torch.float64 if leaf.origin else dtype)
 
 
 def _encode(x: Tensor, leaf: Leaf) -> Tensor:
-    """Encodes an observation in torch, as `Leaf.encode` does in NumPy."""
+    """Turns a raw observation into the network's input, in torch so that it can be exported."""
     if leaf.kind == "discrete":
         parts, values = leaf.one_hot
         x = x.reshape(x.shape[0], -1)[:, torch.tensor(parts)] == torch.tensor(values)
+    elif leaf.origin:
+        x = x - torch.tensor(leaf.origin, dtype=torch.float64).reshape(leaf.shape)
     elif leaf.axes:
         x = x.permute(*leaf.axes)
     return x.float().reshape(x.shape[0], *leaf.stored.shape)
 
 
 def _decode(action: Tensor, space: ActionSpace) -> list[Tensor]:
-    """Decodes an action in torch, as the spaces' `decode` does in NumPy. A nest gives each part."""
+    """Turns the network's action into the environment's, with a tensor for each of its parts."""
     if isinstance(space, MixedActions):
         count = len(space.counts)
         discrete = _decode_flat(action[:, :count].long(), space.discrete)

@@ -1,4 +1,4 @@
-"""The settings that `init` chooses. They follow from spaces and measurements, never from a name."""
+"""Chooses a new config's settings for `init`, from an environment's spaces and random play."""
 
 import functools
 import math
@@ -10,15 +10,18 @@ import torch
 
 from apex_zmq import algorithms
 from apex_zmq.config.flat import flatten
+from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import Config
-from apex_zmq.envs.observations import ObservationSpace, Part, images_of, parts_of
-from apex_zmq.envs.spaces import Spaces
-from apex_zmq.envs.survey import random_play
-from apex_zmq.experience.flows import FLOWS
+from apex_zmq.envs.stepping.survey import random_play
 from apex_zmq.experience.rows import FIRST, TERMINATED, Step
+from apex_zmq.fitting.hardware import Hardware
+from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side
 from apex_zmq.networks.observation_ops import split
 from apex_zmq.resolve import ResolvedConfig
-from apex_zmq.tools.pitfalls import needs_self_play
+from apex_zmq.self_play.commands import needs_self_play
+from apex_zmq.spaces.observations import ObservationSpace, Part, images_of, parts_of
+from apex_zmq.spaces.spaces import Spaces
+from apex_zmq.system.resources import memory_bytes
 
 Keys = dict[str, Any]
 
@@ -30,11 +33,13 @@ _ALGORITHMS = {
     "Box": (("sac", "dpg", "appo"), "continuous actions"),
 }
 _USUAL_REWARDS = (0.02, 20.0)  # that the settings below learn from as they are
+_MOST_Q_REWARD = 4.0  # a squared loss is slow to take a Q-network to values in the hundreds
 _LEAST_SPREAD, _MOST_SIZE = 0.05, 50.0  # of the numbers in an observation, likewise
 _CHEAP_STEP_SECONDS, _MOST_REUSE = 0.001, 8
 _COARSE_CHANGE = 0.12  # 1 minus the correlation of an observed number with its next value
 _LEAST_PAIRS = 200  # of rows; among fewer, a slow drift would pass for a coarse step
 _LONG_EPISODE_STEPS = 50
+_ROW_BYTES = 100  # that the replay holds beside a compressed frame
 
 _Q_LEARNING: Keys = {
     "algorithm": {
@@ -63,10 +68,15 @@ _FIRST_BOOTSTRAP_WEIGHT, _SHORT_HORIZON_STEPS = 0.88, 800_000
 
 
 def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
-    """Returns the first that suits the actions and the keys that the user has set, and why."""
+    """Returns the name of the algorithm to use, and the reason to show the user.
+
+    Unless the user named one, it is the first for these actions that takes every option they set.
+    """
     if "name" in given.algorithm.model_fields_set:
         return given.algorithm.name, "what you asked for"
     names, reason = _ALGORITHMS[spaces.action.kind]
+    if spaces.action.kind == "Discrete" and _has_pictures_and_a_gpu(given, spaces):
+        names, reason = ("btr", *names), "discrete actions from pictures, on a GPU"
     for name in names:
         kind = algorithms.find(name)
         has_keys = given.algorithm.model_fields_set <= kind.settings_class.model_fields.keys()
@@ -76,7 +86,7 @@ def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
 
 
 def choose_settings(plain: ResolvedConfig) -> Keys:
-    """Returns dotted keys to put over the defaults, which `plain` has for the chosen algorithm."""
+    """Returns the dotted keys that `init` writes. `plain` is the config with only defaults."""
     kind, space = algorithms.find(plain.config.algorithm.name), plain.spaces.observation
     survey = functools.cache(lambda: _survey(plain))  # a simulator may be slow to build
     chosen: Keys = {"algorithm.normalize_returns": True}
@@ -85,13 +95,15 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
         is_continuous = bool(plain.spaces.action.floats)
         is_sparse = has_vector and is_continuous and _is_sparse(_numbers(survey(), space))
         chosen["algorithm.normalize_observations"] = has_vector and not is_sparse
-        if FLOWS[kind.flow].replays:
+        if kind.is_off_policy():
             base = _for_control(survey(), plain) if is_continuous else flatten(_Q_LEARNING)
             chosen |= _for_replay(plain, base)
+    elif plain.config.algorithm.name == "btr":
+        chosen |= _for_pictures(plain)
     if plain.config.algorithm.name == "appo":  # a slow target damps the swings from policy lag
         chosen["algorithm.target_every_updates"] = 8
     if "reward_scale" in kind.settings_class.model_fields and not _clips_rewards(plain.config):
-        chosen["algorithm.reward_scale"] = _reward_scale(survey().reward)
+        chosen["algorithm.reward_scale"] = _reward_scale(survey().reward, kind)
         # Correlated noise finds a distant reward, but where rewards are near it slows learning.
         chosen["algorithm.pink_noise"] = not (survey().reward > 0).any()
     if needs_self_play(plain):
@@ -102,6 +114,30 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
         for key, value in chosen.items()
         if (key in known or not key.startswith("algorithm.")) and key not in plain.unused_keys
     }
+
+
+def _has_pictures_and_a_gpu(given: Config, spaces: Spaces) -> bool:
+    sides = [min(image.leaf.stored.shape[:2]) for image in images_of(spaces.observation)]
+    is_large = max(sides, default=0) >= least_side(NATURE_CONVOLUTIONS)
+    may_choose = given.learner.device != "cpu" and not given.network.model_fields_set
+    return is_large and may_choose and Hardware.here().has_gpu
+
+
+def _for_pictures(plain: ResolvedConfig) -> Keys:
+    """Returns the settings of the config `btr/atari`, scaled to this machine and run length."""
+    recipe = load_config("btr/atari").model_dump(mode="json", exclude_unset=True)
+    chosen = flatten({key: recipe[key] for key in ("algorithm", "network", "replay", "learner")})
+    del chosen["algorithm.name"]
+    if not _clips_rewards(plain.config):  # then the expected return is what is asked for
+        del chosen["algorithm.huber_loss"], chosen["replay.beta"]
+    affordable = int(memory_bytes() / 4 / (plain.measured.frame_bytes + _ROW_BYTES))
+    capacity = chosen["replay.capacity"] = min(chosen["replay.capacity"], affordable)
+    steps = plain.config.stop.env_steps or 2**62
+    chosen["replay.warmup_steps"] = min(chosen["replay.warmup_steps"], capacity // 5, steps // 10)
+    chosen["algorithm.epsilon_decay_steps"] = min(
+        recipe["algorithm"]["epsilon_decay_steps"], steps // 5
+    )
+    return chosen
 
 
 def _survey(plain: ResolvedConfig) -> Step:
@@ -121,7 +157,7 @@ def _for_control(played: Step, plain: ResolvedConfig) -> Keys:
 
 
 def _falls_rarely(played: Step) -> bool:
-    """Returns whether rewards are near, and episodes terminate rarely and with no prize."""
+    """Returns whether rewards are dense, and episodes terminate rarely and with no final bonus."""
     last = played.reward[(played.flags & TERMINATED) != 0]
     others = played.reward[(played.flags & (FIRST | TERMINATED)) == 0]
     return bool(
@@ -132,7 +168,7 @@ def _falls_rarely(played: Step) -> bool:
 
 
 def _for_replay(plain: ResolvedConfig, base: Keys) -> Keys:
-    """The replay holds a whole short run. A slow simulator leaves time to train more on a step."""
+    """Sizes the replay to hold a short run, and reuses the steps of a slow simulator more."""
     slowness = min(max(plain.measured.step_seconds / _CHEAP_STEP_SECONDS, 1), _MOST_REUSE)
     reuse = 2 ** int(math.log2(slowness))
     chosen = {  # a schedule lasts for as many updates
@@ -147,7 +183,7 @@ def _for_replay(plain: ResolvedConfig, base: Keys) -> Keys:
 
 
 def _numbers(played: Step, space: ObservationSpace) -> np.ndarray:
-    """Returns [rows, N] for the parts of the observation that are vectors."""
+    """Returns the observations' vector parts side by side, as [time steps, N]."""
     parts = zip(parts_of(space), split(torch.from_numpy(played.observation), space), strict=True)
     vectors = [x.double().numpy() for part, x in parts if _is_vector(part)]
     return np.hstack([np.empty((len(played.flags), 0)), *vectors])
@@ -185,9 +221,10 @@ def _clips_rewards(config: Config) -> bool:
     return bool(config.algorithm.model_dump()["clip_rewards"])
 
 
-def _reward_scale(rewards: np.ndarray) -> float:
+def _reward_scale(rewards: np.ndarray, kind: type[algorithms.Algorithm[Any]]) -> float:
     """Returns 1, or for rewards of an unusual size the power of ten that brings them near 1."""
     size = math.sqrt(np.mean(rewards[rewards != 0] ** 2)) if rewards.any() else 1
-    if _USUAL_REWARDS[0] <= size <= _USUAL_REWARDS[1]:
+    most = _MOST_Q_REWARD if issubclass(kind, algorithms.QLearning) else _USUAL_REWARDS[1]
+    if _USUAL_REWARDS[0] <= size <= most:
         return 1
     return float(f"1e{-round(math.log10(size))}")

@@ -6,25 +6,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gymnasium.envs.registration import EnvSpec
-
 from apex_zmq import algorithms
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import Config
-from apex_zmq.envs import atari
-from apex_zmq.envs.make import find_spec
-from apex_zmq.envs.observations import images_of
-from apex_zmq.envs.probe import probe
+from apex_zmq.envs.building.make import find_spec
+from apex_zmq.envs.stepping.probe import probe
 from apex_zmq.errors import ConfigError
 from apex_zmq.resolve import ResolvedConfig, resolve
+from apex_zmq.spaces.observations import images_of
 from apex_zmq.tools.first_settings import choose_algorithm, choose_settings
 
-_CONFIRM_STEPS = 50_000
 _SHOWN = {
     "env": ("id", "kwargs", "wrappers", "action_mask", "info_metrics", "layout", "frame_stack"),
     "algorithm": ("name", "gamma", "learning_rate", "n_step", "entropy_cost", "normalize_returns"),
     "network": ("torso", "hidden", "recurrent"),
-    "actors": ("count", "envs", "parallel"),
+    "actors": ("parallel",),
     "replay": ("capacity", "samples_per_step"),
     "learner": ("batch_size",),
     "evaluation": ("episodes",),
@@ -33,7 +29,7 @@ _SHOWN = {
 
 
 def write_config(env_id: str, overrides: Mapping[str, Any], path: Path) -> str:
-    """Returns which algorithm it chose, and why. It never overwrites a file."""
+    """Writes the config, and returns which algorithm it chose and why. It overwrites no file."""
     source: dict[str, Any] = {"env": {"id": env_id}}
     given = load_config(source, overrides)
     spaces = probe(given).spaces
@@ -41,8 +37,6 @@ def write_config(env_id: str, overrides: Mapping[str, Any], path: Path) -> str:
     source["algorithm"] = {"name": name}
     steps = 10_000_000 if images_of(spaces.observation) else 1_000_000
     source["stop"] = {"env_steps": steps, "eval_return": find_spec(env_id).reward_threshold}
-    if load_config(source, overrides).stop.eval_return is not None:
-        source["evaluation"] = {"confirm_episodes": _confirm_episodes(find_spec(env_id))}
     source |= choose_settings(resolve(load_config(source, overrides)))
     given = load_config(source, overrides)
     choice = f"{name}, for {reason}"
@@ -53,13 +47,6 @@ def write_config(env_id: str, overrides: Mapping[str, Any], path: Path) -> str:
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}; pick another --output") from None
     return choice
-
-
-def _confirm_episodes(spec: EnvSpec) -> int:
-    """Returns so many that a lucky evaluation does not end the run, and a good one ends it soon."""
-    if atari.is_atari(spec):
-        return 10
-    return min(max(_CONFIRM_STEPS // (spec.max_episode_steps or 500), 30), 480)
 
 
 def _text(given: Config) -> str:

@@ -1,7 +1,7 @@
 """Where a network looks: Grad-CAM (Selvaraju et al., 2017) of its value, at the last convolution.
 
-Each position keeps its own gradient. Pooling them, as the paper does, suits a network that pools
-its features too; these flatten them. Evidence for and against counts alike.
+Each position keeps its own gradient. The paper averages them, which suits a network that averages
+its features too, but these torsos flatten them. Evidence for and against the value counts alike.
 """
 
 import re
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from apex_zmq.agent import Agent
+from apex_zmq.acting.agent import Agent
 from apex_zmq.algorithms.base import PolicyInput
 from apex_zmq.errors import ConfigError
 from apex_zmq.networks.images import ImageLayers
@@ -24,7 +24,7 @@ class Saliency:
         ]
         if not layers:
             raise ConfigError("--grad-cam: this run's network has no convolutions")
-        # Of several images, the first; of DPG's two torsos, the critics', which gives the value.
+        # Of two torsos use the critic's, which gives the value. Of several images use the first.
         layers = [(n, m) for n, m in layers if not n.startswith(("policy.", "average."))]
         branch = re.match(r".*\.branches\.\d+\.", layers[0][0])
         self._layer = [m for n, m in layers if not branch or n.startswith(branch[0])][-1]

@@ -1,1 +1,1 @@
-"""Messages, sockets and the store. Time-outs and reconnects live here. Nothing imports torch."""
+"""ZeroMQ and Redis: messages, sockets, time-outs and reconnects. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""Where the replay listens, and which address it tells the others."""
+"""Where the replay listens, and which address it gives the actors and the learner."""
 
 import ipaddress
 import socket
@@ -20,7 +20,7 @@ class Listening:
     key: Key | None = None
 
     def interface(self) -> str:
-        """Returns the IPv4 address to bind. Beyond loopback it needs a key, or `insecure`."""
+        """Returns the IPv4 address to bind. Beyond loopback it needs a secret key or `insecure`."""
         try:
             address = socket.gethostbyname(self.bind)
         except (OSError, UnicodeError):
@@ -34,10 +34,7 @@ class Listening:
         return address
 
     def advertised_host(self, store: Store) -> str:
-        """Returns the host to advertise.
-
-        Bound to every interface, it is the one that reaches Redis.
-        """
+        """Returns the host that others connect to. For 0.0.0.0, the address that reaches Redis."""
         if self.advertise:
             return self.advertise
         if (interface := self.interface()) != "0.0.0.0":

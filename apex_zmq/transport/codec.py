@@ -1,4 +1,4 @@
-"""Typed messages to msgpack and back. Decoding builds only numbers, text and arrays."""
+"""Encodes typed messages as msgpack. Decoding builds only numbers, text and arrays."""
 
 import struct
 from collections.abc import Sized
@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-PROTOCOL = 3
+PROTOCOL = 4
 
 # A byte of msgpack can become a Python object sixty times its size, so their number is limited.
 _MOST_VALUES = 1_000_000
@@ -28,7 +28,7 @@ class MessageError(ValueError):
 
 
 class ProtocolError(MessageError):
-    """The bytes come from another release."""
+    """The message has the protocol version of another release of this package."""
 
 
 M = TypeVar("M", bound=Message)
@@ -53,10 +53,7 @@ def decode(kind: type[M], data: bytes | memoryview) -> M:
 
 
 def pack(value: Any) -> bytes:
-    """Encodes a value.
-
-    Replay snapshots hold this encoding too, so it cannot change with the protocol.
-    """
+    """Encodes a value as msgpack. Replay snapshots use this too, so it must never change."""
     return bytes(msgpack.packb(value, default=_pack_array))
 
 

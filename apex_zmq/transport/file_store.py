@@ -1,4 +1,4 @@
-"""The embedded store: one file a key, for a machine that has no Redis."""
+"""A stand-in for Redis on a machine that has none. It keeps each key's value in a file."""
 
 import struct
 import time
@@ -11,7 +11,7 @@ from apex_zmq.system.files import write_atomically
 from apex_zmq.system.locks import Lock
 from apex_zmq.transport.store import StoreError
 
-_EXPIRY = struct.Struct("<d")  # starts each file
+_EXPIRY = struct.Struct("<d")  # each file starts with the time at which it expires
 
 
 class FileStore:
@@ -46,12 +46,12 @@ class FileStore:
                 self.put(key, owner, ttl_seconds)
                 return True
 
-    def enlist(self, group: str, member: str, value: bytes, ttl_seconds: float) -> None:
-        self.put(f"{group}:{member}", value, ttl_seconds)
+    def enlist(self, roster: str, member: str, value: bytes, ttl_seconds: float) -> None:
+        self.put(f"{roster}:{member}", value, ttl_seconds)
 
-    def members(self, group: str) -> list[bytes]:
+    def members(self, roster: str) -> list[bytes]:
         with _calling():
-            paths = sorted(self._folder.glob(self._path(f"{group}:").name + "*"))
+            paths = sorted(self._folder.glob(self._path(f"{roster}:").name + "*"))
             return [value for path in paths if (value := _read(path)) is not None]
 
     def _path(self, key: str) -> Path:

@@ -1,4 +1,4 @@
-"""The secret that a run's roles share, and the two CURVE key pairs that derive from it."""
+"""The secret that a run's processes share, and the CURVE pairs and signing key derived from it."""
 
 import hashlib
 import os
@@ -27,6 +27,7 @@ class Key:
 
         pairs = (z85.encode(derive(purpose)) for purpose in (b"replay", b"client"))
         self.replay, self.client = (Pair(zmq.curve_public(half), half) for half in pairs)
+        self.signing = derive(b"store")
         self.fingerprint = derive(b"fingerprint")[:4].hex()  # safe to show
 
     @classmethod

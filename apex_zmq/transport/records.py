@@ -1,7 +1,7 @@
-"""The records that roles leave in the store. Writers repeat them, so a flush loses nothing."""
+"""The records that a run's processes (roles) put in Redis, and repeat in case it loses them."""
 
 import statistics
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, JsonValue
@@ -17,6 +17,17 @@ TICK_SECONDS = 0.2
 # How long the end of a run waits for the actors' last steps.
 FAREWELL_SECONDS = 1.5
 
+# The waits of the learner that `status` has advice for: the replay's warm-up, more steps from the
+# actors, and its own thread that loads the batches.
+WaitCause = Literal["warm_up", "actors", "loader"]
+
+
+class Wait(NamedTuple):
+    """What a process waits for: in words for a person, and as a `cause` for code to test."""
+
+    words: str  # empty if there is nothing to wait for
+    cause: WaitCause | None = None
+
 
 class Record(Message):
     key: ClassVar[str]
@@ -26,7 +37,7 @@ class Record(Message):
 
 
 class Announcement(Record):
-    """The learner announces all that a role needs to join its run."""
+    """The config and spaces that a process needs to join a run. The learner posts it."""
 
     key = "run"
 
@@ -34,56 +45,54 @@ class Announcement(Record):
     config: dict[str, Any]
     spaces: dict[str, Any]
     measured: dict[str, Any] = {}
+    open_keys: list[str] = []  # the config keys that each host chooses for itself
     layout: Layout
 
 
 class LearnerHeartbeat(Record):
-    """The learner posts this after the parameters that it names."""
+    """Shows that the learner lives. It is posted after the parameters of the same `version`."""
 
     key = "beat"
 
     version: int
     env_steps: int
-    actors: int = 0  # alive
-    env_kwargs: dict[str, JsonValue] = {}  # that the curriculum puts over `env.kwargs`
+    actors: int = 0  # how many are alive
+    env_kwargs: dict[str, JsonValue] = {}  # what the curriculum changes in `env.kwargs`
+
+
+class Challenge(Record):
+    """A nonce that a process posts until a learner signs it, and so proves that it is alive."""
+
+    key = "challenges"
+
+    role_id: str
+    nonce: str
+
+
+class Answer(Record):
+    """The learner's answer to a `Challenge`, which it posts under the challenge's nonce."""
+
+    key = "answer"
 
 
 class Parameters(Record):
     key = "parameters"
     ttl_seconds = 60.0
 
-    version: int  # updates behind these weights
+    version: int  # the number of updates that these weights have had
     env_steps: int = 0  # of the run, when they were taken
     wall_seconds: float = 0.0
     weights: dict[str, np.ndarray]
 
 
-class PoolIndex(Record):
-    """In self-play, the learner lists the pool: each member's updates, env_steps and rating."""
-
-    key = "pool"
-    ttl_seconds = 60.0
-
-    members: list[tuple[int, int, float]]
-
-
-class PoolWeights(Record):
-    """The learner posts one for each member of the pool, under that member's updates."""
-
-    key = "opponent"
-    ttl_seconds = 600.0
-
-    weights: dict[str, np.ndarray]
-
-
 class ActorAssignment(Message):
     index: int  # never given twice in a run; seeds derive from it
-    first_env: int  # its place among the environments of all living actors
+    first_env: int  # the number of its first environment among those of all living actors
     total_envs: int
 
 
 class AssignmentRecord(Record):
-    """The learner posts one for each living actor, under that actor's role id."""
+    """An actor's number and its environments' numbers, which the learner posts under its id."""
 
     key = "ticket"
     ttl_seconds = 60.0
@@ -92,18 +101,17 @@ class AssignmentRecord(Record):
 
 
 class ReplayAddress(Record):
-    """Each shard posts where it listens."""
+    """The addresses at which one shard of the replay listens."""
 
     key = "replays"
 
     replay_id: str
     for_actors: str
     for_learner: str
-    key_fingerprint: str = ""
 
 
 class Receipt(Record):
-    """A shard posts one for each actor, which stays within a few chunks of `released`."""
+    """A replay shard's count of an actor's messages. The actor may send a few past `released`."""
 
     key = "receipt"
 
@@ -119,6 +127,9 @@ class Scores(Message):
     lengths: list[int]
     info: dict[str, float] = {}  # the means of the info metrics
     cut_short: bool = False  # its time ran out, so some episodes are missing or unfinished
+    unconfirmed: bool = False  # its time ran out while it was confirming a target
+    faulted_episodes: int = 0  # how many a fault cut; they were played again
+    capped_episodes: int = 0  # how many `evaluation.max_steps` cut; they count as they stood
     task: str = ""  # the settings that say what was measured
 
     @property
@@ -133,7 +144,7 @@ class Scores(Message):
 
 
 class Evaluation(Record):
-    """An evaluator posts this, with the very weights that it scored. The learner removes it."""
+    """An evaluator's scores and the weights that earned them. The learner deletes it once read."""
 
     key = "evaluation"
     ttl_seconds = 60.0
@@ -143,24 +154,28 @@ class Evaluation(Record):
 
 
 class Status(Record):
+    """Shows that a process is alive, and what it is doing."""
+
     key = "status"
 
     id: str
     role: str
     host: str
     pid: int
-    waiting_for: str  # empty while it works
+    waiting_for: str  # in words for a person; empty while it works
+    wait_cause: WaitCause | None = None
     seconds: float
     waited_seconds: float
     cpu_seconds: float
-    left: bool = False  # its last word
-    envs: int = 0  # an actor's, once it wants an assignment
+    left: bool = False  # the role has ended, and this is its last status
+    records_refused: int = 0  # how many it found in the store without the run's signature
+    envs: int = 0  # an actor's number of environments, once it wants an assignment
     progress: Progress | None = None  # an actor's
     counts: ReplayCounts | None = None  # the replay's
 
 
 class Report(Record):
-    """The learner posts the latest line of metrics, or the summary."""
+    """The learner's latest line of metrics, or at the end its summary."""
 
     key = "report"
     ttl_seconds = 7 * 24 * 3600.0
@@ -171,7 +186,7 @@ class Report(Record):
 
 
 class Stop(Record):
-    """Ends the roles that joined this run, and those that it names. So an old one is harmless."""
+    """Ends the processes of this run id and those in `role_ids`, so an old one harms no new run."""
 
     key = "stop"
     ttl_seconds = 24 * 3600.0
@@ -180,4 +195,4 @@ class Stop(Record):
     failed: bool = False
     role_ids: list[str] = []
     final_version: int = 0  # of the parameters that an evaluator is to score before it ends
-    final_seconds: float = 0.0  # that it may take for that
+    final_seconds: float = 0.0  # how long that evaluation may take

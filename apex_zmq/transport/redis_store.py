@@ -1,4 +1,4 @@
-"""The store on a Redis server."""
+"""Keeps the values that a run's processes share on a Redis server. Every value expires."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -49,7 +49,8 @@ class RedisStore:
                 "--redis: expected a URL such as redis://host:6379, rediss://... or unix://..., "
                 "with only redis-py's options, and any / ? # or % in a password percent-encoded"
             ) from None
-        self._where, self._was_let_in = pool.connection_kwargs, False
+        self._where = pool.connection_kwargs
+        self._was_let_in = False
         self._allowed: set[str] = set()  # commands that have worked
         address = f"{self._where.get('host', 'localhost')}:{self._where.get('port', 6379)}"
         self.name = f"Redis at {self._where.get('path', address)}"
@@ -80,29 +81,32 @@ class RedisStore:
             pipeline.execute()
 
     def get(self, key: str) -> bytes | None:
-        with self._calling("GET"):
+        with self._calling("GET"), self._clearing_other_types(self._prefix + key):
             value: bytes | None = self._redis.get(self._prefix + key)
             return value
+        return b""
 
     def delete(self, key: str) -> None:
         with self._calling("DEL"):
             self._redis.delete(self._prefix + key)
 
     def claim(self, key: str, owner: bytes, ttl_seconds: float) -> bool:
-        with self._calling("EVAL", "GET", "SET"):
-            ttl = _milliseconds(ttl_seconds)
-            return bool(self._redis.eval(_CLAIM, 1, self._prefix + key, owner, ttl))
+        key, ttl = self._prefix + key, _milliseconds(ttl_seconds)
+        with self._calling("EVAL", "GET", "SET"), self._clearing_other_types(key):
+            return bool(self._redis.eval(_CLAIM, 1, key, owner, ttl))
+        return False
 
-    def enlist(self, group: str, member: str, value: bytes, ttl_seconds: float) -> None:
+    def enlist(self, roster: str, member: str, value: bytes, ttl_seconds: float) -> None:
         # A set lists the members, since a scan would walk every key of a shared server.
-        index, ttl = self._prefix + group, _milliseconds(ttl_seconds)
-        with self._calling("SET", "SADD", "EXPIRE"):
+        index, ttl = self._prefix + roster, _milliseconds(ttl_seconds)
+        with self._calling("SET", "SADD", "EXPIRE"), self._clearing_other_types(index):
             key, pipeline = f"{index}:{member}", self._redis.pipeline(transaction=False)
             pipeline.set(key, value, px=ttl).sadd(index, key).expire(index, 3600).execute()
 
-    def members(self, group: str) -> list[bytes]:
-        with self._calling("SMEMBERS"):
-            keys = sorted(self._redis.smembers(self._prefix + group))
+    def members(self, roster: str) -> list[bytes]:
+        keys = []
+        with self._calling("SMEMBERS"), self._clearing_other_types(self._prefix + roster):
+            keys = sorted(self._redis.smembers(self._prefix + roster))
         if not keys:
             return []
         with self._calling("MGET"):
@@ -110,12 +114,29 @@ class RedisStore:
         if gone := [key for key, value in zip(keys, values, strict=True) if value is None]:
             # A read-only user may look at a run too, and leaves the tidying to the roles.
             with self._calling(), suppress(redis.exceptions.NoPermissionError):
-                self._redis.srem(self._prefix + group, *gone)
+                self._redis.srem(self._prefix + roster, *gone)
         return [value for value in values if value is not None]
 
     @contextmanager
+    def _clearing_other_types(self, key: str) -> Iterator[None]:
+        """Suppresses the error if another client has put a wrong type, such as a list, at `key`.
+
+        The key is then deleted, since every later call on it would fail too.
+        """
+        try:
+            yield
+        except redis.ResponseError as error:
+            if "WRONGTYPE" not in str(error).rpartition("caused error: ")[2]:
+                raise
+            with suppress(redis.exceptions.NoPermissionError):
+                self._redis.delete(key)
+
+    @contextmanager
     def _calling(self, *commands: str) -> Iterator[None]:
-        """A refusal is the user's mistake, unless these `commands` have been allowed before."""
+        """Turns redis-py's errors into StoreError, or into ConfigError where the user must act.
+
+        A refusal of these `commands` is a ConfigError only if they have never worked before.
+        """
         try:
             if not self._was_let_in:
                 self._try_two_keys()
@@ -146,7 +167,7 @@ class RedisStore:
             raise StoreError(str(error)) from None
 
     def _try_two_keys(self) -> None:
-        """A cluster refuses this at once, and most other calls only for some keys."""
+        """Reads two keys at once, so that a Redis Cluster, which refuses that, is found early."""
         with suppress(redis.exceptions.NoPermissionError):
             self._redis.mget(self._prefix + "a", self._prefix + "b")
 

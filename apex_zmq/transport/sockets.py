@@ -30,19 +30,8 @@ def _open(context: zmq.Context[Any], kind: int) -> zmq.Socket[bytes]:
     return socket
 
 
-def _connect(kind: int, address: str, key: Key | None, **options: int) -> zmq.Socket[bytes]:
-    socket = _open(zmq.Context.instance(), kind)
-    for name, value in options.items():
-        setattr(socket, name, value)
-    if key:
-        socket.curve_serverkey = key.replay.public
-        socket.curve_publickey, socket.curve_secretkey = key.client
-    socket.connect(address)
-    return socket
-
-
 class _Doorkeeper:
-    """Answers ZAP's requests. Without one, CURVE lets in any client that knows the public key."""
+    """Admits only clients with the run's key. ZeroMQ's CURVE encryption alone checks no client."""
 
     def __init__(self, context: zmq.Context[Any], key: Key) -> None:
         from zmq.auth.thread import ThreadAuthenticator  # imports asyncio
@@ -63,13 +52,13 @@ class ReplaySockets:
     def __init__(
         self, host: str, actor_port: int, learner_port: int, key: Key | None = None
     ) -> None:
-        """Port 0 takes a free one."""
+        """Binds both sockets. For port 0, the system picks a free port."""
         self._context = zmq.Context()  # its own, since a context has one authenticator
         self._doorkeeper = _Doorkeeper(self._context, key) if key else None
         self._pull, self._rep = _open(self._context, zmq.PULL), _open(self._context, zmq.REP)
         self._poller = zmq.Poller()
         for socket in (self._pull, self._rep):
-            # Only a backstop: it drops the connection unseen, with the good messages behind it.
+            # `body_of` checks sizes first, since ZeroMQ silently drops the whole connection.
             socket.maxmsgsize = 2 * MOST_MESSAGE_BYTES
             if key:
                 socket.curve_server, socket.curve_secretkey = 1, key.replay.secret
@@ -82,9 +71,9 @@ class ReplaySockets:
             raise
 
     def receive(self, seconds: float) -> tuple[Parts, Parts]:
-        """Returns the next delivery and the next request, each empty for none.
+        """Waits up to `seconds` for a message, and returns an actor's and a learner's.
 
-        A request needs a `reply`.
+        Each is an empty list if none has come. The caller must `reply` to the learner's.
         """
         ready: dict[Any, int] = dict(self._poller.poll(round(seconds * 1000)))
         return (
@@ -107,7 +96,7 @@ class ReplaySockets:
 
 
 def body_of(parts: Parts) -> memoryview:
-    """Returns a message's body. Raises MessageError for what no role would send."""
+    """Returns a message's bytes. Raises MessageError if it has several parts or is too large."""
     if len(parts) != 1:
         raise MessageError(f"it has {len(parts)} parts, not 1")
     if len(parts[0]) > MOST_MESSAGE_BYTES:
@@ -133,12 +122,28 @@ def _bind(socket: zmq.Socket[bytes], host: str, port: int, flag: str) -> int:
 
 
 class _Client:
-    _socket: zmq.Socket[bytes]
+    def __init__(self, kind: int, address: str, key: Key | None) -> None:
+        self._socket = socket = _open(zmq.Context.instance(), kind)
+        if kind == zmq.REQ:  # it may send again without a reply, and then ignores the late one
+            socket.req_relaxed = socket.req_correlate = 1
+        if key:
+            socket.curve_serverkey = key.replay.public
+            socket.curve_publickey, socket.curve_secretkey = key.client
+        socket.connect(address)
 
     @property
     def connected(self) -> bool:
         """Returns whether the replay is connected, and not so far behind that a send would wait."""
         return bool(int(self._socket.get(zmq.EVENTS)) & zmq.POLLOUT)
+
+    def send(self, data: bytes, seconds: float) -> bool:
+        """Sends the data. Returns False if the replay was not connected within `seconds`."""
+        self._socket.sndtimeo = round(seconds * 1000)
+        try:
+            self._socket.send(data, copy=False)
+        except zmq.Again:
+            return False
+        return True
 
     def close(self) -> None:
         self._socket.close()
@@ -148,18 +153,14 @@ class Pusher(_Client):
     """An actor's PUSH socket."""
 
     def __init__(self, address: str, key: Key | None = None) -> None:
-        self._socket = _connect(zmq.PUSH, address, key)
-
-    def send(self, data: bytes, seconds: float) -> bool:
-        """Sends the data. Returns False if the replay was not connected within `seconds`."""
-        return _send(self._socket, data, seconds)
+        super().__init__(zmq.PUSH, address, key)
 
 
 class Requester(_Client):
     """The learner's REQ socket. A request that gets no reply is given up, and another can go."""
 
     def __init__(self, address: str, key: Key | None = None) -> None:
-        self._socket = _connect(zmq.REQ, address, key, req_relaxed=1, req_correlate=1)
+        super().__init__(zmq.REQ, address, key)
         self._deadline = 0.0
 
     @property
@@ -167,7 +168,7 @@ class Requester(_Client):
         return time.monotonic() < self._deadline
 
     def send(self, data: bytes, seconds: float) -> bool:
-        sent = _send(self._socket, data, seconds)
+        sent = super().send(data, seconds)
         if sent:
             self._deadline = time.monotonic() + _REPLY_SECONDS
         return sent
@@ -179,12 +180,3 @@ class Requester(_Client):
             return None  # it was the late reply to a request that had been given up
         self._deadline = 0.0
         return parts[0].buffer
-
-
-def _send(socket: zmq.Socket[bytes], data: bytes, seconds: float) -> bool:
-    socket.sndtimeo = round(seconds * 1000)
-    try:
-        socket.send(data, copy=False)
-    except zmq.Again:
-        return False
-    return True

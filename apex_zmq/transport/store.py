@@ -1,4 +1,4 @@
-"""The interface of the key-value store that a run's roles share."""
+"""The interface of the key-value store that a run's processes share: Redis, or a folder."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -9,7 +9,7 @@ class StoreError(Exception):
 
 
 class Store(Protocol):
-    """Every value expires. Every call returns or raises StoreError within a few seconds."""
+    """A key-value store whose values expire. Calls return or raise StoreError within seconds."""
 
     name: str  # for messages; holds no password
 
@@ -23,9 +23,10 @@ class Store(Protocol):
     def delete(self, key: str) -> None: ...
 
     def claim(self, key: str, owner: bytes, ttl_seconds: float) -> bool:
-        """Puts `owner` unless the key holds another, atomically. Returns whether it did."""
+        """Atomically sets `key` to `owner`, unless it has another value. Returns whether it did."""
 
-    def enlist(self, group: str, member: str, value: bytes, ttl_seconds: float) -> None: ...
+    def enlist(self, roster: str, member: str, value: bytes, ttl_seconds: float) -> None:
+        """Puts one member's value into `roster`, a named set that `members` reads as a whole."""
 
-    def members(self, group: str) -> list[bytes]:
-        """Returns the values enlisted in `group` that have not expired, in order of their names."""
+    def members(self, roster: str) -> list[bytes]:
+        """Returns the values in `roster` that have not expired, in order of their names."""

@@ -15,7 +15,9 @@ algorithm:
   unroll_length: 16
 network:
   convolutions: [[16, 4, 2], [32, 4, 2], [32, 3, 2]]
-  motion_gain: 3
+  torso_kwargs:
+    zero_byte: 87  # the brightness of Pong's background
+    motion_gain: 3
   hidden: [256]
 actors:
   count: 2

@@ -14,6 +14,8 @@ algorithm:
   unroll_length: 16
 network:
   convolutions: [[16, 4, 4], [32, 4, 3], [32, 3, 1]]
+  torso_kwargs:
+    zero_byte: 87  # the brightness of Pong's background
   hidden: [256]
 actors:
   count: 2

@@ -13,21 +13,21 @@ algorithm:
   epsilon_decay_steps: 30_000
 network:
   convolutions: [[16, 4, 2]]
-  motion_gain: 2
-  subtract_background: true
-  cosines: 8
+  torso_kwargs:
+    zero_byte: 87  # the brightness of Pong's background
+    motion_gain: 2
+    subtract_background: true
+    cosines: 8
   hidden: [256, 128]
 actors:
   envs: 8
   chunk_length: 64
-  poll_seconds: 0.25
 replay:
   capacity: 100_000
   samples_per_step: 4
 learner:
   batch_size: 64
   mixed_precision: false  # no faster with a network this small
-  publish_seconds: 0.25
 evaluation:
   episodes: 1  # games played together all last as long as the longest
   max_steps: 10_000  # a greedy player may never serve Breakout's ball

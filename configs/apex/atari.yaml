@@ -17,15 +17,13 @@ network:
   hidden: []
   head_hidden: [512]  # for the value and for the advantages
 actors:
-  envs: 8
   chunk_length: 100
-  poll_seconds: 1
 replay:
   capacity: 2_000_000  # the warm-up is then 50,000 steps
   samples_per_step: null
+  beta: 0.4
 learner:
   batch_size: 512
-  publish_seconds: 1
   metrics_seconds: 10
 checkpoint:
   every_seconds: 600

@@ -11,19 +11,19 @@ algorithm:
   epsilon_decay_steps: 30_000
 network:
   convolutions: [[16, 4, 4], [32, 4, 3], [32, 3, 1]]
-  motion_gain: 3
+  torso_kwargs:
+    zero_byte: 87  # the brightness of Pong's background
+    motion_gain: 3
   hidden: [256]
 actors:
   envs: 8
   chunk_length: 64
-  poll_seconds: 0.25
 replay:
   capacity: 100_000
   samples_per_step: 4
 learner:
   batch_size: 64
   mixed_precision: false  # no faster with a network this small
-  publish_seconds: 0.25
 evaluation:
   episodes: 3
   cpu_share: 0.15

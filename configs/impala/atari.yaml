@@ -7,12 +7,8 @@ env:
 algorithm:
   name: impala
   learning_rate: [[0, 6e-4], [5e7, 0]]
-actors:
-  envs: 8
-  poll_seconds: 0.25
 learner:
   batch_size: 32
-  publish_seconds: 0.25
   metrics_seconds: 10
 checkpoint:
   every_seconds: 600

@@ -14,20 +14,20 @@ algorithm:
   sequence_length: 10
 network:
   convolutions: [[16, 4, 2]]
-  motion_gain: 2
-  subtract_background: true
-  cosines: 8
+  torso_kwargs:
+    zero_byte: 87  # the brightness of Pong's background
+    motion_gain: 2
+    subtract_background: true
+    cosines: 8
   hidden: [256, 128]
 actors:
   envs: 8
   chunk_length: 64
-  poll_seconds: 0.25
 replay:
   capacity: 100_000
   samples_per_step: 4
 learner:
   batch_size: 12
-  publish_seconds: 0.25
   mixed_precision: false
 evaluation:
   episodes: 1

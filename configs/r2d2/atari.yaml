@@ -6,8 +6,8 @@ env:
 algorithm:
   name: r2d2
   learning_rate: 1e-4
-  optimizer_epsilon: 1e-3
-  max_grad_norm: 40
+  optimizer_epsilon: 1.25e-5  # 1e-3 and 40 for a loss that is summed over the 80 steps, not averaged
+  max_grad_norm: 0.5
   target_every_updates: 2_500
   epsilon_decay_steps: 0
   burn_in: 40
@@ -15,16 +15,13 @@ algorithm:
 network:
   lstm_size: 512
   head_hidden: [512]
-actors:
-  envs: 8
-  poll_seconds: 1
-  chunk_seconds: 10
 replay:
   capacity: 4_000_000
   samples_per_step: null
+  alpha: 0.9
+  beta: 0.6
 learner:
   batch_size: 64
-  publish_seconds: 1
   metrics_seconds: 10
 checkpoint:
   every_seconds: 600

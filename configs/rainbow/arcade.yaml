@@ -15,21 +15,21 @@ algorithm:
   max_value: 3  # in Pong no discounted return goes beyond; widen these for a game of many points
 network:
   convolutions: [[16, 4, 2]]
-  motion_gain: 2
-  subtract_background: true
-  cosines: 8
+  torso_kwargs:
+    zero_byte: 87  # the brightness of Pong's background
+    motion_gain: 2
+    subtract_background: true
+    cosines: 8
   hidden: [256, 128]
 actors:
   envs: 8
   chunk_length: 64
-  poll_seconds: 0.25
 replay:
   capacity: 100_000
   samples_per_step: 4
 learner:
   batch_size: 64
   mixed_precision: false
-  publish_seconds: 0.25
 evaluation:
   episodes: 1
   max_steps: 10_000

@@ -12,17 +12,17 @@ algorithm:
   max_value: 3  # a point takes so many steps that no discounted return goes beyond
 network:
   convolutions: [[16, 4, 4], [32, 4, 3], [32, 3, 1]]
+  torso_kwargs:
+    zero_byte: 87  # the brightness of Pong's background
   hidden: [256]
 actors:
   envs: 8
   chunk_length: 64
-  poll_seconds: 0.25
 replay:
   capacity: 100_000
   samples_per_step: 4
 learner:
   batch_size: 64
-  publish_seconds: 0.25
 evaluation:
   cpu_share: 0.15
   confirm_episodes: 10

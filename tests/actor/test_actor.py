@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from apex_zmq import algorithms
-from apex_zmq.agent import Agent
+from apex_zmq.acting.agent import Agent
 from apex_zmq.transport.records import ActorAssignment
 from tests.pipeline import every_item, make_actor, play, quick_config, resolve_config, toy
 
@@ -38,8 +38,8 @@ def test_each_environment_has_its_own_trajectory_and_epsilon(env, actors):
         actor = make_actor(
             resolved, 4, ActorAssignment(index=index, first_env=4 * index, total_envs=4 * actors)
         )
-        epsilons.update(algorithms.build(*resolved).exploration_scale(*actor.exploration[1:]))
         starts.update(map(np.ndarray.tobytes, play(actor, 1)[0].columns["observation"][:, 0]))
+        epsilons.update(actor._agent._inputs[3].tolist())  # what the network was given
     assert len(starts) == len(epsilons) == 4 * actors
     assert (max(epsilons), min(epsilons)) == pytest.approx((0.4, 0.4**8))
 
@@ -48,9 +48,9 @@ def test_each_environment_has_its_own_trajectory_and_epsilon(env, actors):
 def test_acting_keeps_nothing_of_earlier_steps(algorithm):
     resolved = resolve_config(quick_config(algorithm))
     agent, step = Agent(resolved, 2), resolved.environments(2).reset(0)
-    decision = agent.decide(step)
-    arrays = [weakref.ref(a) for a in (decision.action, decision.value)]
+    decision = agent.greedy(step)
+    arrays = [weakref.ref(a) for a in decision.values()]
     del decision
     for _ in range(3):
-        agent.decide(step)
+        agent.greedy(step)
     assert all(array() is None for array in arrays)

@@ -68,12 +68,17 @@ def test_each_count_of_quantiles_reaches_its_place():
 
 
 @pytest.mark.parametrize("recurrent", [False, True])
-def test_iqn_learns_the_quantiles_of_a_gamble(tmp_path, recurrent):
+@pytest.mark.parametrize(("huber", "tolerance"), [(True, 0.7), (False, 1.5)])
+def test_iqn_learns_the_quantiles_of_a_gamble(tmp_path, recurrent, huber, tolerance):
     overrides = {
-        "algorithm": {"name": "iqn", "learning_rate": 3e-3},
+        "algorithm": {
+            "name": "iqn",
+            "learning_rate": 3e-3 if huber else [[6_000, 5e-3], [14_000, 3e-4]],
+            "huber_loss": huber,
+        },
         "network": {"hidden": [32], "recurrent": recurrent},
-        "replay.warmup_steps": 2000,
-        "stop.updates": 400,
+        "replay": {"warmup_steps": 2000, "beta": 0.4 if huber else 1},
+        "stop.updates": 400 if huber else 800,
     }
     if recurrent:
         overrides["algorithm"] |= {"burn_in": 1, "sequence_length": 6}
@@ -83,6 +88,6 @@ def test_iqn_learns_the_quantiles_of_a_gamble(tmp_path, recurrent):
     iqn = policy._agent.algorithm
     features = iqn.network.step(torch.ones(1, 2), torch.zeros(1), torch.zeros(1, iqn.state_size))[0]
     quantiles = iqn.network.head(features, torch.tensor([0.1, 0.9]))[0, policy.act([1, 1])]
-    assert quantiles.tolist() == pytest.approx([0, 10], abs=0.7)
-    assert policy.value([1, 1]) == pytest.approx(5, abs=1.5)
+    assert quantiles.tolist() == pytest.approx([0, 10], abs=tolerance)
+    assert policy.value([1, 1], 0) == pytest.approx(5, abs=1.5)
     assert summary["mean_q"] == pytest.approx(5, abs=1.5)

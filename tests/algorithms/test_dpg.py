@@ -5,9 +5,9 @@ from gymnasium.spaces import Box
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import PolicyInput
-from apex_zmq.algorithms.dpg import clipped_double_q
+from apex_zmq.algorithms.critics import clipped_double_q
 from apex_zmq.algorithms.returns import NStep
-from apex_zmq.envs.actions import describe_actions
+from apex_zmq.spaces.actions import describe_actions
 from tests.pipeline import (
     exploring,
     loss_of,

@@ -16,9 +16,11 @@ def mean_return(run_dir, episodes):
     policy, env, total = apex_zmq.load_policy(run_dir), apex_zmq.make_env(run_dir), 0
     for seed in range(episodes):
         policy.reset()
-        observation, ended = env.reset(seed=seed)[0], False
+        observation, reward, ended = env.reset(seed=seed)[0], 0, False
         while not ended:
-            observation, reward, terminated, truncated, _ = env.step(policy.act(observation))
+            observation, reward, terminated, truncated, _ = env.step(
+                policy.act(observation, reward)
+            )
             total, ended = total + reward, terminated or truncated
     return total / episodes
 

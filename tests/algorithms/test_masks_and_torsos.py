@@ -25,7 +25,7 @@ def panel(algorithm, **kwargs):
 def test_it_learns_from_an_image_and_a_vector_and_takes_no_masked_action(tmp_path, algorithm):
     overrides = {
         "algorithm": {"learning_rate": 3e-3, "gamma": 0.5},
-        "network": {"convolutions": [[4, 4, 1]], "hidden": [32]},
+        "network": {"convolutions": [[8, 4, 1]], "hidden": [32]},
         "evaluation.every_steps": 500,
         "stop": {"eval_return": 3, "env_steps": 60_000},
     }

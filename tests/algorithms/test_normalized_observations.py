@@ -6,9 +6,9 @@ import torch
 
 import apex_zmq
 from apex_zmq import algorithms
+from apex_zmq.acting.policy import load_to_act
 from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.learner.trainer import Trainer
-from apex_zmq.policy import load_to_act
 from tests.pipeline import (
     begin,
     every_item,
@@ -48,7 +48,7 @@ def test_it_learns_from_a_large_reading_and_saves_the_statistics(tmp_path, name)
     summary = apex_zmq.train(barometer(name, True), tmp_path, serial=True)
     assert summary["stop_reason"] == "eval_return"
     policy = apex_zmq.load_policy(tmp_path)
-    low, high = (np.ravel(policy.act([reading]))[0] for reading in (1013, 1013.1))
+    low, high = (np.ravel(policy.act([reading], 0))[0] for reading in (1013, 1013.1))
     assert (low < 0.1, high > 0.9) == (True, True)
     saved = load_to_act(tmp_path, "last").arrays["network"]
     assert saved["observations.mean"] == pytest.approx(1013.05, abs=0.03)

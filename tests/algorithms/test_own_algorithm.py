@@ -51,7 +51,11 @@ def test_the_guides_algorithm_learns_from_the_users_folder(tmp_path, monkeypatch
     guide = (ROOT / "docs/adding-an-algorithm.md").read_text()
     (tmp_path / "qr_dqn.py").write_text(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])
     monkeypatch.syspath_prepend(tmp_path)
-    overrides = {"algorithm.name": "qr_dqn:QrDqn", "algorithm.quantiles": 8}
+    overrides = {
+        "algorithm.name": "qr_dqn:QrDqn",
+        "algorithm.quantiles": 8,
+        "learner.capture": True,
+    }
     overrides["stop"] = {"eval_return": 195, "env_steps": 100_000}
     summary = apex_zmq.train("apex/cartpole", tmp_path / "run", overrides, serial=True)
     assert (summary["stop_reason"], summary["update_path"]) == ("eval_return", "tape")

@@ -5,8 +5,8 @@ import pytest
 
 import apex_zmq
 from apex_zmq import algorithms
+from apex_zmq.acting.policy import load_to_act
 from apex_zmq.algorithms import ALGORITHMS
-from apex_zmq.policy import load_to_act
 from tests.pipeline import (
     context_of,
     every_item,

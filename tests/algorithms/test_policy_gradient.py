@@ -9,7 +9,8 @@ import torch
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms import Optimizer, PolicyGradient, v_trace
-from apex_zmq.algorithms.policy_gradient import Unrolls
+from apex_zmq.algorithms.ppo import gae
+from apex_zmq.algorithms.returns import Estimates
 from apex_zmq.experience.rows import FINAL
 from apex_zmq.learner.trainer import Trainer
 from tests.pipeline import (
@@ -47,7 +48,7 @@ def unrolls(resolved, algorithm, steps, envs=1):
     own = actor._agent.algorithm
     own.gradient = lambda batch, c: seen.append(batch) or type(own).gradient(own, batch, c)
     play(actor, steps)
-    return Unrolls(*map(torch.cat, zip(*seen, strict=True)))
+    return seen[0]._make(x[0] if x[0] is None else torch.cat(x) for x in zip(*seen, strict=True))
 
 
 def rollouts_of(algorithm, batch):
@@ -61,9 +62,18 @@ def unroll_loss(algorithm, batch, target=None, env_steps=0):
 
 
 def estimates_in_loss(algorithm, batch, target=None):
-    seen = []
-    with patch(f"{type(algorithm).__module__}.v_trace") as spy:
-        spy.side_effect = lambda *arguments: seen.append(v_trace(*arguments)) or seen[-1]
+    seen, module = [], type(algorithm).__module__
+
+    def note_gae(value, *arguments):
+        advantage = gae(value, *arguments)
+        seen.append(Estimates(value[:, :-1] + advantage, advantage))
+        return advantage
+
+    def note_v_trace(*arguments):
+        seen.append(v_trace(*arguments))
+        return seen[-1]
+
+    with patch.multiple(module, create=True, gae=note_gae, v_trace=note_v_trace):
         unroll_loss(algorithm, batch, target)
     return seen[0]
 

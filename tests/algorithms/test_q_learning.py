@@ -30,7 +30,7 @@ def fixed_target(estimates):
 
 @pytest.mark.parametrize("rescaled", [False, True])
 def test_the_priority_is_the_distance_from_the_target(rescaled):
-    settings = {"algorithm": {"gamma": 0.5, "rescale_values": rescaled}}
+    settings = {"algorithm": {"gamma": 0.5, "rescale_values": rescaled, "huber_loss": True}}
     apex, ready = prepared(resolve_config(toy("Script", rewards=[2]), settings), 1)
     scale = rescale if rescaled else lambda value: value
     loss = loss_of(apex, ready, fixed_target(scale(torch.full((1, 2, 1), 30.0))))

@@ -7,8 +7,8 @@ from torch.nn.utils import parameters_to_vector
 import apex_zmq
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import PolicyInput
-from apex_zmq.envs.actions import describe_actions
 from apex_zmq.learner.trainer import Trainer
+from apex_zmq.spaces.actions import describe_actions
 from tests.pipeline import (
     every_item,
     loss_of,

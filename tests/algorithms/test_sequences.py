@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from apex_zmq import algorithms
-from apex_zmq.agent import Agent
+from apex_zmq.acting.agent import Agent
 from apex_zmq.algorithms.sequences import mixed_priority
 from apex_zmq.experience.rows import FINAL, FIRST, Step
-from apex_zmq.learner.shard_sampler import make_sampler
+from apex_zmq.learner.feed.shard_sampler import make_sampler
 from apex_zmq.replay.shard import make_shard
 from apex_zmq.transport.messages import Request
 from tests.pipeline import (
@@ -45,12 +45,14 @@ def test_the_learners_outputs_are_the_actors(config_with, burn_in):
     sequences = algorithm.prepare(every_item(resolved, chunks))
     assert sequences.inputs.first[:, 1:].any()  # some span a reset
     assert not sequences.inputs.first[:, 0].all()  # and some start within an episode
-    features, following = sequences.features(algorithm.network, with_next=True)
+    features, following, target = sequences.features(
+        algorithm.network, algorithm.network, double=True
+    )
     acted, whole = torch.cat(seen), slice(0, 26)  # the last ones run past the actor's end
     rows = 3 * torch.arange(26)[:, None] + torch.arange(6)
     torch.testing.assert_close(features[whole], acted[rows])
     torch.testing.assert_close(following[whole], acted[rows + sequences.returns.steps[whole]])
-    torch.testing.assert_close(sequences.next_features(algorithm.network), following)
+    torch.testing.assert_close(target, following)
 
 
 def test_burn_in_rows_add_nothing_to_the_gradient(config_with):
@@ -107,7 +109,7 @@ def test_the_network_sees_the_previous_action_and_reward(config_with):
 
     def value(reward, flags=0, remember=False):
         row = np.ones((1, 2), np.float32), np.array([reward]), np.uint8([flags])
-        return agent.decide(Step(*row, np.arange(1), None), remember=remember).value.item()
+        return agent.greedy(Step(*row, np.arange(1), None), remember=remember)["value"].item()
 
     first = value(0, remember=True)
     assert value(0) != value(1)

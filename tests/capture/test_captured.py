@@ -1,8 +1,9 @@
-"""A replay gives what eager torch gives, or else the function stays eager."""
+"""A tape gives what eager torch gives, or else the function stays eager."""
 
 import logging
 import random
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ from torch import nn
 
 from apex_zmq.capture import captured
 from apex_zmq.capture.captured import Captured
+from apex_zmq.capture.tape import Tape
+from apex_zmq.learner.feed import batches
+from apex_zmq.learner.feed.loader import Loader
 from apex_zmq.networks.noise import Noise
 from tests.gpu.runs import FORMS, SmallRun, small_config
 from tests.pipeline import make_actor, play
@@ -18,7 +22,7 @@ from tests.pipeline import make_actor, play
 
 @pytest.mark.parametrize("inputs", ["vector", "nested"])
 @pytest.mark.parametrize(("name", "recurrent"), FORMS)
-def test_replayed_acting_and_updates_equal_eager_ones(name, recurrent, inputs):
+def test_captured_acting_and_updates_equal_eager_ones(name, recurrent, inputs):
     results = []
     for capture, path in ((False, "eager"), (True, "tape")):
         settings = {"learner.capture": capture, "algorithm.learning_rate": [[0, 1e-2], [9, 1e-3]]}
@@ -61,7 +65,7 @@ def run_both(function, calls=8):
         lambda o, x: x.long() / 3 + x.double() * 0.1 - (x > 0) * 2,
     ],
 )
-def test_what_is_only_tensor_operations_is_replayed(function):
+def test_what_is_only_tensor_operations_is_captured(function):
     assert run_both(function) == "tape"
 
 
@@ -94,7 +98,7 @@ def changes_an_array(owner, x):
         (changes_an_array, "differ from one call to the next"),
     ],
 )
-def test_what_a_replay_would_get_wrong_stays_eager_and_says_why(caplog, function, reason):
+def test_what_a_tape_would_get_wrong_stays_eager_and_says_why(caplog, function, reason):
     with caplog.at_level(logging.INFO, "apex_zmq"):
         assert run_both(function) == "eager"
     assert reason in caplog.text
@@ -107,3 +111,53 @@ def test_a_function_that_changes_later_is_found_at_the_next_check(monkeypatch):
     assert [fast(torch.ones(())).item() for _ in range(7)] == [1] * 7
     owner.factor = 2
     assert [fast(torch.ones(())).item() for _ in range(3)] == [2] * 3
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (lambda calls: calls.pop(), "its tape gave other results"),
+        (lambda calls: calls.pop(0), "its tape gave other results"),  # only the state is wrong
+        (lambda calls: calls.append(lambda: 1 / 0), "its tape raised ZeroDivisionError"),
+    ],
+)
+def test_a_tape_that_fails_its_proof_changes_nothing(monkeypatch, caplog, fault, reason):
+    def faulty(recording):
+        tape = Tape(recording)
+        fault(tape._calls)
+        return tape
+
+    monkeypatch.setattr(captured, "Tape", faulty)
+    assert run_both(lambda o, x: (o.total.add_(x[0]), x * o.rng.normal(3))[1]) == "eager"
+    assert reason in caplog.text
+
+
+@pytest.mark.parametrize(("name", "recurrent"), FORMS)
+def test_gathering_inside_the_update_as_on_a_gpu_changes_no_result(monkeypatch, name, recurrent):
+    found = []
+    for ahead in (True, False):
+        monkeypatch.setattr(
+            batches, "Loader", lambda x, on=ahead, **_: Loader(x, prepares_ahead=on)
+        )
+        run = SmallRun(small_config(name, recurrent, "image"), torch.device("cpu"))
+        priorities = [each.values for _ in range(7) for each in run.train()]
+        assert run.trainer.path == "tape"
+        found.append((run.trainer.state(), priorities))
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+def test_a_gpu_draws_the_same_kinds_of_noise(monkeypatch):
+    samples = []
+    for is_native in (False, True):
+        monkeypatch.setattr(Noise, "is_native", is_native)
+        rng, count = Noise(np.random.default_rng(0)), 40_000
+        kinds = (rng.uniform, rng.stratified, rng.normal, rng.root_of_normal, rng.gumbel)
+        drawn = torch.stack([*(kind(count) for kind in kinds), rng.integers(4, count).float()])
+        samples.append(drawn.quantile(torch.tensor([0.05, 0.3, 0.6, 0.9]), dim=1))
+    torch.testing.assert_close(*samples, rtol=0, atol=0.05)
+
+
+def test_a_proof_that_finds_no_memory_leaves_it_eager(monkeypatch, caplog):
+    monkeypatch.setattr(captured, "prove", Mock(side_effect=torch.OutOfMemoryError))
+    assert run_both(lambda o, x: o.layers(x)) == "eager"
+    assert "too much memory" in caplog.text

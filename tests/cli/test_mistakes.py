@@ -16,7 +16,7 @@ import pytest
         ("train --resume", "needs the --run-dir"),
         ("learner --resume --run-dir nowhere", "not a run directory"),
         ("train apex/cartpole --init-from nowhere", "no such run or checkpoint"),
-        ("train impala/cartpole --set checkpoint.replay=true", "keeps no experience"),
+        ("train impala/cartpole --set checkpoint.replay=true", "impala does not use it"),
         ("actor --redis hub", "expected a URL"),
         ("evaluate nowhere", "not a run directory"),
         ("status --run-dir nowhere --json", "not a run directory"),
@@ -32,7 +32,7 @@ def test_one_message_status_2_and_nothing_started(shell, idle_redis, tmp_path, a
 
 def test_a_run_is_never_overwritten(shell, tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
-    assert "already holds a run" in shell("train", "apex/cartpole", "--run-dir=.").expect(2).stderr
+    assert "is no run directory" in shell("train", "apex/cartpole", "--run-dir=.").expect(2).stderr
     assert (tmp_path / "config.yaml").read_text() == "mine"
 
 

@@ -10,7 +10,7 @@ import zmq
 
 from apex_zmq.transport.codec import PROTOCOL
 from apex_zmq.transport.keys import Key
-from apex_zmq.transport.records import ReplayAddress
+from apex_zmq.transport.records import Announcement, ReplayAddress, Stop
 from apex_zmq.transport.sockets import MOST_MESSAGE_BYTES
 from apex_zmq.transport.store_client import StoreClient
 from tests.processes import BRISK, ENDLESS, free_port, latest, wait_for, wait_to_train
@@ -38,7 +38,8 @@ def test_a_guarded_run_lets_no_stranger_in_and_shows_no_secret(shell, guarded_ur
         return shell(name, *arguments, env={"APEX_REDIS": guarded_url, "APEX_KEY_FILE": key})
 
     everyone = [role("replay"), role("learner", "apex/cartpole", "--run-dir=run", *BRISK, *ENDLESS)]
-    outcomes = try_keys(StoreClient(guarded_url, "default"), Key.read(tmp_path / "key"))
+    key = Key.read(tmp_path / "key")
+    outcomes = try_keys(store := StoreClient(guarded_url, "default", key), key)
     for name, outcome in outcomes.items():
         is_own = name.startswith("the key")
         assert (outcome["inserted"] > 0, outcome["answered"]) == (is_own, is_own), name
@@ -46,8 +47,19 @@ def test_a_guarded_run_lets_no_stranger_in_and_shows_no_secret(shell, guarded_ur
     assert "the same --key-file" in role("actor", "--processes=1", key="other").expect(2).stderr
 
     everyone.append(actors := role("actor", "--processes=1"))
-    wait_for(lambda: any(a["name"] != "actor-0" for a in latest(tmp_path / "run")["actors"]))
+    wait_for(lambda: any(a["name"] == "actor-0" for a in latest(tmp_path / "run")["actors"]))
     assert all(PASSWORD not in " ".join(child.cmdline()) for child in actors.descendants())
+    assert "this command has no key" in role("stop", key="").expect(2).stderr
+
+    run_id, stranger = (
+        wait_for(lambda: store.read(Announcement)).run_id,
+        StoreClient(guarded_url, "default"),
+    )
+    stranger.post(Stop(run_id=run_id, reason="forged", role_ids=[s.id for s in store.statuses()]))
+    wait_for(lambda: all(status.records_refused for status in store.statuses() if not status.left))
+    wait_to_train(tmp_path / "run", 5)
+    assert role("status", "--json").json()["state"] == "running"
+    wait_for(lambda: latest(tmp_path / "run")["messages_refused"])
     role("stop").expect(0)
     for command in everyone:
         command.expect(0)

@@ -95,7 +95,6 @@ def test_nothing_piles_up_while_the_learner_or_the_replay_is_paused(
     role, learner, redis, tmp_path, seconds
 ):
     sets = ["--set=env.id=tests.launch.hazards:Wide", "--set=replay.capacity=1e5"]
-    sets.append("--set=learner.batches_per_request=4")  # actors may run three requests ahead
     roles = {"learner": learner(*sets, "--set=replay.warmup_steps=1000"), "replay": role("replay")}
     roles["actor"] = role("actor", "--allow-import=tests.launch.hazards")
     run_dir, store = tmp_path / "run", StoreClient(redis.url, "default")

@@ -49,7 +49,7 @@ def test_a_damaged_chunk_is_refused_or_is_still_usable(algorithm, rng, patch):
     if reply.counts.messages_refused:
         assert reply.counts.steps_inserted == 0
     if reply.sample:
-        arrays = reply.sample.unpack(layout)
+        arrays = reply.sample.windows(layout)
         assert np.isin(arrays["action"], [0, 1, 2]).all()
         assert np.isfinite(arrays["reward"]).all()
 

@@ -36,12 +36,11 @@ def torchrun(shell, idle_redis):
 
 def test_two_learners_equal_one_with_twice_the_batch(torchrun):
     said = torchrun("-m", "tests.cluster.two_equal_one").expect(0).stdout
-    assert said.count("is equal") == 2 * 9
+    assert said.count("is equal") == 2 * 10
 
 
 def test_two_learners_train_from_two_shards_and_lose_one(torchrun, role, redis, tmp_path):
     sets = [*BRISK, *ENDLESS, "--set=replay={capacity: 4000, warmup_steps: 1000}"]
-    sets += ["--set=learner.batches_per_request=2"]
     learners = torchrun("-m", "apex_zmq", "learner", "apex/cartpole", "--run-dir=run", *sets)
     shards, actor, run_dir = [role("replay"), role("replay")], role("actor"), tmp_path / "run"
     wait_for(lambda: latest(run_dir).get("replay_size") == 8000)
@@ -54,7 +53,8 @@ def test_two_learners_train_from_two_shards_and_lose_one(torchrun, role, redis, 
     summary = read_summary(run_dir)
     assert summary["samples_trained"] == 2 * 128 * summary["updates"]
     lead = summary["env_steps"] - 1000 - summary["samples_trained"]
-    assert -2 * 2 * 128 <= lead <= 2 * most_lead(batches=2, batch_steps=2 * 128)  # of two shards
+    batches = summary["batches_per_request"]
+    assert -2 * batches * 128 <= lead <= 2 * most_lead(batches, 2 * 128)  # of two shards
 
 
 @pytest.mark.parametrize("algorithm", ["impala", "a3c"])

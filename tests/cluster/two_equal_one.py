@@ -8,8 +8,9 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.learner_group import ALONE
 from apex_zmq.experience.sample import Sample
-from apex_zmq.learner.batches import BatchPipeline
 from apex_zmq.learner.data_parallel import joined_group
+from apex_zmq.learner.feed.batches import BatchPipeline
+from apex_zmq.learner.feed.shard_sampler import make_sampler
 from apex_zmq.learner.trainer import Trainer
 from apex_zmq.replay.shard import make_shard
 from apex_zmq.system.devices import pick_device
@@ -57,8 +58,9 @@ def compare(name, group):
     )
     for chunk in play(actor, 300):
         replay.insert(chunk, actor.progress())
+    with_windows = make_sampler(resolved.config, lone.layout)
     for _ in range(1 if kind.flow == "synchronous" else 3):
-        sample = lone.sampler.draw(replay, lone.request("", []))
+        sample = with_windows.draw(replay, lone.request("", []))
         half = half_of(sample, group.rank)
         pairs = zip(
             lone.train(lone.load(sample)[0]), member.train(member.load(half)[0]), strict=True

@@ -91,9 +91,9 @@ def test_overrides_may_be_nested_and_leave_their_siblings():
         ("env.sticky_actions=true", "only for Atari"),
         ("env.life_loss_terminal=true", "gives no info"),
         ("network.torso=nature", "needs images"),
-        ("network.motion_gain=3", "needs the nature or resnet torso"),
-        ("network.cosines=3", "only for nature or resnet"),
-        ("network.subtract_background=true", "only for nature or resnet"),
+        ("network.torso_kwargs.motion_gain=3", "needs the nature or resnet torso"),
+        ("network.torso_kwargs.cosines=3", "only for nature or resnet"),
+        ("network.torso_kwargs.subtract_background=true", "only for nature or resnet"),
         ("network.convolutions=[[1, 1, 1]]", "only for the nature torso"),
     ],
 )

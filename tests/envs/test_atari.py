@@ -6,7 +6,7 @@ import pytest
 
 from apex_zmq import ConfigError
 from apex_zmq.config.load import load_config, shipped_names
-from apex_zmq.envs.make import make_single
+from apex_zmq.envs.building.make import make_single
 from apex_zmq.experience.rows import FIRST, LIFE_LOST, TERMINATED, TRUNCATED
 from tests.pipeline import resolve_config, step_all
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import apex_zmq
-from apex_zmq.experience.rows import FIRST, TERMINATED, TRUNCATED
+from apex_zmq.envs.stepping.episodes import EpisodeTracker
+from apex_zmq.experience.rows import FINAL, FIRST, TERMINATED, TRUNCATED
 from tests.pipeline import make_actor, play, resolve_config, step_all
 
 MODES = ["NextStep", "SameStep", "Disabled"]
@@ -30,6 +31,7 @@ def rows_of(name, episodes):
     [
         *(batch(name, mode=mode) for name in ("clocks", "TorchClocks") for mode in MODES),
         batch("TorchClocks", final_key="final_observation"),
+        *(batch("TorchClocks", mode=mode, declares=False) for mode in MODES[:2]),
         batch("OnlyClocks-v0"),
         batch("three_clocks"),
     ],
@@ -96,6 +98,32 @@ def test_vector_wrappers_apply():
         assert step_all(envs, [0, 0]).reward.tolist() == [0.5, 0.5]
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("kind", ["SyncVectorEnv", "AsyncVectorEnv"])
+def test_the_mask_method_of_each_environment_in_a_batch_holds(kind, mode):
+    resolved = resolve_config(batch("clocks_with_a_method", kind=kind, mode=mode))
+    assert resolved.config.env.action_mask == "method"
+    with closing((actor := make_actor(resolved, envs=2)).envs):
+        play(actor, 30)  # a clock raises for a masked action
+    assert (actor.progress().env_faults, set(actor.progress().returns)) == (0, {7, 15})
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_what_a_wrapper_adds_to_the_info_belongs_to_its_own_episode(mode):
+    wrappers = [{"id": "ClipReward", "kwargs": {"max_reward": 1}}, "RecordEpisodeStatistics"]
+    overrides = {"env": {"wrappers": wrappers, "info_metrics": ["episode.r", "time"]}}
+    tracker, seen = EpisodeTracker(3, 3), []
+    with closing(resolve_config(batch("clocks", mode=mode), overrides).environments(3)) as envs:
+        step = envs.reset(0)
+        for _ in range(30):
+            assert np.isnan(step.info[(step.flags & FINAL) == 0, 0]).all()
+            if ended := tracker.add(step):
+                seen += zip(ended.returns.tolist(), *ended.info.T.tolist(), strict=True)
+            step = envs.step(step.envs, np.zeros(len(step.envs), np.int32))
+    # The return, the wrapper's return, the time and the return without the wrappers.
+    assert set(seen) == {(3, 3, 3, 7), (4, 4, 4, 15), (5, 5, 5, 31)}
+
+
 def test_envpool_follows_the_seed_and_ends_its_episodes():
     resolved, starts = resolve_config({"env": {"id": "envpool:CartPole-v1"}}), []
     for seed in (1, 1, 5):
@@ -115,8 +143,9 @@ def test_envpool_follows_the_seed_and_ends_its_episodes():
         (batch("three_clocks"), {"actors.envs": 4}, "always has 3 environments"),
         (batch("clocks"), {"actors.parallel": True}, "steps its environments itself"),
         (batch("clocks"), {"env.wrappers": ["TimeLimit"]}, "no subclass of VectorWrapper"),
-        (batch("TorchClocks", declares=False), {}, "set its metadata..autoreset_mode.. to"),
-        (batch("TorchClocks", final_key="other"), {}, 'returned no info."final_obs".'),
+        (batch("TorchClocks", declares=False), {"env.autoreset": "declared"}, "to same_step"),
+        (batch("clocks"), {"env.action_mask": "method"}, "has no method action_masks"),
+        (batch("one_clock"), {"env.autoreset": "same_step"}, "only for a VectorEnv"),
         ({"env": {"id": "envpool:CartPool-v1"}}, {}, "did you mean CartPole-v1"),
         ({"env": {"id": "subprocess:getoutput"}}, {}, "is a function; name a subclass"),
         ({"env": {"id": "tests.pipeline:resolve"}}, {}, "is a function; name a subclass"),

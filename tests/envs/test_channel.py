@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from apex_zmq.envs.channel import BROKEN, Channel, from_plain, to_plain
+from apex_zmq.envs.stepping.channel import BROKEN, Channel, from_plain, to_plain
 
 DTYPES = st.sampled_from(["?", "u1", "i4", "i8", "f2", "f4", ">f8"])
 ARRAYS = arrays(DTYPES, array_shapes(min_dims=0, min_side=0, max_side=3))

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import apex_zmq
+from apex_zmq import algorithms
+from apex_zmq.evaluator.games import make_evaluator
 from apex_zmq.experience.rows import FINAL, FIRST, TERMINATED, TRUNCATED
-from tests.pipeline import every_item, make_actor, play, resolve_config
+from tests.pipeline import every_item, make_actor, parameters_of, play, resolve_config
 
 TICTACTOE = {"env": {"id": "pettingzoo:classic/tictactoe-v3"}}
 
@@ -40,6 +42,48 @@ def test_agents_join_late_and_leave_early(parallel):
     assert [rows[slot] for slot in range(6)] == [2 * own for own in expected] * 2
 
 
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        (game("Pension"), [([0], 0, FIRST), ([1], 7, TERMINATED)]),
+        (game("PensionInTurns"), [([0], 0, FIRST), ([1], 7, TERMINATED)]),
+        (
+            game("Pension", returns=True),
+            [([0], 0, FIRST), ([1], 3, TERMINATED), ([3], 0, FIRST), ([4], 5, TERMINATED)],
+        ),
+    ],
+)
+def test_what_an_agent_is_paid_after_it_has_left_goes_to_its_last_action(config, expected):
+    assert trajectories(resolve_config(config), 1, 14)[1][: 2 * len(expected)] == 2 * expected
+
+
+def test_a_late_reward_is_in_the_agents_return_and_in_the_score(tmp_path):
+    overrides = {"algorithm.name": "impala", "stop.updates": 1, "evaluation.episodes": 1}
+    summary = apex_zmq.train(game("Pension"), tmp_path, overrides, serial=True)
+    assert summary["info"] == {"return/worker": 4, "return/retiree": 7}
+    assert summary["eval_return"] == 5.5
+
+
+def test_a_reward_that_comes_too_late_to_be_credited_names_the_agent():
+    with pytest.raises(apex_zmq.ConfigError, match=r"paid retiree after .*evaluation.max_steps"):
+        resolve_config(game("Pension"), {"evaluation.max_steps": 3})
+
+
+@pytest.mark.parametrize(
+    ("config", "agent", "wrapper", "own"),
+    [
+        (game("Pension"), "retiree", "ClipRewardParallelV1", 7),
+        (game("Nim", stones=1), "second", "ClipRewardV1", -1),
+    ],
+)
+def test_a_games_own_return_is_reported_beside_that_of_its_wrappers(config, agent, wrapper, own):
+    wrappers = [{"id": wrapper, "kwargs": {"min_reward": 0, "max_reward": 0}}]
+    resolved = resolve_config(config, {"env": {"wrappers": wrappers, "agents": [agent]}})
+    play(actor := make_actor(resolved), 20)
+    progress = actor.progress()
+    assert (set(progress.returns), progress.info["unwrapped_return"]) == ({0}, own)
+
+
 def test_the_loser_learns_that_it_lost_on_the_winners_turn():
     resolved = resolve_config(TICTACTOE, {"env.layout": "vector"})
     rows = trajectories(resolved, 1, 8, lambda row: row[:9].argmax())  # the first free square
@@ -56,6 +100,22 @@ def test_masks_in_the_info_hold_and_each_agents_return_is_reported(algorithm):
     assert (progress.env_faults, set(progress.returns)) == (0, {-1, 1})
     assert progress.info["return/first"] == pytest.approx(-progress.info["return/second"])
     assert sum(chunk.steps for chunk in chunks) == progress.env_steps
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_row_does_not_grow_with_the_agents_and_each_ones_return_is_reported(parallel):
+    env = {"agents": ["worker_*"], "other_agents": "tests.games:eight"}
+    overrides = {"env": env, "actors.parallel": parallel, "evaluation.episodes": 2}
+    resolved = resolve_config(game("Roles", judge=True, workers=100), overrides)
+    weights = parameters_of(algorithms.build(*resolved)).weights
+    with closing((actor := make_actor(resolved, envs=2)).envs) as envs:
+        play(actor, 4)
+        assert envs.reset(0).info.shape == (200, 0)
+    with closing(make_evaluator(resolved, synchronous=True)) as evaluator:
+        evaluated = evaluator.evaluate(weights).info
+    for info in (actor.progress().info, evaluated):
+        assert (len(info), info["return/worker_99"], info["return/judge"]) == (101, 0, 8)
+    assert evaluated["return/worker_0"] + evaluated["return/worker_1"] == 1
 
 
 def test_a_game_that_fails_cuts_all_its_agents_with_no_false_transition():

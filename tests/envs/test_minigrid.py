@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from apex_zmq import ConfigError, train
-from apex_zmq.envs.make import make_single
+from apex_zmq.envs.building.make import make_single
 from apex_zmq.experience.rows import FINAL, TRUNCATED
 from tests.pipeline import every_item, make_actor, play, resolve_config
 

@@ -7,9 +7,9 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import apex_zmq
-from apex_zmq.envs.actions import describe_actions
-from apex_zmq.envs.spaces import Spaces
-from apex_zmq.policy import load_to_act
+from apex_zmq.acting.policy import load_to_act
+from apex_zmq.spaces.actions import describe_actions
+from apex_zmq.spaces.spaces import Spaces
 from apex_zmq.tools.export import export
 from tests.pipeline import resolve_config
 

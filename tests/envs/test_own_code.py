@@ -6,10 +6,10 @@ import torch
 from gymnasium.spaces import Dict, Discrete, Text
 
 import apex_zmq
-from apex_zmq.config.schema import EnvSettings
-from apex_zmq.envs.spaces import describe_spaces
+from apex_zmq.config.environment import EnvSettings
 from apex_zmq.monitoring.evaluations import read_evaluations
 from apex_zmq.networks import observation_ops
+from apex_zmq.spaces.spaces import describe_spaces
 from apex_zmq.storage.run_dir import RunDirectory
 from tests.pipeline import make_actor, play, resolve_config
 from tests.toys import Panel
@@ -25,7 +25,10 @@ def test_the_order_of_keys_changes_nothing():
     space, ordered = plans[0].spaces.observation, Panel().reset(seed=0)[0]
     shuffled = Panel(shuffled=True).reset(seed=0)[0]
     assert list(ordered) != list(shuffled)
-    np.testing.assert_array_equal(space.encode_one(ordered), space.encode_one(shuffled))
+    np.testing.assert_array_equal(
+        space.encode_copies([space.copy_one(ordered)]),
+        space.encode_copies([space.copy_one(shuffled)]),
+    )
     first, second = (
         [chunk.frames for chunk in play(seeded_actor(resolved), 20)] for resolved in plans
     )
@@ -40,7 +43,9 @@ def seeded_actor(resolved):
 def test_each_part_comes_out_of_a_stack_as_it_went_in():
     env, space = Panel(), resolve_config(own("Panel")).spaces.observation
     seen = [env.reset(seed=0)[0], env.step(env.best - 1)[0]]
-    stacked = torch.from_numpy(np.concatenate([space.encode_one(each) for each in seen], axis=-1))
+    stacked = torch.from_numpy(
+        np.concatenate([space.encode_copies([space.copy_one(each)]) for each in seen], axis=-1)
+    )
     for form, rows in (
         (space, stacked),
         (space.as_floats(), observation_ops.as_floats(stacked, space)),
@@ -61,9 +66,9 @@ def test_each_part_comes_out_of_a_stack_as_it_went_in():
 
 def test_a_nan_beside_an_image_is_noticed():
     space, observation = resolve_config(own("Panel")).spaces.observation, Panel().reset(seed=0)[0]
-    assert space.is_finite(space.encode_one(observation))
+    assert space.is_finite(space.encode_copies([space.copy_one(observation)]))
     observation["state"][0][1] = np.nan
-    assert not space.is_finite(space.encode_one(observation))
+    assert not space.is_finite(space.encode_copies([space.copy_one(observation)]))
 
 
 def test_a_part_that_cannot_be_used_is_named():
@@ -118,7 +123,10 @@ def test_wrappers_apply_in_order_with_their_arguments(tmp_path):
         ({"env.id": "tests.simulators:Own/Game-v1"}, r"through a function, such as register"),
         ({"env.action_mask": "observation"}, "has no action_mask that is a vector of 2"),
         ({"env.action_mask": "info"}, 'gave no info."action_mask"'),
-        ({"network.torso": "cnn"}, "should be mlp, nature, resnet or my_module:MyTorso"),
+        (
+            {"network.torso": "cnn"},
+            "should be mlp, nature, resnet, wide_resnet or my_module:MyTorso",
+        ),
         ({"network.torso": "nowhere:Torso"}, "No module named 'nowhere'"),
         ({"network.torso": "tests.torsos:Unflattened"}, r"gave \[2, 1, 4\] for a batch of 2"),
         (

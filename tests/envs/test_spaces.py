@@ -3,9 +3,9 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text
 
 from apex_zmq import ConfigError
-from apex_zmq.config.schema import EnvSettings
-from apex_zmq.envs.actions import describe_actions
-from apex_zmq.envs.spaces import describe_spaces
+from apex_zmq.config.environment import EnvSettings
+from apex_zmq.spaces.actions import describe_actions
+from apex_zmq.spaces.spaces import describe_spaces
 
 TOY = EnvSettings(id="toy")
 

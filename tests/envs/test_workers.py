@@ -1,17 +1,20 @@
 """Environments in worker processes."""
 
+import mmap
 import os
 from collections import Counter
 from contextlib import closing
 
 import numpy as np
+import psutil
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 
 import apex_zmq
 from apex_zmq.actor.actor import Actor
 from apex_zmq.config.load import load_config
-from apex_zmq.envs.groups import Task
-from apex_zmq.envs.workers import WorkerGroup
+from apex_zmq.envs.stepping.steppers import PlainStepper, Task
+from apex_zmq.envs.stepping.workers import WorkerStepper
 from apex_zmq.errors import MalformedError
 from apex_zmq.transport.records import ActorAssignment
 from tests.pipeline import resolve_config, simulator, step_all, toy
@@ -29,12 +32,44 @@ def test_slow_environments_step_in_processes_of_their_own():
 
 def test_in_workers_they_give_the_same_rows():
     rows = []
-    for actors in ({"parallel": False}, {"parallel": True}, {"envs_per_process": 2}):
-        with closing(
-            resolve_config(toy("Noise"), {"actors": actors}).environments(3, synchronous=True)
-        ) as envs:
-            rows.append([envs.reset(seed=1), *(step_all(envs, np.ones(3, int)) for _ in range(30))])
+    for parallel, threads in ((False, 1), (True, 1), (True, 2)):  # the last has two in a worker
+        resolved = resolve_config(toy("Noise"), {"actors.parallel": parallel})
+        with closing(resolved.environments(5, synchronous=True, threads=threads)) as envs:
+            rows.append([envs.reset(seed=1), *(step_all(envs, np.ones(5, int)) for _ in range(30))])
     np.testing.assert_equal(rows[1:], [rows[0]] * 2)
+
+
+class Bulky(CartPoleEnv):
+    def __init__(self):
+        super().__init__()
+        self.assets = mmap.mmap(-1, 100_000_000, mmap.MAP_PRIVATE)  # never memory that was freed
+        np.frombuffer(self.assets, np.uint8)[:] = 1
+
+
+@pytest.mark.parametrize(
+    ("memory_bytes", "actors", "counts"),
+    [(2e9, 1, [1] * 5), (0.55e9, 1, [2, 2, 1]), (1.1e9, 2, [2, 2, 1]), (0.05e9, 1, [5])],
+)
+def test_environments_share_workers_only_when_memory_is_short(
+    monkeypatch, memory_bytes, actors, counts
+):
+    sets = {"actors.parallel": True, "actors.count": actors}
+    resolved = resolve_config({"env.id": f"{__name__}:Bulky"}, sets)
+    monkeypatch.setattr("apex_zmq.envs.stepping.environments.memory_bytes", lambda: memory_bytes)
+    with closing(resolved.environments(5)) as envs:
+        assert [worker.count for worker in envs._stepper._workers] == counts
+
+
+def test_a_killed_fork_server_is_started_again_with_new_workers():
+    resolved = resolve_config({"env.id": "CartPole-v1", "actors.parallel": True})
+    with closing(resolved.environments(2, synchronous=True)) as envs:
+        step = envs.reset(seed=0)
+        workers = [psutil.Process(worker.process.pid) for worker in envs._stepper._workers]
+        workers[0].parent().kill()
+        while not envs.faults or len(step.envs) < 2:
+            step = envs.step(step.envs, np.zeros(len(step.envs), int))
+        assert "crashed: its process was killed by signal 9" in envs.latest_fault
+        assert workers[0].pid not in [worker.process.pid for worker in envs._stepper._workers]
 
 
 def test_a_slow_reset_holds_up_nobody():
@@ -74,23 +109,23 @@ def garbled(value, file):
     resolved = resolve_config({"env.id": "CartPole-v1"})
     wrapper = {"id": "tests.simulators:Garbled", "kwargs": {"value": value, "file": str(file)}}
     settings = {"env": {"id": "CartPole-v1", "wrappers": [wrapper]}}
-    task = Task.of(load_config(settings, {}), resolved.spaces)
-    group = WorkerGroup(task, 1, 1, synchronous=True)
-    group.start({0: 0})
-    group.step(np.arange(0), np.arange(0))
-    return closing(group)
+    task = Task(load_config(settings, {}).env, resolved.spaces, hung_seconds=60)
+    stepper = WorkerStepper(task, 1, PlainStepper, 1, synchronous=True)
+    stepper.start({0: 0})
+    stepper.step(np.arange(0), np.arange(0))
+    return closing(stepper)
 
 
 def test_an_environment_that_returned_nan_is_closed_before_its_next_start(tmp_path):
-    with garbled("nan", tmp_path / "closed") as group:
-        assert not len(group.step(np.arange(1), np.arange(1)).envs)
-        group.step(np.arange(0), np.arange(0))
+    with garbled("nan", tmp_path / "closed") as stepper:
+        assert not len(stepper.step(np.arange(1), np.arange(1)).envs)
+        stepper.step(np.arange(0), np.arange(0))
         assert (tmp_path / "closed").exists()
 
 
 def test_an_observation_that_cannot_travel_is_named(tmp_path):
     with (
-        garbled("function", tmp_path / "closed") as group,
+        garbled("function", tmp_path / "closed") as stepper,
         pytest.raises(MalformedError, match=r"holds <function .*; expected numbers"),
     ):
-        group.step(np.arange(1), np.arange(1))
+        stepper.step(np.arange(1), np.arange(1))

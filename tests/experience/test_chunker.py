@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apex_zmq.experience.chunker import Chunker
-from apex_zmq.experience.layout import Layout, Window
+from apex_zmq.experience.layout import Window
 from apex_zmq.experience.rows import Step, is_step
+from apex_zmq.flows import FLOWS
 
 windows = st.sampled_from(
     [
@@ -21,7 +22,7 @@ turns = st.lists(st.tuples(st.sets(st.integers(0, 3), min_size=1), st.booleans()
 @given(windows, st.integers(1, 9), turns)
 def test_every_step_is_in_one_item_among_its_own_neighbours(kind, chunk_length, turns):
     flow, window = kind
-    chunker = Chunker(Layout(flow, window, {}, {}, None), 4, chunk_length)
+    chunker = Chunker(window, 4, chunk_length, looks_ahead=FLOWS[flow].sends_last_row_early)
     times, blocks = np.zeros(4, int), []
     for ready, cuts_short in turns:
         envs = np.array(sorted(ready))

@@ -21,9 +21,10 @@ def test_windows_in_any_order_decompress_in_one_call(side, dtype, changing):
     frames = np.where(rng.random(moving.shape) < changing, moving, still).astype(dtype)
     coded, column = compress(frames), Column(dtype, (side, side, 1))
     check(coded, column)
-    picks = [(1, 2), (0, 0), (0, 0), (1, 1)]
-    unpacked = decompress(b"".join(window(coded, *pick, 3) for pick in picks), (4, 3), column)
-    np.testing.assert_array_equal(unpacked, [frames[e, t : t + 3] for e, t in picks], strict=True)
+    picks = [(1, 2, 3), (0, 0, 3), (0, 0, 5), (1, 4, 1), (1, 1, 3)]
+    expected = np.concatenate([frames[env, start : start + n] for env, start, n in picks])
+    data, runs = b"".join(window(coded, *pick) for pick in picks), [n for *_, n in picks]
+    np.testing.assert_array_equal(decompress(data, runs, np.empty_like(expected)), expected)
 
 
 def test_only_what_moves_takes_room_and_a_moving_camera_costs_nothing_more():
@@ -39,10 +40,10 @@ def test_only_what_moves_takes_room_and_a_moving_camera_costs_nothing_more():
 def test_frames_of_another_size_are_refused(declared):
     data = window(compress(np.zeros((1, 2, 9, 9, 1), np.uint8)), 0, 0, 2)
     with pytest.raises(ValueError, match="declared"):
-        decompress(data, (1, declared), Column("uint8", (9, 9, 1)))
+        decompress(data, [declared], np.empty((declared, 9, 9, 1), np.uint8))
 
 
 @given(st.binary(max_size=30))
 def test_damaged_frames_raise_value_error(data):
     with pytest.raises(ValueError, match="frames"):
-        decompress(data, (1, 4), Column("uint8", (84, 84, 1)))
+        decompress(data, [4], np.empty((4, 84, 84, 1), np.uint8))

@@ -26,11 +26,16 @@ class _Operations(TorchDispatchMode):
                 raise DeviceFault(f"a blocking copy to {kwargs['device']}")
             if args[0].is_meta:  # it has no values to copy
                 return torch.ones(args[0].shape, dtype=args[0].dtype)
+        elif func is aten.copy_.default and args[0].is_meta and args[1].is_cpu:
+            if args[2:] != (True,):
+                raise DeviceFault("a blocking copy to meta")
         elif any(x.is_meta for x in tensors):
             if func is aten._local_scalar_dense.default:
                 raise DeviceFault("a value is read from the device")
             if any(x.is_cpu and x.ndim for x in tensors):
                 raise DeviceFault(f"{func} mixes a CPU tensor with the device's")
+            if func is aten.add.out:
+                return kwargs["out"]  # a GPU takes a CPU's scalar here, and this device does not
             if func.overloadpacket in (aten._fused_adam_, aten._fused_adamw_):
                 return None  # these work in place, and have no kernel for this device
         return func(*args, **kwargs)
@@ -57,18 +62,19 @@ class FakeCuda:
 
     def __init__(self, monkeypatch):
         self.touched = set()
-        self.event = Mock(spec=["record", "synchronize"])
         self._thread = threading.local()
-        stream = Mock(spec=["record_event", "wait_event"])
+        self.event, empty = Mock(spec=["record", "synchronize"]), torch.empty
+
+        def maybe_pinned(*args, pin_memory=False, **kwargs):
+            return self._touch(empty(*args, **kwargs)) if pin_memory else empty(*args, **kwargs)
+
         for owner, name, replacement in [
             (torch.cuda, "set_device", lambda device: setattr(self._thread, "device", device)),
             (torch.cuda, "get_device_capability", lambda device=None: self._touch((9, 0), device)),
-            (torch.cuda, "Stream", lambda device=None: self._touch(stream, device)),
-            (torch.cuda, "current_stream", lambda device=None: self._touch(stream, device)),
-            (torch.cuda, "stream", lambda _: self._touch(contextlib.nullcontext())),
+            (torch.cuda, "mem_get_info", lambda device: self._touch((2**33, 2**33), device)),
+            (torch.cuda, "current_stream", lambda device=None: self._touch(None, device)),
             (torch.cuda, "Event", lambda **_: self.event),
-            (torch.Tensor, "pin_memory", lambda tensor: self._touch(tensor)),
-            (torch.Tensor, "record_stream", lambda *_: None),
+            (torch, "empty", maybe_pinned),
         ]:
             monkeypatch.setattr(owner, name, replacement)
         # The meta device has no autocast, which would give the weights the type of the input.

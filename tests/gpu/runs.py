@@ -5,7 +5,7 @@ import torch
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms import ALGORITHMS
-from apex_zmq.learner.batches import BatchPipeline
+from apex_zmq.learner.feed.batches import BatchPipeline
 from apex_zmq.learner.trainer import Trainer
 from apex_zmq.replay.shard import make_shard
 from tests.pipeline import is_discrete, make_actor, play, resolve_config, toy_for

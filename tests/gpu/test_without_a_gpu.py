@@ -3,12 +3,16 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
 from apex_zmq import algorithms
+from apex_zmq.acting.agent import Agent
 from apex_zmq.algorithms.apex import Apex
+from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
+from apex_zmq.networks.noise import Noise
 from apex_zmq.networks.torsos import use_bfloat16
 from apex_zmq.system.devices import pick_device
 from tests.gpu.meta_device import META, DeviceFault, FakeCuda, refusing_faults
@@ -18,6 +22,8 @@ from tests.pipeline import resolve_config, toy
 
 @pytest.fixture
 def cuda(monkeypatch):
+    """No graph can be made, so updates are eager."""
+    monkeypatch.setattr(Config, "captures", lambda *_: False)
     return FakeCuda(monkeypatch)
 
 
@@ -57,14 +63,36 @@ def test_no_thread_touches_another_gpu(cuda):
     assert cuda.touched == {META}
 
 
-def test_priorities_are_handed_on_only_once_the_gpu_has_finished_them(cuda):
+def test_a_requests_priorities_are_read_together_once_the_gpu_has_finished_them(cuda):
     run, keys, handed = SmallRun(small_config("apex", False, "vector"), META), [], []
     with refusing_faults():
-        for _ in range(3):
-            keys.append((loaded := run.load()).items["key"].tolist())
-            handed += [each for update in run.pipeline.train(loaded) for each in update.priorities]
-            assert len(handed) == cuda.event.synchronize.call_count
+        for request in range(3):
+            batches = run.pipeline.draw(run.replay, [], 3)
+            keys.append([key for batch in batches for key in batch.items["key"].tolist()])
+            for batch in batches:
+                handed += [x for update in run.pipeline.train(batch) for x in update.priorities]
+            assert len(handed) == cuda.event.synchronize.call_count == request
     assert [each.keys.tolist() for each in handed] == keys[:2]
+    assert len(handed[0].values) == 3 * 8
+
+
+@pytest.mark.parametrize("inputs", ["vector", "image", "nested"])
+@pytest.mark.parametrize(("name", "recurrent"), FORMS)
+def test_acting_stays_on_the_device_and_waits_for_it_once(cuda, name, recurrent, inputs):
+    resolved = small_config(name, recurrent, inputs)
+    agent, step = Agent(resolved, 3, META), resolved.environments(3).reset(0)
+    with refusing_faults():
+        action = agent.act(step, np.random.default_rng(0))["action"]
+    assert (len(action), cuda.event.synchronize.call_count, cuda.touched) == (3, 1, {META})
+
+
+@pytest.mark.parametrize(("name", "recurrent"), FORMS)
+def test_an_update_takes_no_random_number_from_the_host(cuda, monkeypatch, name, recurrent):
+    run = SmallRun(small_config(name, recurrent, "vector"), META)
+    monkeypatch.delattr(Noise, "draw")
+    with refusing_faults():
+        run.train()
+    assert run.trainer.updates
 
 
 @pytest.mark.parametrize("name", ["apex", "impala"])

@@ -15,8 +15,9 @@ def stages(*pairs):
     return {"stages": [{"env_steps": steps, "kwargs": kwargs} for steps, kwargs in pairs]}
 
 
-@pytest.mark.parametrize("actors", [{}, {"envs_per_process": 2}])
-def test_an_environment_finishes_its_episode_before_it_changes(actors):
+@pytest.mark.parametrize("actors", [{}, {"parallel": True}])
+def test_an_environment_finishes_its_episode_before_it_changes(monkeypatch, actors):
+    monkeypatch.setattr("apex_zmq.envs.stepping.environments.memory_bytes", lambda: 1)  # one worker
     envs = resolve_config(level(), {"actors": actors}).environments(4, synchronous=True)
     try:
         step, paid = envs.reset(0), []

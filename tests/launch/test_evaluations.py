@@ -8,8 +8,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import apex_zmq
+from apex_zmq.acting.policy import load_checkpoint
 from apex_zmq.monitoring.evaluations import read_evaluations
-from apex_zmq.policy import load_checkpoint
 from apex_zmq.storage.run_dir import RunDirectory
 from tests.pipeline import simulator, toy
 from tests.processes import read_summary, wait_for

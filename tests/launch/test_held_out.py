@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 import apex_zmq
+from apex_zmq.acting.policy import load_checkpoint
 from apex_zmq.cli import results
-from apex_zmq.policy import load_checkpoint
 from tests.levels import level
 
 HELD_OUT = {

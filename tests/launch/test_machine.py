@@ -33,7 +33,7 @@ def test_it_learns_and_leaves_a_whole_run_directory(shell, tmp_path):
     assert "private redis-server" in train.expect(0).stderr
     assert not any(map(is_alive, children))
     names = {"config.yaml", "metrics.jsonl", "tensorboard", "checkpoints", "logs", "summary.json"}
-    names |= {"evaluations.jsonl", "provenance.json"}
+    names |= {"evaluations.jsonl", "provenance.json", "replay"}
     assert {path.name for path in run_dir.iterdir()} == names
 
     summary = read_summary(run_dir)

@@ -10,9 +10,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
-from apex_zmq.launch.fork_server import ForkServer
-from apex_zmq.launch.process_group import ProcessGroup
 from apex_zmq.learner.learner import Learner
+from apex_zmq.processes.fork_server import ForkServer
+from apex_zmq.processes.process_group import ProcessGroup
 from apex_zmq.storage.checkpoint import Checkpoint
 from apex_zmq.storage.run_dir import RunDirectory
 from tests.pipeline import quick_config, resolve_config
@@ -94,9 +94,12 @@ def test_weights_that_saw_plain_frames_are_refused_for_others(tmp_path, key, val
     config = {"env": {"id": "tests.toys:Noise-v0", "frame_stack": 2}, "stop": {"updates": 1}}
     config |= {"network": {"convolutions": [[4, 3, 1]]}, "replay": {"warmup_steps": 1}}
     apex_zmq.train(config, tmp_path / "plain", {"evaluation.max_steps": 1}, serial=True)
-    with pytest.raises(apex_zmq.ConfigError, match=rf"need network\.{key}={needed}"):
+    with pytest.raises(apex_zmq.ConfigError, match=rf"need network\.torso_kwargs\.{key}={needed}"):
         apex_zmq.train(
-            config, tmp_path / "new", {f"network.{key}": value}, init_from=tmp_path / "plain"
+            config,
+            tmp_path / "new",
+            {f"network.torso_kwargs.{key}": value},
+            init_from=tmp_path / "plain",
         )
 
 

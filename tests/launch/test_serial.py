@@ -4,8 +4,8 @@ import pytest
 import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.config.load import shipped_names
-from apex_zmq.envs import turns
-from apex_zmq.envs.sources import is_game
+from apex_zmq.envs.building.sources import is_game
+from apex_zmq.envs.games import turns
 from apex_zmq.storage.checkpoint import Checkpoint
 from tests.pipeline import quick_config, simulator
 

@@ -5,9 +5,9 @@ import textwrap
 
 import pytest
 
-from apex_zmq.config.schema import RestartSettings
-from apex_zmq.launch.process_group import ProcessGroup, paths_of
-from apex_zmq.launch.supervised_process import SupervisedProcess
+from apex_zmq.config.operations import RestartSettings
+from apex_zmq.processes.process_group import ProcessGroup, paths_of
+from apex_zmq.processes.supervised_process import SupervisedProcess
 from tests.processes import ROOT, wait_for
 
 SETTINGS = RestartSettings(tries=2, hung_seconds=1)

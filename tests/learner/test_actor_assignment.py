@@ -1,4 +1,4 @@
-from apex_zmq.learner.actor_assignment import ActorAssigner
+from apex_zmq.learner.cluster.actor_assignment import ActorAssigner
 from apex_zmq.monitoring.activity import Activity
 
 

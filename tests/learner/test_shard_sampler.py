@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from apex_zmq import algorithms
 from apex_zmq.algorithms.learner_group import LearnerGroup
 from apex_zmq.config.load import load_config
-from apex_zmq.learner.shard_sampler import make_sampler, split
+from apex_zmq.learner.feed.shard_sampler import make_sampler, split
 from apex_zmq.replay.prioritized import importance_weights
 from apex_zmq.replay.shard import make_shard
 from apex_zmq.transport.messages import PriorityUpdate, Progress, Request
+from apex_zmq.transport.records import Wait
 from tests.gpu.runs import SmallRun, small_config
 from tests.pipeline import make_actor, play, resolve_config, toy
 from tests.replay.test_prioritized import LAYOUT, chunk_of
@@ -35,7 +36,7 @@ class Sharded:
         return self.sampler.gather([shard.answer(requests[shard.id]) for shard in self.shards])
 
     def batch(self):
-        while (batch := self.round()) == "":
+        while (batch := self.round()) == Wait(""):
             pass
         return batch
 
@@ -74,10 +75,11 @@ def test_draws_and_importance_weights_are_those_of_one_table():
     batches = [replay.batch() for _ in range(500)]
     ids = np.concatenate([batch.columns["id"][:, 1] for batch in batches])
     assert np.bincount(ids) / len(ids) == pytest.approx([0.1, 0.1, 0.8], abs=0.005)
-    weights = np.concatenate([importance_weights(batch.items["drawn"], 1) for batch in batches])
-    np.testing.assert_array_equal(weights, np.where(ids == 2, 0.125, 1))
+    weights = np.stack([importance_weights(batch.items["drawn"], 1) for batch in batches])
+    expected = np.where(ids == 2, 0.125, 1).reshape(weights.shape)
+    np.testing.assert_allclose(weights, expected / expected.mean(1, keepdims=True), rtol=1e-6)
     np.testing.assert_array_equal(
-        batches[0].unpack(LAYOUT)["observation"][..., 0, 0, 0], batches[0].columns["id"]
+        batches[0].windows(LAYOUT)["observation"][..., 0, 0, 0], batches[0].columns["id"]
     )
 
     keys = batches[0].items["key"]
@@ -95,7 +97,7 @@ def test_the_ratio_is_the_runs_however_the_priority_lies_and_no_side_waits_for_e
             shard = rng.choice(going)
             shard.insert(chunk_of([1000 if shard is replay.shards[0] else 1] * 5), PROGRESS)
             steps += 5
-        elif not isinstance(replay.round(), str):
+        elif not isinstance(replay.round(), Wait):
             samples += 7
         stalled = stalled + 1 if steps + samples == before and not going else 0
         assert stalled <= 3
@@ -138,9 +140,9 @@ def test_a_queues_shards_give_each_item_once_in_whole_batches():
     for number, chunk in enumerate(chunks):
         replay.shards[number % 3].insert(chunk, PROGRESS)
         for _ in range(3):
-            served += [batch] if not isinstance(batch := replay.round(), str) else []
+            served += [batch] if not isinstance(batch := replay.round(), Wait) else []
     windows = {
-        window.tobytes() for batch in served for window in batch.unpack(layout)["observation"]
+        window.tobytes() for batch in served for window in batch.windows(layout)["observation"]
     }
     items = sum(np.count_nonzero(chunk.items["steps"]) for chunk in chunks)
     assert len(windows) == 5 * len(served) == items // 5 * 5

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
+from apex_zmq.display.bottleneck import bottleneck
+from apex_zmq.display.curve import POINTS, Curve, draw
+from apex_zmq.display.live import live_view
 from apex_zmq.launch.control import directory_status
 from apex_zmq.monitoring.activity import Activity
-from apex_zmq.monitoring.bottleneck import bottleneck
-from apex_zmq.monitoring.curve import POINTS, Curve, draw
-from apex_zmq.monitoring.live import live_view
 from apex_zmq.monitoring.liveness import Liveness
 from apex_zmq.storage.run_dir import RunDirectory
 from tests.processes import BRISK, ENDLESS, ROOT, latest, wait_for
@@ -22,9 +22,9 @@ from tests.processes import BRISK, ENDLESS, ROOT, latest, wait_for
 STORED = directory_status(ROOT / "tests/stored/v1-apex")
 
 
-def running(learner=1.0, replay=0.1, actor=0.1, actors=1, waiting_for=None):
+def running(learner=1.0, replay=0.1, actor=0.1, actors=1, cause=None):
     shares = [("learner", learner), ("replay", replay), *[("actor", actor)] * actors]
-    common = {"host": "[red]" + 40 * "h", "pid": 1, "waiting_for": waiting_for}
+    common = {"host": "[red]" + 40 * "h", "pid": 1, "waiting_for": "words", "wait_cause": cause}
     roles = [
         {"name": f"{role}-{number}", "role": role, "work_share": share, **common}
         for number, (role, share) in enumerate(shares)
@@ -42,7 +42,7 @@ def on_gpu(wait_share):
         (running(), "the learner: lower replay.samples_per_step, or use a GPU"),
         (running() | on_gpu(0.02), "the learner on cuda:1: lower replay.samples_per_step"),
         (
-            running(learner=0.98, actor=1, waiting_for="its loader") | on_gpu(0.6),
+            running(learner=0.98, actor=1, cause="loader") | on_gpu(0.6),
             "the GPU (cuda:1)",
         ),
         (running(learner=0.3, actor=0.95) | on_gpu(0.2), "the actors"),
@@ -51,7 +51,9 @@ def on_gpu(wait_share):
         (running(learner=0.3, replay=0.9), "the replay: start another"),
         (running(learner=0.2), "round trips: raise learner.batch_size"),
         (running(actors=0), "no actor is running"),
-        (running(waiting_for="the actors to warm the replay up"), "replay.warmup_steps"),
+        (running(cause="warm_up"), "replay.warmup_steps"),
+        (running(learner=0.1) | {"updates_per_second": 0}, "the learner waits for words"),
+        (running(0.1, actor=1, cause="actors") | {"updates_per_second": 0}, "the actors: raise"),
         ({**running(), "state": "waiting for a learner"}, "--resume"),
     ],
 )

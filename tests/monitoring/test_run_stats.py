@@ -2,7 +2,7 @@ import time
 
 import numpy as np
 
-from apex_zmq.experience.flows import FLOWS
+from apex_zmq.monitoring.queue_stats import QueueStats
 from apex_zmq.monitoring.run_stats import RunStats
 from apex_zmq.transport.messages import Progress
 
@@ -30,10 +30,10 @@ def test_the_return_is_that_of_the_latest_hundred_episodes():
 
 
 def test_an_actor_that_gets_no_new_weights_shows_it_though_its_chunks_are_dropped():
-    stats = RunStats(time.monotonic(), FLOWS["queue"])
-    stats.count_queued(dict.fromkeys(["steps", "version", "actor"], np.zeros(1, int)), True)
+    stats = QueueStats(time.monotonic())
     for steps in range(1, 101):
-        stats.count_update(1)
+        actor = np.array([min(steps - 1, 1)])  # after the first, only another's are trained on
+        stats.count_update({"steps": np.ones(1), "version": np.zeros(1, int), "actor": actor})
         stats.record_actor(progress(0, steps, []))
     assert stats.report({})["actors"][0]["policy_lag"] == 100
 
@@ -41,7 +41,7 @@ def test_an_actor_that_gets_no_new_weights_shows_it_though_its_chunks_are_droppe
 def test_policy_lag_is_in_updates():
     stats = RunStats(time.monotonic())
     for _ in range(9):
-        stats.count_update(32)
+        stats.count_update({"steps": np.ones(32)})
     stats.record_actor(progress(0, 1, [], version=2))
     report = stats.report({})
     assert (report["actors"][0]["policy_lag"], report["samples_trained"]) == (7, 288)

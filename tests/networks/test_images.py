@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import apex_zmq
+from apex_zmq.acting.policy import load_to_act
 from apex_zmq.config.schema import NetworkSettings
-from apex_zmq.envs.observations import Leaf
 from apex_zmq.experience.layout import Column
 from apex_zmq.networks.images import ImageLayers
-from apex_zmq.policy import load_to_act
+from apex_zmq.spaces.observations import Leaf
 
 SIDES = (10, 14)
 
@@ -17,7 +17,7 @@ def layers_of(stack=1, dtype="uint8", **settings):
     """Their one convolution passes the newest frame on as it is."""
     stored = Column(dtype, (*SIDES, 1))
     leaf = Leaf(kind="image", shape=SIDES, stored=stored, is_bytes=dtype == "uint8")
-    settings = NetworkSettings(torso="nature", convolutions=[(1, 1, 1)], **settings)
+    settings = NetworkSettings(torso="nature", convolutions=[(1, 1, 1)], torso_kwargs=settings)
     layers = ImageLayers(settings, leaf, stack)
     layers[0].weight.data.copy_(torch.eye(stack)[-1].view(1, stack, 1, 1))
     return layers

@@ -16,7 +16,7 @@ def test_parts_add_up_to_the_moments_of_the_whole(masks):
     whole = torch.cat(kept).numpy()
     np.testing.assert_allclose(normalizer.mean, whole.mean(0), atol=1e-3)
     np.testing.assert_allclose(normalizer.variance, whole.var(0), atol=1e-2)
-    assert normalizer.state_dict().keys() == {"count", "mean", "variance"}
+    assert [*normalizer.state_dict()] == ["count", "mean", "variance", "least_std", "resolution"]
 
 
 def test_statistics_taken_from_the_values_do_not_move_the_values():

@@ -1,4 +1,4 @@
-"""`network.padding`: the convolutions see every pixel."""
+"""The option `padding`: the convolutions see every pixel."""
 
 import pytest
 import torch
@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import apex_zmq
+from apex_zmq.acting.policy import Agent
 from apex_zmq.algorithms.base import PolicyInput
 from apex_zmq.config.schema import NetworkSettings
-from apex_zmq.envs.observations import Leaf
 from apex_zmq.experience.layout import Column
 from apex_zmq.networks import convolutions, images
 from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, padding_for
-from apex_zmq.policy import Agent
+from apex_zmq.spaces.observations import Leaf
 from apex_zmq.tools.saliency import Saliency
 from tests.pipeline import resolve_config
 
@@ -22,7 +22,7 @@ LAYER = st.tuples(st.integers(0, 3), st.integers(1, 4)).map(lambda x: (1, sum(x)
 def layers_of(sides, sizes, dtype="uint8", stack=1, **settings):
     stored = Column(dtype, (*sides, 1))
     leaf = Leaf(kind="image", shape=sides, stored=stored, is_bytes=dtype == "uint8")
-    settings = NetworkSettings(torso="nature", convolutions=sizes, **settings)
+    settings = NetworkSettings(torso="nature", convolutions=sizes, torso_kwargs=settings)
     return images.ImageLayers(settings, leaf, stack)
 
 

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from apex_zmq.config.schema import NetworkSettings
-from apex_zmq.envs.observations import Leaf
 from apex_zmq.experience.layout import Column
 from apex_zmq.networks import convolutions
 from apex_zmq.networks.torsos import Torso, dense_layers
+from apex_zmq.spaces.observations import Leaf
 
 
 @pytest.mark.parametrize(("kernel", "stride", "channels"), [(8, 4, 4), (4, 4, 4), (6, 2, 3)])
@@ -27,7 +27,7 @@ def test_a_folded_layer_gives_the_same(kernel, stride, channels):
 @pytest.mark.parametrize("torso", ["nature", "resnet"])
 def test_bfloat16_gives_nearly_the_same_features_and_gradients(torso, extras):
     layers = {"convolutions": [(8, 8, 4), (8, 3, 1)], "hidden": [16]}
-    settings = NetworkSettings(torso=torso, **extras, **layers)
+    settings = NetworkSettings(torso=torso, torso_kwargs=extras, **layers)
     space = Leaf(kind="image", shape=(20, 20), stored=Column("uint8", (20, 20, 1)), is_bytes=True)
     network, images = (
         Torso(settings, space, 4),

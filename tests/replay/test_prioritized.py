@@ -97,18 +97,15 @@ def test_alpha_tempers_priorities():
     assert shares(table, 2) == pytest.approx([0.25, 0.75], abs=0.01)
 
 
-@pytest.mark.parametrize(("beta", "weight"), [(1, 0.25), (0.5, 0.5), (0, 1)])
-def test_importance_weights(beta, weight):
+@pytest.mark.parametrize(("beta", "rare", "usual"), [(1, 2.5, 0.625), (0.5, 1, 0.5), (0, 1, 1)])
+def test_importance_weights(beta, rare, usual):
     table = make_table(10, beta=beta)
     table.insert(chunk_of([1, 4]))
     sample = table.sample(10)
-    assert set(
-        zip(
-            sample.columns["id"][:, 1], importance_weights(sample.items["drawn"], beta), strict=True
-        )
-    ) == {
-        (0, 1),
-        (1, weight),
+    weights = importance_weights(sample.items["drawn"], beta)
+    assert set(zip(sample.columns["id"][:, 1], weights, strict=True)) == {
+        (0, rare),
+        (1, usual),
     }
 
 
@@ -156,7 +153,7 @@ def test_it_holds_exactly_the_newest_steps_with_their_own_windows(capacity, leng
         table.insert(chunk_of([1] * length, total))
         total += length
         assert table.size == min(total, capacity)
-        rows = table.sample(table.size).unpack(LAYOUT)
+        rows = table.sample(table.size).windows(LAYOUT)
         expected = np.arange(total - table.size, total)[:, None] + [-1, 0, 1]
         np.testing.assert_array_equal(np.sort(rows["id"], axis=0), expected)
         np.testing.assert_array_equal(rows["observation"].reshape(-1, 3), rows["id"])

@@ -47,7 +47,8 @@ def test_it_agrees_with_a_list(operations):
             table.drop_older_than(size)
             plain = [item for item in plain if item[2] >= size]
         elif size <= len(plain):
-            found = table.sample(size).unpack(LAYOUT)
+            sample = table.sample(size)
+            found = sample.items | sample.windows(LAYOUT)
             names = ("id", "steps", "version", "actor")
             assert list(zip(*(found[name].tolist() for name in names), strict=True)) == plain[:size]
             np.testing.assert_array_equal(found["observation"].reshape(-1, 4), found["id"])

@@ -8,21 +8,20 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from scipy import stats
 
 from apex_zmq import ConfigError
 from apex_zmq.cli import experiments
 from apex_zmq.config.yaml_text import write_yaml
-from apex_zmq.monitoring.scores import Point
-from apex_zmq.report.curves import align
-from apex_zmq.report.intervals import interval
+from apex_zmq.report.intervals import IQM, MEAN, estimate
 from apex_zmq.storage.curriculum import write_chosen
 from apex_zmq.storage.run_dir import RunDirectory
 from tests.processes import ROOT
 
 
-def write_run(folder, seed, means, stop_reason="env_steps", **kwargs):
+def write_run(folder, seed, means, stop_reason="env_steps", keys=None, **kwargs):
     folder.mkdir(parents=True)
-    config = {"seed": seed, "env": {"id": "Any-v0", "kwargs": kwargs}}
+    config = {"seed": seed, "env": {"id": "Any-v0", "kwargs": kwargs}, **(keys or {})}
     (folder / "config.yaml").write_bytes(write_yaml(config))
     lines = [
         {"env_steps": 100 * n, "updates": n, "wall_seconds": n, "episode_return": 0, "mean": mean}
@@ -57,38 +56,103 @@ def test_groups_are_scored_by_their_runs_last_evaluations(tmp_path):
     )
     assert (steady["mean"], steady["iqm"], steady["interval"]) == (10, 10, [10, 10])
     assert (len(spread["runs"]), spread["mean"], spread["iqm"]) == (5, 22, 3)
-    assert 1 <= spread["interval"][0] < 3 < spread["interval"][1] < 100
+    # Winsorized, the scores are 2, 2, 3, 4, 4, and Student's t for 2 degrees of freedom is 4.303.
+    half = 4.303 * (4 / (3 * 2)) ** 0.5
+    assert spread["interval"] == pytest.approx([3 - half, 3 + half], abs=1e-3)
     assert found["notes"] == []
     assert data(tmp_path / "b", "--metric=info.won")["groups"][0]["mean"] == pytest.approx(0.1)
     assert data(tmp_path / "b", "--metric=length")["groups"][0]["mean"] == 8
     assert "env.kwargs.size=2" in report(tmp_path)
 
 
-def test_the_interval_of_a_mean_agrees_with_the_normal_approximation():
-    scores = np.random.default_rng(1).normal(5, 2, 200)
-    half = 1.96 * scores.std() / np.sqrt(len(scores))
-    assert interval(scores, np.mean) == pytest.approx(
-        scores.mean() + np.array([-half, half]), abs=0.02
-    )
+@pytest.mark.parametrize("runs", [2, 3, 5, 10, 30])
+@pytest.mark.parametrize("cut_share", [MEAN, IQM])
+@pytest.mark.parametrize("law", [stats.norm(5, 2), stats.uniform(), stats.lognorm(0.5)])
+def test_an_interval_covers_what_it_says(law, cut_share, runs):
+    truth = law.ppf(np.linspace(cut_share, 1 - cut_share, 20_001)[1:-1]).mean()
+    low, high = estimate(law.rvs((runs, 10_000), random_state=0), cut_share).bounds
+    assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.95, abs=0.03)
+
+
+def test_runs_with_a_target_rank_by_what_they_took_and_those_that_miss_it_last(tmp_path):
+    ends = {
+        "quick": [([0, 475], "eval_return")] * 2,
+        "slow": [([0, 0, 0, 500], "eval_return")] * 2,
+        "unreliable": [([490], "eval_return"), ([9], "seconds")],
+        "near": [([0, 400], "seconds")] * 2,
+        "far": [([9], "seconds")] * 2,
+    }
+    for name, runs in ends.items():
+        for seed, run in enumerate(runs):
+            write_run(tmp_path / f"{name}{seed}", seed, *run, {"stop.eval_return": 475}, name=name)
+    found = data(tmp_path)
+    assert (found["metric"], found["minimize"]) == ("env_steps", True)
+    assert [group["settings"]["env.kwargs.name"] for group in found["groups"]] == [*ends]
+    assert [len(group["missed"]) for group in found["groups"]] == [0, 0, 1, 2, 2]
+    assert "2, 1 missed" in report(tmp_path)
+    assert data(tmp_path / "near0", tmp_path / "far0")["metric"] == "return"
+
+
+def test_a_group_does_not_win_by_its_one_seed_that_did_not_diverge(tmp_path):
+    for seed, reason in enumerate(["env_steps", "diverged"]):
+        write_run(tmp_path / f"wild{seed}", seed, [99], reason, rate=1)
+        write_run(tmp_path / f"calm{seed}", seed, [50], rate=0)
+    assert [group["iqm"] for group in data(tmp_path)["groups"]] == [50, 99]
+
+
+def test_a_metric_is_minimized_as_the_config_or_the_command_says(tmp_path):
+    for score in (10, 20):
+        write_run(
+            tmp_path / f"low/{score}", 0, [score], keys={"evaluation.minimize": True}, n=score
+        )
+        write_run(tmp_path / f"high/{score}", 0, [score], n=score)
+
+    def first(folder, *flags):
+        return data(tmp_path / folder, "--metric=info.won", *flags)["groups"][0]["mean"]
+
+    assert first("low") == first("high", "--minimize") == first("", "--minimize") == 0.1
+    assert first("high") == first("low", "--maximize") == 0.2
+    with pytest.raises(ConfigError, match="give --minimize or --maximize"):
+        first("")
+
+
+def test_it_replaces_only_its_own_output(tmp_path):
+    write_run(tmp_path / "run", 0, [1])
+    summary, output = tmp_path / "run/summary.json", tmp_path / "report.json"
+    before = summary.read_bytes()
+    with pytest.raises(ConfigError, match=r"summary\.json"):
+        report(tmp_path, f"--output={summary}")
+    assert summary.read_bytes() == before
+    for metric in ("return", "length"):
+        report(tmp_path, f"--output={output}", f"--metric={metric}")
+        assert json.loads(output.read_text())["metric"] == metric
+    output.write_text("my notes")
+    with pytest.raises(ConfigError, match="is not as `report` left it"):
+        report(tmp_path, f"--output={output}")
+
+
+def test_no_secret_reaches_a_report(tmp_path):
+    for name in ("first", "second"):
+        secrets = {"api_key": f"hunter2-{name}", "url": "tcp://me:hunter2@simulator:80"}
+        write_run(tmp_path / name, 0, [1], **secrets)
+    texts = [report(tmp_path, *flags) for flags in ([], ["--csv"], ["--json"])]
+    report(tmp_path, f"--output={tmp_path}/page.html")
+    texts.append((tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert "@simulator:80" in texts[-1]
+    assert not any("hunter2" in text for text in texts)
+    assert len({group["label"] for group in data(tmp_path)["groups"]}) == 2
 
 
 def test_it_says_what_weakens_the_comparison(tmp_path):
     write_run(tmp_path / "a", 0, [1, 475], "eval_return")
     for name, reason in {"b": "interrupted", "c": "", "d": "diverged", "e": "pruned"}.items():
         write_run(tmp_path / name, 1, [999], reason)
-    found = data(tmp_path)
+    found = data(tmp_path, "--metric=return")
     (group,) = found["groups"]
     assert (group["scores"], group["interval"], len(group["left_out"])) == ([475], None, 4)
     for words in ("Too few seeds", "their scores are too good", "4 of 5 runs are left out"):
         assert words in " ".join(found["notes"])
     assert data(tmp_path, "--metric=env_steps")["groups"][0]["mean"] == 200
-
-
-def test_a_run_that_has_ended_keeps_its_last_value_in_a_curve():
-    curves = [[Point(10, 0, 0, 1), Point(20, 0, 0, 3)], [Point(15, 0, 0, 0), Point(40, 0, 0, 5)]]
-    x, values = align(curves, "env_steps")
-    assert (x[0], x[-1]) == (15, 40)
-    assert values[:, [0, -1]].tolist() == [[2, 3], [0, 5]]
 
 
 class Page(HTMLParser):

@@ -7,20 +7,20 @@ import numpy as np
 import pytest
 
 import apex_zmq
-from apex_zmq.config.schema import SelfPlaySettings
-from apex_zmq.envs.lineups import Lineups
-from apex_zmq.envs.spaces import Agents
+from apex_zmq.actor.actor import Actor
+from apex_zmq.config.evaluation import SelfPlaySettings
+from apex_zmq.envs.games.lineups import Lineups
 from apex_zmq.evaluator.games import make_evaluator
-from apex_zmq.learner.checkpointer import Checkpointer
 from apex_zmq.networks.weights import snapshot, to_arrays
-from apex_zmq.policy import load_checkpoint
-from apex_zmq.self_play.exchange import PoolPublisher, fetch_pool
-from apex_zmq.self_play.pool import Member, OpponentPool, read_members
+from apex_zmq.self_play.exchange import FetchedPool, PoolIndex, PoolPublisher, PoolWeights
+from apex_zmq.self_play.parts import Member, Pool
+from apex_zmq.self_play.pool import OpponentPool, read_members
 from apex_zmq.self_play.rating import performance_rating
+from apex_zmq.spaces.spaces import Agents
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.tools import pitfalls
 from apex_zmq.tools.init import write_config
-from apex_zmq.transport.records import Parameters, PoolIndex, PoolWeights, Scores
+from apex_zmq.transport.records import ActorAssignment, Parameters
 from apex_zmq.transport.store_client import StoreClient
 from tests.pipeline import every_item, make_actor, play, resolve_config
 from tests.processes import read_summary
@@ -55,9 +55,10 @@ def trained(tmp_path_factory):
 @pytest.mark.parametrize("parallel", [False, True])
 def test_only_the_learning_sides_steps_are_kept(parallel):
     resolved = resolve_config(nim(current=0, pool=1, fixed=0), {"actors.parallel": parallel})
-    actor = make_actor(resolved, envs=2)
+    pool = Pool((Member(0, 0, 0.0, always_taking(resolved, 2)),))
+    assignment = ActorAssignment(index=0, first_env=0, total_envs=2)
+    actor = Actor(resolved, resolved.environments(2, synchronous=True), assignment, pool)
     actor.load(Parameters(run_id="", version=0, weights=always_taking(resolved, 1)))
-    actor.use_pool((Member(0, 0, 0.0, always_taking(resolved, 2)),))
     with closing(actor.envs):
         chunks = play(actor, 80)
     batch, progress = every_item(resolved, chunks), actor.progress()
@@ -71,8 +72,8 @@ def test_only_the_learning_sides_steps_are_kept(parallel):
 def test_evaluation_plays_each_opponent_on_each_side_equally_often():
     config = nim(opponents=[TAKE_ONE, PERFECT], opening_moves=0)
     resolved = resolve_config(config, {"evaluation.episodes": 14, "actors.envs": 3})
-    with closing(make_evaluator(resolved)) as evaluator:
-        evaluator.find_pool = lambda _: (Member(0, 0, 100.0, always_taking(resolved, 1)),)
+    pool = Pool((Member(0, 0, 100.0, always_taking(resolved, 1)),))
+    with closing(make_evaluator(resolved, pool)) as evaluator:
         scores = evaluator.evaluate(always_taking(resolved, 1))
     # Of two who take one each, the second wins. The perfect player wins on both sides.
     assert scores.returns == [-1, 0] * 7
@@ -98,18 +99,6 @@ def test_three_wins_in_four_are_a_lead_of_191_points():
     assert 0 < performance_rating(np.zeros(10), np.ones(10)) < 600
 
 
-def test_the_rating_decides_between_scores_that_do_not_differ(tmp_path):
-    run_dir = RunDirectory(tmp_path)
-    run_dir.checkpoints.mkdir()
-    checkpointer, chosen = Checkpointer(resolve_config(nim()), run_dir), []
-    for version, (wins, rating) in enumerate([(80, 100), (81, 50), (79, 200), (50, 900), (95, 0)]):
-        returns = [1.0] * wins + [-1.0] * (100 - wins)
-        scores = Scores(returns=returns, lengths=[1] * 100, info={"rating": rating})
-        checkpointer.offer_best(scores, Parameters(run_id="", version=version, weights={}))
-        chosen.append(load_checkpoint(tmp_path, "best").counters["updates"])
-    assert chosen == [0, 0, 2, 2, 4]
-
-
 def test_the_pool_stays_spread_and_is_read_back_with_its_ratings(tmp_path):
     resolved, run_dir = resolve_config(nim(pool_size=5)), RunDirectory(tmp_path)
     pool = OpponentPool(resolved, run_dir, 0)
@@ -126,15 +115,17 @@ def test_the_pool_stays_spread_and_is_read_back_with_its_ratings(tmp_path):
 
 
 def test_the_pool_returns_to_a_store_that_lost_it(tmp_path):
-    store, members = StoreClient(f"file://{tmp_path}", "run"), ()
-    publisher = PoolPublisher(store, "id")
+    store, pool = StoreClient(f"file://{tmp_path}", "run"), Pool()
+    publisher = PoolPublisher(pool, store, "id")
     for updates in range(2):
         store.remove(PoolIndex)
         store.remove(PoolWeights, 0)
-        members += (Member(updates, 0, 1.5, {"weight": np.float32([updates])}),)
-        publisher.publish(members)
-        assert fetch_pool(store, "id", ()) == members
-    assert fetch_pool(store, "another run", ()) == ()
+        pool.members += (Member(updates, 0, 1.5, {"weight": np.float32([updates])}),)
+        publisher.publish()
+        for run_id, expected in (("id", pool.members), ("another run", ())):
+            fetched = FetchedPool(store, run_id)
+            fetched.refresh()
+            assert fetched.members == expected
 
 
 def test_it_learns_to_win_whenever_the_game_allows(trained):

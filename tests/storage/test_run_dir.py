@@ -1,6 +1,7 @@
 import pytest
 
 from apex_zmq import ConfigError
+from apex_zmq.storage.authorship import expect_no_run
 from apex_zmq.storage.run_dir import RunDirectory
 
 
@@ -16,5 +17,5 @@ def test_a_torn_last_line_is_cut(tmp_path, name, whole, torn_bytes):
 @pytest.mark.parametrize("name", ["evaluations.jsonl", "provenance.json"])
 def test_no_record_is_overwritten(tmp_path, name):
     (tmp_path / name).touch()
-    with pytest.raises(ConfigError, match=f"already holds a run .{name}"):
-        RunDirectory(tmp_path).expect_no_run()
+    with pytest.raises(ConfigError, match=f"would write over its {name}"):
+        expect_no_run(RunDirectory(tmp_path))

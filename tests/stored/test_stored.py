@@ -26,7 +26,7 @@ import numpy as np
 import pytest
 
 import apex_zmq
-from apex_zmq.policy import Policy, load_to_act
+from apex_zmq.acting.policy import Policy, load_to_act
 from tests.pipeline import resolve_config
 from tests.processes import read_summary
 
@@ -66,7 +66,7 @@ def test_it_opens_whole(shell, name):
     shape = env.observation_space.shape
     observation = np.full(shape, 0.1) if shape else env.reset(seed=0)[0]
     policy.act(observation)
-    assert policy.value(observation) == pytest.approx(VALUES[name], rel=1e-4)
+    assert policy.value(observation, 0) == pytest.approx(VALUES[name], rel=1e-4)
     assert resolve_config(run_dir / "config.yaml").config.stop.updates == 8
     assert shell("status", "--run-dir", run_dir, "--json").json()["updates"] == 8
 

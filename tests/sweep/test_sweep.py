@@ -59,6 +59,7 @@ def test_a_grid_goes_on_after_ctrl_c_and_a_failed_trial_ends_no_other(sweep, tmp
     assert "Gated" in found["trials"][2]["error"]
     assert read_summary(out / "trial-000-seed-0") == finished
     assert len(json.loads((out / "trial-001-seed-0/provenance.json").read_text())["resumes"]) == 1
+    assert found["trials"][1]["losses"] == []
     assert found["best"] == {"settings": {"env.kwargs.level": 5}, "score": 5, "trials": [0, 3]}
     assert load_config(out / "best.yaml").env.kwargs == {"level": 5}
 

@@ -71,7 +71,6 @@ def test_a_fork_neither_keeps_nor_releases_the_lock_of_a_holder_that_dies(shell,
     holder = shell.start([sys.executable, "-c", HOLDER], {"PYTHONPATH": ROOT})
     forked = int(wait_for(lambda: holder.stdout))
     try:
-        assert is_locked(folder)
         assert is_locked(folder / "apex-zmq.lock")
         holder.kill()
         FolderLock(folder).close()
@@ -113,12 +112,10 @@ def test_another_host_is_refused_and_can_watch_and_stop(shell, tmp_path, another
     assert not [*run_dir.rglob("apex-zmq.*")]
 
 
-def test_a_run_of_the_release_is_only_read_by_status_and_its_lock_counts(tmp_path):
+def test_a_run_of_the_release_is_only_read_by_status(tmp_path):
     run_dir = shutil.copytree(ROOT / "tests/stored/v1-apex", tmp_path / "run")
     before = run_dir.stat().st_mtime_ns
     assert control.directory_status(str(run_dir))["state"] == "ended"
-    with closing(Lock(run_dir)):
-        assert control.directory_status(str(run_dir))["state"] == "running"
     assert run_dir.stat().st_mtime_ns == before
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from apex_zmq.learner.threads import learner_threads
+from apex_zmq.fitting.hardware import learner_threads
 from apex_zmq.system.resources import usable_cores
 from apex_zmq.system.threads import torch_threads
 from tests.pipeline import resolve_config

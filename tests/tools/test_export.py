@@ -3,9 +3,9 @@ import onnxruntime
 import pytest
 
 import apex_zmq
+from apex_zmq.acting.policy import load_to_act
 from apex_zmq.algorithms import ALGORITHMS
-from apex_zmq.envs.observations import parts_of
-from apex_zmq.policy import load_to_act
+from apex_zmq.spaces.observations import parts_of
 from apex_zmq.tools.export import export
 
 TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}

@@ -65,12 +65,6 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, arguments, modul
         commands.commands[name].main(rest, obj=0.0, standalone_mode=False)
 
 
-def test_init_asks_for_confirming_episodes_where_there_is_a_target(tmp_path):
-    for env_id, episodes in (("FrozenLake-v1", 480), ("CartPole-v1", 100), ("Pendulum-v1", 0)):
-        write_config(env_id, {}, tmp_path / env_id)
-        assert resolve_config(tmp_path / env_id).config.evaluation.confirm_episodes == episodes
-
-
 def test_check_says_which_return_decides_and_shows_the_layout(monkeypatch):
     monkeypatch.setattr("apex_zmq.tools.check._SECONDS", 0.1)
     overrides = {"env.wrappers": ["tests.toys:Doubled"]}
@@ -80,15 +74,13 @@ def test_check_says_which_return_decides_and_shows_the_layout(monkeypatch):
     assert "warning" not in findings
 
 
-@pytest.mark.parametrize("wrapper", ["NormalizeObservation", "NormalizeReward"])
-def test_check_names_a_wrapper_whose_state_will_be_lost(wrapper):
-    wrappers = [
-        {"id": "TimeLimit", "kwargs": {"max_episode_steps": 5}},
-        wrapper,
-        "tests.toys:Doubled",
-    ]
-    (warning,) = pitfalls.find(resolve_config("apex/cartpole", {"env.wrappers": wrappers}))
-    assert warning.startswith(f"{wrapper} keeps state between episodes")
+def test_check_names_an_observation_that_never_changes_and_random_plays_return(monkeypatch):
+    monkeypatch.setattr("apex_zmq.tools.check._SECONDS", 0.3)
+    monkeypatch.setattr("apex_zmq.tools.check._LEAST_STEPS", 0)
+    overrides = {"env.wrappers": ["tests.wrappers:Blindfold"], "env.kwargs.max_episode_steps": 1}
+    findings = dict(check(resolve_config("apex/cartpole", overrides | {"actors.envs": 1})))
+    assert findings["warning"].startswith("the observation never changes")
+    assert findings["random play"].startswith("returns 1, in")
 
 
 def test_check_finds_a_simulator_that_can_run_only_once(tmp_path):

@@ -1,5 +1,6 @@
 """Plots, videos, windows and saliency."""
 
+import json
 import shutil
 
 import av
@@ -9,15 +10,17 @@ import pytest
 import torch
 
 import apex_zmq
-from apex_zmq.agent import Agent
+from apex_zmq.acting.agent import Agent
 from apex_zmq.algorithms.base import PolicyInput
-from apex_zmq.envs.make import make_single
+from apex_zmq.envs.building.make import make_single
+from apex_zmq.monitoring.curves import align
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.tools import plot
 from apex_zmq.tools.evaluate import Showing, evaluate
 from apex_zmq.tools.saliency import Saliency
 from tests.pipeline import resolve_config, toy
 from tests.processes import BRISK, ENDLESS, ROOT, wait_for
+from tests.report.test_report import data
 
 
 def show(run_dir, *arguments):
@@ -35,14 +38,12 @@ def frames_of(path):
         return np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)])
 
 
-def test_a_band_spans_the_seeds():
-    curves = [np.array([[0, 2, 4], [0, 2, 4]]), np.array([[1, 3], [3, 3]])]
-    assert plot.band(curves).tolist() == [
-        [1, 2, 3, 4],
-        [1, 2, 3, 3],
-        [2, 2.5, 3, 3.5],
-        [3, 3, 3, 4],
-    ]
+def test_a_groups_line_ends_with_its_first_run_and_no_run_is_carried_on():
+    x, values, rests = align([np.array([[0, 2, 4], [0, 2, 4]]), np.array([[1, 3], [3, 3]])], 9)
+    assert (x.tolist(), values.tolist()) == ([1, 2, 3], [[1, 2, 3], [3, 3, 3]])
+    assert [rest.tolist() for rest in rests] == [[[3, 4], [3, 4]]]
+    x, _, rests = align([np.array([[1], [5]]), np.array([[2, 3], [6, 7]])], 9)
+    assert (x.tolist(), [rest.tolist() for rest in rests]) == ([], [[[1], [5]], [[2, 3], [6, 7]]])
 
 
 def test_seeds_share_a_line_and_names_stay_text(tmp_path):
@@ -57,15 +58,20 @@ def test_seeds_share_a_line_and_names_stay_text(tmp_path):
         plot.plot([tmp_path / "b"], tmp_path / "a.png", "steps", ["los"], actors=False)
 
 
-def test_a_run_from_anothers_weights_is_no_seed_of_it(tmp_path):
+def test_plot_and_report_agree_on_which_runs_are_seeds_of_one_experiment(tmp_path):
     for seed in (0, 1):
         trained(tmp_path / str(seed), "apex/cartpole", seed=seed)
     apex_zmq.train(
         tmp_path / "0/config.yaml", tmp_path / "2", init_from=tmp_path / "0", serial=True
     )
-    groups = plot._groups(plot._read([tmp_path / name for name in "012"]))
-    assert [[run.name for run in group] for group in groups] == [["0", "1"], ["2"]]
-    assert groups[1][0].parent == {"path": str(tmp_path / "0"), "checkpoint": "best", "updates": 1}
+    trained(tmp_path / "3", "apex/cartpole", seed=2, **{"checkpoint.every_seconds": 9})
+    trained(tmp_path / "4", "apex/cartpole", seed=3, **{"stop.updates": 2})
+    plot.plot([tmp_path / name for name in "01234"], tmp_path / "a.svg", "steps", [], actors=False)
+    for label in ("0 and 2 more", "2", "4"):
+        assert f"<!-- {label} -->" in (tmp_path / "a.svg").read_text()
+    assert sorted(len(group["runs"]) for group in data(tmp_path)["groups"]) == [1, 1, 3]
+    parent = json.loads((tmp_path / "2/provenance.json").read_text())["parent"]
+    assert parent == {"path": str(tmp_path / "0"), "checkpoint": "best", "updates": 1}
 
 
 def test_a_film_of_pong_is_in_colour_and_grad_cam_is_drawn_over_it(tmp_path):

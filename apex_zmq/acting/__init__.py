@@ -1,0 +1,1 @@
+"""Chooses actions with a network, for actors, evaluators and users' own programs."""

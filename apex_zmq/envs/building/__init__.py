@@ -1,0 +1,1 @@
+"""Finds and builds the environment that a config names."""

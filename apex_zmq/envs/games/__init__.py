@@ -1,0 +1,1 @@
+"""PettingZoo games: their agents, turns and opponents."""

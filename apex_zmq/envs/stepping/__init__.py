@@ -1,0 +1,1 @@
+"""Steps environments, checks what they return, and survives their faults."""

@@ -1,0 +1,1 @@
+"""Brings batches from the replay to the learner's device."""

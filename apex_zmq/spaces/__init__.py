@@ -1,0 +1,1 @@
+"""Observation and action spaces as plain data, and how their values are stored."""
