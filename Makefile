@@ -20,8 +20,7 @@ test: lint tools
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-gpu: install
-	TEST_DEVICE=$(DEVICE) $(BIN)/pytest tests/gpu
-	$(BIN)/python -m benchmarks.gpu --device $(DEVICE)
+	$(BIN)/python -m benchmarks.gpu --device $(DEVICE) $(PIECES)
 
 test-long: install tools
 	$(BIN)/pytest -m long -v --durations 0

@@ -12,7 +12,7 @@ def fills(game, capacity):
     with StandIn({"env.id": f"ALE/{game}-v5", "replay.capacity": capacity}) as run:
         while True:
             inserts = per_cpu_second(run.replay, lambda: run.insert(max(capacity, 200_000)))
-            with run.prefetcher(unpacking=False) as prefetcher:
+            with run.prefetcher() as prefetcher:
                 samples = per_cpu_second(
                     run.replay, lambda prefetcher=prefetcher: run.take(prefetcher, 400)
                 )

@@ -1,12 +1,15 @@
 """A real `bin/replay` and store, fed with recorded Atari by stand-ins for the actors."""
 
 import contextlib
+import copy
 import itertools
+import random
 import shutil
 import tempfile
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import torch
@@ -14,10 +17,11 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.actor.replay_writer import ReplayWriter
 from apex_zmq.cluster.discovery import ReplayFinder
-from apex_zmq.experience.flows import FLOWS
-from apex_zmq.learner.batches import BatchPipeline, Priorities
-from apex_zmq.learner.prefetcher import Prefetcher
+from apex_zmq.learner.feed.batches import BatchPipeline
+from apex_zmq.learner.feed.prefetcher import Prefetcher
+from apex_zmq.learner.feed.table_copy import TableCopy
 from apex_zmq.learner.trainer import Trainer
+from apex_zmq.replay.prioritized import table_rows
 from apex_zmq.system.devices import pick_device
 from apex_zmq.transport.records import Announcement, LearnerHeartbeat
 from apex_zmq.transport.store_client import StoreClient
@@ -29,12 +33,31 @@ RUN = 32 * "0"
 PAPER = {"learner.batch_size": 512, "algorithm.n_step": 3, "replay.samples_per_step": None}
 
 
+class HostOnly(BatchPipeline):
+    """A GPU learner's pipeline, whose device takes no time to copy rows or to train on them."""
+
+    def __init__(self, trainer):
+        size = trainer.algorithm.config.learner.batch_size
+        priorities = torch.rand(64, size)
+        idle = copy.copy(trainer)
+        idle.train = lambda *_: [priorities[random.randrange(64)]]
+        super().__init__(idle)
+        self._gpu = SimpleNamespace(wait_for_previous_request=lambda: None)
+        self.loader.prepares_ahead = False
+        layout, config = self.layout, trainer.algorithm.config
+        rows = table_rows(config.replay.capacity, layout, config.actors.chunk_length)
+        self.loader.copy = TableCopy(layout, torch.device("meta"), rows, 40 << 30, size)
+        self.loader.unload = lambda stored, _: stored
+
+
 class StandIn(contextlib.ExitStack):
-    def __init__(self, overrides, actors=1, config="apex/pong"):
+    def __init__(self, overrides, actors=1, config="apex/pong", batches=1):
+        """`batches` fixes those of a request. With None, the learner chooses as in a run."""
         super().__init__()
+        self._batches = batches
         self.resolved = resolve_config(
             config,
-            {**PAPER, "replay.warmup_steps": 1, "learner.batches_per_request": 1, **overrides},
+            {**PAPER, "replay.warmup_steps": 1, **overrides},
         )
         self.trainer = Trainer(
             algorithms.build(*self.resolved), pick_device(self.resolved.config.learner.device)
@@ -53,14 +76,12 @@ class StandIn(contextlib.ExitStack):
         self.version, closing = 0, threading.Event()
         self.callback(closing.set)
         threading.Thread(target=self._announce, args=[closing], daemon=True).start()
-        writers = [
-            ReplayWriter(self._finder, RUN, index, FLOWS["prioritized"]) for index in range(actors)
-        ]
+        writers = [ReplayWriter(self._finder, RUN, index, 2) for index in range(actors)]
         for writer in writers:
             self.callback(writer.close)
         senders = [(o, progress.model_copy(update={"index": i})) for i, o in enumerate(writers)]
         self._senders = itertools.cycle(senders)
-        with self.prefetcher(unpacking=False) as prefetcher:  # whose request lets the actors go
+        with self.prefetcher() as prefetcher:  # whose request lets the actors go
             wait_for(lambda: self.insert(1) and prefetcher.get(1))
 
     def insert(self, steps):
@@ -73,20 +94,18 @@ class StandIn(contextlib.ExitStack):
             sent += chunk.steps
         return sent
 
-    def prefetcher(self, threads=1, *, unpacking=True):
-        """The learner's own. It leaves the target network to the training step, as on a GPU."""
-        self.pipeline = BatchPipeline(self.trainer)
-        self.pipeline._prepares_ahead = False
-        if not unpacking:
-            self.pipeline.load = lambda sample: [sample]
-        return contextlib.closing(Prefetcher(self._finder, RUN, self.pipeline, threads))
+    def prefetcher(self, *, has_device=False):
+        """The learner's own. Without the device, it does only what the host does for a GPU."""
+        self.pipeline = (BatchPipeline if has_device else HostOnly)(self.trainer)
+        if self._batches:
+            self.pipeline.depth.batches = lambda share: self._batches if share < 0.5 else 1
+        return contextlib.closing(Prefetcher(self._finder, RUN, self.pipeline))
 
     def take(self, prefetcher, batches):
-        """With nothing for a training step, but new priorities. Returns the samples."""
+        """Trains on so many batches. Returns their samples."""
         for _ in range(batches):
-            items = prefetcher.get(30).items
-            values = self.trainer.algorithm.rng.generator.random(len(items["key"]), "float32")
-            prefetcher.priorities.append(Priorities(items["key"], torch.from_numpy(values)))
+            for update in self.pipeline.train(prefetcher.get(30)):
+                prefetcher.priorities.extend(update.priorities)
             prefetcher.news.clear()
         return batches * self.resolved.config.learner.batch_size
 

@@ -11,8 +11,8 @@ import time
 import click
 import psutil
 
-from apex_zmq.launch.fork_server import ForkServer
-from apex_zmq.launch.process_group import ProcessGroup
+from apex_zmq.processes.fork_server import ForkServer
+from apex_zmq.processes.process_group import ProcessGroup
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.transport.keys import Key
 from benchmarks.faults.cluster import HOST_OF, cluster

@@ -19,17 +19,18 @@ from tests.pipeline import resolve_config, step_all
 from tests.processes import ROOT
 
 NATURE = "network={convolutions: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], hidden: [512]}"
-PONG = [NATURE, "algorithm.unroll_length=32", "learner.batch_size=8", "replay.capacity=2048"]
-PONG += ["actors={count: 2, envs: 32, poll_seconds: 0.5}", "learner.publish_seconds=1.5"]
+PONG = [NATURE, "algorithm.unroll_length=20", "learner.batch_size=32", "replay.capacity=2560"]
+PONG += ["actors={count: 2, envs: 32}"]
 POLES = ["algorithm.unroll_length=32", "learner.batch_size=16", "actors.envs=1024"]
 # Asking for anything from `info` takes Gymnasium's plain environment.
 PLAIN = ["env.info_metrics=[nothing]", "actors={count: 2, envs: 256}"]
 DQN = [NATURE, "replay={samples_per_step: 8, warmup_steps: 1000}", "actors.chunk_length=16"]
-DQN += ["network.motion_gain=null", "learner={mixed_precision: true, publish_seconds: 1}"]
-DQN += ["learner={threads: 2, loaders: 2}"]
+DQN += ["network.torso_kwargs.motion_gain=null", "learner.mixed_precision=true"]
+DQN += ["learner.threads=2"]
 SOLVE = ["algorithm={unroll_length: 32, passes: 4, target_every_updates: 12, entropy_cost: 0.001}"]
 SOLVE += ["algorithm.learning_rate=[[0, 3e-3], [1e5, 5e-4], [3e5, 2e-4]]"]
 SOLVE += ["algorithm.normalize_advantages=true", "learner.batch_size=32"]
+PLAIN_DQN = ["algorithm={double: false, dueling: false, n_step: 1}", "replay.alpha=0"]  # as SBX's
 FLOAT32 = ["learner.mixed_precision=false"]
 LAGGY = ["env.id=benchmarks.peers.laggy:LaggyCartPole"]
 
@@ -65,15 +66,14 @@ def slow(envs):
 
 # By task and label: our config, a peer or a function, and its settings.
 TASKS = {
-    "small-dqn": small("apex/cartpole"),
+    "small-dqn": small("apex/cartpole") | {"apex-zmq, plain DQN": ("apex/cartpole", PLAIN_DQN)},
     "small-dpg": small("dpg/halfcheetah"),
     "r2d2": {"apex-zmq": ("r2d2/cartpole", [])},
     "laggy-32": slow(32),
     "laggy-128": slow(128),
     "pong": {
         "apex-zmq": ("impala/pong", PONG + FLOAT32),
-        "Sample Factory": ("sample_factory", workers(1, 16)),
-        "RLlib": ("rllib", [1, 8]),
+        "Sample Factory": ("sample_factory_atari", ["--device=cpu"]),
     },
     "cartpole": {
         "apex-zmq": ("impala/cartpole", POLES),

@@ -33,7 +33,7 @@ def parts(overrides):
     trainer = Trainer(algorithms.build(*resolved), torch.device("cpu"))
     batch = every_item(resolved, play(make_actor(resolved, size), trainer.algorithm.window.trained))
     rollouts = trainer.prepare(batch)
-    frames = rollouts.observation[0, :count, None].contiguous()
+    frames = rollouts.observation.flatten(0, 1)[:count, None].contiguous()
     first, state = torch.zeros(count, 1, dtype=torch.bool), torch.zeros(count, 0)
     return {
         "emulator": seconds_each(lambda: step_all(envs, rng.integers(6, size=count)), count),

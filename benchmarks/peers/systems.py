@@ -17,9 +17,22 @@ TORCH = ["torch==2.13.0"]
 PACKAGES = {
     "sample_factory": [
         TORCH,
-        ["sample-factory==2.1.1", "gymnasium==0.29.1", "ale-py==0.10.2", "numpy<2"],
+        ["sample-factory==2.1.1", "gymnasium==0.29.1", "numpy<2"],
     ],
-    "rllib": [TORCH, ["ray[rllib]==2.61.*", "ale-py", "opencv-python-headless"]],
+    # Its own requirements rule out the versions of Gymnasium and NumPy that this emulator needs.
+    "sample_factory_atari": [
+        TORCH,
+        [
+            f"--constraint={ROOT / 'constraints.txt'}",
+            "ale-py",
+            "gymnasium",
+            "psutil",
+            "tensorboard",
+        ],
+        ["signal-slot-mp", "faster-fifo", "colorlog", "tensorboardX", "threadpoolctl"],
+        ["--no-deps", "sample-factory==2.1.1", "opencv-python-headless"],
+    ],
+    "rllib": [TORCH, ["ray[rllib]==2.61.*"]],
     "stable_baselines3": [TORCH, ["stable-baselines3==2.9.*", "ale-py", "opencv-python-headless"]],
     "sbx": [TORCH, ["sbx-rl==0.28.*", "stable-baselines3==2.9.*", "gymnasium[mujoco]"]],
     "zoo": [TORCH, ["rl-zoo3==2.9.*", "sbx-rl==0.28.*", "gymnasium[mujoco,box2d]"]],

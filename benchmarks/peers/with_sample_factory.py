@@ -2,9 +2,7 @@
 
 import tempfile
 
-import ale_py
 import gymnasium as gym
-import numpy as np
 from laggy import LaggyCartPole
 from marks import Marks
 from sample_factory.algo.runners.runner import AlgoObserver
@@ -19,18 +17,11 @@ FLAGS = {
     "cartpole": EQUAL + SMALL,
     "laggy": EQUAL + SMALL + " --reward_scale=0.1",
     "solve": SMALL + " --reward_scale=0.1",
-    "pong": EQUAL + " --encoder_conv_architecture=convnet_atari --obs_scale=255 --batch_size=256",
 }
 
 
 def cartpole(*_, **__):
     return gym.make("CartPole-v1")
-
-
-def pong(*_, **__):
-    game = ale_py.AtariEnv("pong", frameskip=1, repeat_action_probability=0.0)
-    stacked = gym.wrappers.FrameStack(gym.wrappers.AtariPreprocessing(game), 4)
-    return gym.wrappers.TransformObservation(stacked, np.asarray)
 
 
 class Observer(AlgoObserver, Marks):
@@ -43,7 +34,7 @@ class Observer(AlgoObserver, Marks):
 if __name__ == "__main__":
     observer = Observer()
     task = observer.task.partition("-")[0]
-    register_env("task", {"pong": pong, "laggy": LaggyCartPole}.get(task, cartpole))
+    register_env("task", LaggyCartPole if task == "laggy" else cartpole)
     with tempfile.TemporaryDirectory() as scratch:
         flags = ["--env=task", f"--train_dir={scratch}", f"--seed={observer.seed}"]
         flags += [*(COMMON + FLAGS[task]).split(), *observer.settings]

@@ -1,0 +1,108 @@
+"""How well `init`'s config learns control tasks: python -m benchmarks.suite [TASK...]
+
+Only the seed and the stop differ from what `init` writes. A task's share is the mean return of 20
+fresh episodes over its target, from 0 to 1. Never tune on the tasks that are held out.
+"""
+
+import json
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from benchmarks import emulator
+
+BIN = Path(__file__).resolve().parent.parent / "bin"
+SECONDS, USUAL_CORE = 150, 3_000  # of a run, on cores that step Pong so often in a second
+TARGETS = {
+    "Hopper-v5": 3_000,
+    "Walker2d-v5": 3_500,
+    "HalfCheetah-v5": 7_000,
+    "Ant-v5": 3_000,
+    "Humanoid-v5": 3_000,
+    "BipedalWalker-v3": 280,
+    "MountainCarContinuous-v0": 90,
+    "envpool:CheetahRun-v1": 600,
+    "envpool:WalkerWalk-v1": 900,
+    "envpool:FingerTurnEasy-v1": 800,
+    "envpool:ReacherHard-v1": 850,
+    "envpool:PendulumSwingup-v1": 750,
+    "envpool:FishSwim-v1": 400,
+    "envpool:QuadrupedWalk-v1": 700,
+}
+HELD_OUT = ("Walker2d-v5", "Humanoid-v5", "envpool:FingerTurnEasy-v1", "envpool:FishSwim-v1")
+
+
+class Result(NamedTuple):
+    env_steps: int
+    score: float
+    steadiness: float | None
+
+
+def steadiness(evaluations, seconds):
+    """Returns the least ratio of an evaluation in the last third to the best one before it.
+
+    Without a positive score to fall from there is none.
+    """
+    ratios, best = [], 0
+    for evaluation in evaluations:
+        if best > 0 and evaluation["wall_seconds"] >= 2 * seconds / 3:
+            ratios.append(evaluation["mean"] / best)
+        best = max(best, evaluation["mean"])
+    return min(ratios, default=None)
+
+
+def run(task, seed, seconds, assignments, folder):
+    def command(name, *arguments):
+        done = subprocess.run([BIN / name, *arguments], capture_output=True, text=True)
+        if done.returncode:
+            raise click.ClickException(f"{name} failed on {task}:\n{done.stderr}")
+        return done.stdout
+
+    config, run_dir = folder / "config.yaml", folder / "run"
+    folder.mkdir(parents=True)
+    command("init", task, f"--output={config}")
+    sets = [f"seed={seed}", f"stop={{seconds: {seconds}, env_steps: null, eval_return: null}}"]
+    command("train", config, f"--run-dir={run_dir}", *(f"--set={x}" for x in (*sets, *assignments)))
+    lines = (run_dir / "evaluations.jsonl").read_text().splitlines()
+    evaluations = [each for each in map(json.loads, lines) if not each["cut_short"]]
+    return Result(
+        json.loads((run_dir / "summary.json").read_text())["env_steps"],
+        json.loads(command("evaluate", run_dir, "--episodes=20", "--json"))["mean"],
+        steadiness(evaluations, seconds),
+    )
+
+
+@click.command(help=__doc__)
+@click.argument("tasks", type=click.Choice([*TARGETS]), nargs=-1)
+@click.option("--seed", "seeds", type=int, multiple=True, default=[0], show_default=True)
+@click.option("--seconds", type=int, help=f"By default {SECONDS}, scaled to this machine's cores.")
+@click.option("--set", "assignments", multiple=True, help="For tuning; passed on to bin/train.")
+@click.option("--keep", type=Path, help="A new folder for the run directories.")
+def main(tasks, seeds, seconds, assignments, keep):
+    if not seconds:
+        speed = emulator.steps_per_second()
+        seconds = round(SECONDS * USUAL_CORE / speed)
+        print(f"A core steps Pong {speed:,.0f} times a second, so a run has {seconds} s.\n")
+    print("| Task | Seed | Steps | Score | Target | Share | Steadiness |\n" + "|---" * 7 + "|")
+    shares = {"tuned on": [], "held out": []}
+    with tempfile.TemporaryDirectory() as scratch:
+        for task in tasks or TARGETS:
+            for seed in seeds:
+                folder = (keep or Path(scratch)) / f"{task.rpartition(':')[2]}-{seed}"
+                steps, score, steady = run(task, seed, seconds, assignments, folder)
+                share = min(max(score / TARGETS[task], 0), 1)
+                shares["held out" if task in HELD_OUT else "tuned on"].append(share)
+                cells = [task, seed, f"{steps:,}", f"{score:,.0f}", f"{TARGETS[task]:,}"]
+                cells += [f"{share:.0%}", "" if steady is None else f"{steady:.0%}"]
+                print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    shares["in all"] = [*shares["tuned on"], *shares["held out"]]
+    means = (f"{statistics.fmean(each):.0%} {name}" for name, each in shares.items() if each)
+    print(f"\nThe mean share is {', '.join(means)}.")
+
+
+if __name__ == "__main__":
+    main()
