@@ -8,10 +8,12 @@ import json
 import statistics
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 import click
+import gymnasium as gym
 
 from benchmarks import emulator
 
@@ -34,6 +36,13 @@ TARGETS = {
     "envpool:QuadrupedWalk-v1": 700,
 }
 HELD_OUT = ("Walker2d-v5", "Humanoid-v5", "envpool:FingerTurnEasy-v1", "envpool:FishSwim-v1")
+SLOW_STEPS, SLOW_STEP_SECONDS = 100_000, 0.01
+
+
+class Slow(gym.Wrapper):
+    def step(self, action):
+        time.sleep(SLOW_STEP_SECONDS)
+        return self.env.step(action)
 
 
 class Result(NamedTuple):
@@ -56,23 +65,29 @@ def steadiness(evaluations, seconds):
 
 
 def run(task, seed, seconds, assignments, folder):
+    """Without `seconds`, the simulator is slowed, and the run ends at a number of steps."""
+
     def command(name, *arguments):
-        done = subprocess.run([BIN / name, *arguments], capture_output=True, text=True)
+        line = [BIN / name, *arguments]
+        done = subprocess.run(line, capture_output=True, text=True, cwd=BIN.parent)
         if done.returncode:
             raise click.ClickException(f"{name} failed on {task}:\n{done.stderr}")
         return done.stdout
 
     config, run_dir = folder / "config.yaml", folder / "run"
     folder.mkdir(parents=True)
-    command("init", task, f"--output={config}")
-    sets = [f"seed={seed}", f"stop={{seconds: {seconds}, env_steps: null, eval_return: null}}"]
+    slowed = [] if seconds else ["--set=env.wrappers=[benchmarks.suite:Slow]"]
+    command("init", task, f"--output={config}", *slowed)
+    stop = {"seconds": seconds, "env_steps": None if seconds else SLOW_STEPS, "eval_return": None}
+    sets = [f"seed={seed}", f"stop={json.dumps(stop)}"]
     command("train", config, f"--run-dir={run_dir}", *(f"--set={x}" for x in (*sets, *assignments)))
     lines = (run_dir / "evaluations.jsonl").read_text().splitlines()
     evaluations = [each for each in map(json.loads, lines) if not each["cut_short"]]
+    summary = json.loads((run_dir / "summary.json").read_text())
     return Result(
-        json.loads((run_dir / "summary.json").read_text())["env_steps"],
+        summary["env_steps"],
         json.loads(command("evaluate", run_dir, "--episodes=20", "--json"))["mean"],
-        steadiness(evaluations, seconds),
+        steadiness(evaluations, seconds or summary["wall_seconds"]),
     )
 
 
@@ -82,8 +97,13 @@ def run(task, seed, seconds, assignments, folder):
 @click.option("--seconds", type=int, help=f"By default {SECONDS}, scaled to this machine's cores.")
 @click.option("--set", "assignments", multiple=True, help="For tuning; passed on to bin/train.")
 @click.option("--keep", type=Path, help="A new folder for the run directories.")
-def main(tasks, seeds, seconds, assignments, keep):
-    if not seconds:
+@click.option(
+    "--slow", is_flag=True, help=f"Each step takes 10 ms more, and a run has {SLOW_STEPS:,}."
+)
+def main(tasks, seeds, seconds, assignments, keep, slow):
+    if slow:
+        seconds = None
+    elif not seconds:
         speed = emulator.steps_per_second()
         seconds = round(SECONDS * USUAL_CORE / speed)
         print(f"A core steps Pong {speed:,.0f} times a second, so a run has {seconds} s.\n")
@@ -92,7 +112,7 @@ def main(tasks, seeds, seconds, assignments, keep):
     with tempfile.TemporaryDirectory() as scratch:
         for task in tasks or TARGETS:
             for seed in seeds:
-                folder = (keep or Path(scratch)) / f"{task.rpartition(':')[2]}-{seed}"
+                folder = (keep or Path(scratch)).resolve() / f"{task.rpartition(':')[2]}-{seed}"
                 steps, score, steady = run(task, seed, seconds, assignments, folder)
                 share = min(max(score / TARGETS[task], 0), 1)
                 shares["held out" if task in HELD_OUT else "tuned on"].append(share)

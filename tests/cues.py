@@ -30,22 +30,6 @@ class Barometer(Cue):
         return np.float32([1013 + self.bit / 10])
 
 
-class Touch(Cue):
-    """It has one of two readings, a day of the month, and sensors of which one feels a force."""
-
-    def __init__(self, readings=(1, 2), sensors=8, force=1):
-        super().__init__(continuous=True)
-        self.readings, self.force = readings, force
-        numbers = Box(-np.inf, np.inf, (1 + sensors,))
-        self.observation_space = gym.spaces.Tuple([numbers, Discrete(30)])
-
-    def show(self):
-        shown = np.zeros(self.observation_space[0].shape, np.float32)
-        shown[self.np_random.integers(1, len(shown))] = self.force
-        shown[0] = self.readings[self.bit]
-        return shown, self.np_random.integers(30)
-
-
 class Corner(Cue):
     """Only the bottom right pixel of its image shows the bit."""
 

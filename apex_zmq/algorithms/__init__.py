@@ -3,6 +3,7 @@
 from typing import Any
 
 from apex_zmq.algorithms.a3c import A3c
+from apex_zmq.algorithms.adaptive_sac import AdaptiveSac
 from apex_zmq.algorithms.apex import Apex, ApexSettings
 from apex_zmq.algorithms.appo import Appo
 from apex_zmq.algorithms.base import (
@@ -79,6 +80,7 @@ ALGORITHMS: dict[str, type[Algorithm[Any]]] = {
     "r2d2": R2d2,
     "dpg": Dpg,
     "sac": Sac,
+    "adaptive_sac": AdaptiveSac,
     "impala": Impala,
     "appo": Appo,
     "ppo": Ppo,

@@ -58,3 +58,15 @@ def action_noise(memory: Tensor, size: int, rng: Noise) -> tuple[Tensor, Tensor]
     fresh = rng.normal(*sources.shape)
     sources = torch.where(sources == 0, fresh, kept * sources + (1 - kept**2).sqrt() * fresh)
     return sources.sum(1) / PINK_SOURCES**0.5, sources.flatten(1)
+
+
+def held_noise(memory: Tensor, longest: Tensor, rng: Noise) -> tuple[Tensor, Tensor]:
+    """Returns [E, D] standard normal noise, and the memory for the next step.
+
+    A draw is held for n steps, with P(n >= k) = 1/k up to `longest`. `memory` is [E, 1 + D]: the
+    steps that are left, and their noise.
+    """
+    count, size = len(memory), memory.shape[1] - 1
+    length = rng.uniform(count, 1).reciprocal().minimum(longest).floor()
+    held = torch.where(memory[:, :1] > 0, memory, torch.cat([length, rng.normal(count, size)], 1))
+    return held[:, 1:], torch.cat([held[:, :1] - 1, held[:, 1:]], dim=1)

@@ -24,6 +24,9 @@ class LearnerGroup:
     def mean(self, tensor: Tensor) -> Tensor:
         return tensor if self.size == 1 else self.gather(tensor).mean(0)
 
+    def largest(self, tensor: Tensor) -> Tensor:
+        return tensor if self.size == 1 else self.gather(tensor).amax(0)
+
     def average(self, tensor: Tensor) -> Tensor:
         """Replaces a tensor in place by the learners' mean. Faster than `mean` if it is large."""
         torch.distributed.all_reduce(tensor)

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from apex_zmq.algorithms.base import Loss, UpdateContext
 from apex_zmq.algorithms.diagnosis import is_watching, note_values
 from apex_zmq.algorithms.q_learning import QLearning, QSettings, Steps, double_q, of_action
-from apex_zmq.algorithms.returns import NStep
+from apex_zmq.algorithms.returns import NStep, project
 from apex_zmq.algorithms.settings import FIXED
 from apex_zmq.networks.noise import Noise
 from apex_zmq.networks.q_network import QNetwork
@@ -83,16 +83,3 @@ class Rainbow(QLearning[RainbowSettings]):
     def _atoms(self, like: Tensor) -> Tensor:
         s = self.settings
         return torch.linspace(s.min_value, s.max_value, s.atoms, device=like.device)
-
-
-def project(values: Tensor, probabilities: Tensor, low: float, high: float) -> Tensor:
-    """Projects [..., Z] values onto Z even atoms (Bellemare et al., 2017, eq. 7).
-
-    Each value's probability is split between the two atoms around it, by nearness.
-    """
-    last = values.shape[-1] - 1
-    position = ((values - low) * (last / (high - low))).clamp(0, last)
-    below = position.long().clamp(0, last - 1)  # also a NaN's, which must not index out of range
-    upper = probabilities * (position - below)
-    projected = torch.zeros_like(upper).scatter_add_(-1, below, probabilities - upper)
-    return projected.scatter_add_(-1, below + 1, upper)

@@ -1,4 +1,4 @@
-"""N-step returns, value rescaling and V-trace, as pure functions. A row is one time step."""
+"""N-step and categorical returns, value rescaling and V-trace. A row is one time step."""
 
 from typing import NamedTuple
 
@@ -48,6 +48,19 @@ def at_bootstrap(values: Tensor, returns: NStep) -> Tensor:
     """
     rows = returns.steps + torch.arange(returns.steps.shape[1], device=values.device)
     return values.gather(1, rows[..., None].expand(-1, -1, values.shape[2]))
+
+
+def project(values: Tensor, probabilities: Tensor, low: float, high: float) -> Tensor:
+    """Projects [..., Z] values onto Z even atoms (Bellemare et al., 2017, eq. 7).
+
+    Each value's probability is split between the two atoms around it, by nearness.
+    """
+    last = values.shape[-1] - 1
+    position = ((values - low) * (last / (high - low))).clamp(0, last)
+    below = position.long().clamp(0, last - 1)  # also a NaN's, which must not index out of range
+    upper = probabilities * (position - below)
+    projected = torch.zeros_like(upper).scatter_add_(-1, below, probabilities - upper)
+    return projected.scatter_add_(-1, below + 1, upper)
 
 
 def rescale(value: Tensor) -> Tensor:

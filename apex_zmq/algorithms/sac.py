@@ -9,7 +9,6 @@
 
 Departures from the paper:
 - Returns have n steps, and get the entropy bonus only at their bootstrap. `n_step: 1` is exact.
-- `bootstrap_weight` can shorten the horizon early in a run.
 - Transitions are drawn by priority. `replay.alpha: 0` draws them uniformly.
 - The temperature's loss has log alpha in place of alpha, as in the authors' code.
 - An actor's initial priority bootstraps from the action that it took, with its online critics.
@@ -18,7 +17,7 @@ Departures from the paper:
 from typing import Annotated
 
 import torch
-from pydantic import Field, field_validator
+from pydantic import Field
 from torch import Tensor
 
 from apex_zmq.algorithms.base import (
@@ -42,7 +41,7 @@ from apex_zmq.algorithms.critics import (
 from apex_zmq.algorithms.diagnosis import note_values
 from apex_zmq.algorithms.exploration import PINK_SOURCES, action_noise
 from apex_zmq.algorithms.optimizers import Optimizer, move_towards
-from apex_zmq.algorithms.schedules import Schedule, highest
+from apex_zmq.algorithms.schedules import Schedule
 from apex_zmq.algorithms.settings import ContinuousSettings
 from apex_zmq.algorithms.transitions import (
     Transitions,
@@ -69,18 +68,6 @@ class SacSettings(ContinuousSettings):
     average_policy_updates: Count | None = None
     """Greedy actions come from a moving average of the policy's weights over about so many updates
     (Polyak and Juditsky, 1992). That steadies evaluations where the learning rate is high."""
-    bootstrap_weight: Schedule = 1.0
-    """A schedule, up to 1: the learner's further discount on the value that ends an n-step return.
-    One that rises to 1 starts with a short horizon (François-Lavet et al., 2015)."""
-
-    @field_validator("bootstrap_weight")
-    @classmethod
-    def _is_a_discount(cls, weight: Schedule) -> Schedule:
-        if highest(weight) > 1:
-            raise ValueError(
-                f"should be at most 1, or values grow without end, not {highest(weight)}"
-            )
-        return weight
 
 
 class Sac(Algorithm[SacSettings]):
@@ -141,10 +128,10 @@ class Sac(Algorithm[SacSettings]):
         network, critics, old = self.network, self.network.critics, context.target.critics
         s_t, s_next = network.normalize(batch.s_t), network.normalize(batch.s_next)
         with torch.no_grad():
-            alpha, weight = network.log_alpha.exp(), context.schedule["bootstrap_weight"]
+            alpha = network.log_alpha.exp()
             a_next, log_prob = network.policy.sample(s_next, context.rng.normal(*batch.a_t.shape))
             bootstrap = soft_value(old(old.torso(s_next), a_next), log_prob, alpha)
-            target = clipped_double_q(batch.returns, bootstrap * weight)
+            target = clipped_double_q(batch.returns, bootstrap)
         features = critics.torso(s_t)
         taken = critics(features, batch.a_t)
         value_loss = critic_loss(taken, target, batch.weight)

@@ -14,8 +14,8 @@ class Settings(Section):
     """The keys under `algorithm:` that all algorithms have."""
 
     name: str
-    """`apex`, `rainbow`, `iqn`, `btr`, `r2d2`, `dpg`, `sac`, `impala`, `appo`, `ppo`, `a3c`, or
-    your own as `my_module:MyAlgorithm`."""
+    """`apex`, `rainbow`, `iqn`, `btr`, `r2d2`, `dpg`, `sac`, `adaptive_sac`, `impala`, `appo`,
+    `ppo`, `a3c`, or your own as `my_module:MyAlgorithm`."""
     gamma: Fraction = 0.99
     """The discount."""
     clip_rewards: Annotated[bool, FIXED] = False

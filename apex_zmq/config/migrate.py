@@ -12,10 +12,11 @@ from apex_zmq.config.variables import escape_references
 
 Data = dict[str, Any]
 
-# The program now decides these. They set a pace, and no part of what is learnt.
+# None of these is part of a network, or says what a stored value means.
 _RETIRED_KEYS = {
     "actors": ("poll_seconds", "chunk_seconds"),
     "learner": ("loaders", "publish_seconds", "batches_per_request"),
+    "replay": ("recent_steps",),
 }
 _TORSO_OPTIONS = ("padding", "motion_gain", "subtract_background", "cosines", "zero_byte")
 _UNCHECKED = ("stateful_wrappers", "envpool_preprocessing")
@@ -30,6 +31,11 @@ def migrate(given: Mapping[str, Any]) -> Data:
     actors = data.get("actors")
     if isinstance(actors, dict) and actors.pop("envs_per_process", None):
         _fill(data, "actors", parallel=True)  # the key also asked for worker processes
+    algorithm = data.get("algorithm")  # the user's own may have a key of the same name
+    if isinstance(algorithm, dict) and (
+        algorithm.get("name") == "sac" or "average_policy_updates" in algorithm
+    ):
+        algorithm.pop("bootstrap_weight", None)
     _move_torso_options(data)
     return data
 

@@ -7,7 +7,7 @@ from apex_zmq.networks import observation_ops
 from apex_zmq.networks.normalizer import Normalizer
 from apex_zmq.spaces.observations import ObservationSpace
 
-_MOST_DEVIATIONS = 5.0  # of a normalized observation
+MOST_DEVIATIONS = 5.0  # of a normalized observation
 
 
 class Network(nn.Module):
@@ -28,7 +28,7 @@ class Network(nn.Module):
         if self.observations is None:
             return observation
         x = self.observations(observation_ops.as_floats(observation, self.space))
-        return x.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        return x.clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS)
 
     def measure_observations(self, rows: Tensor, weight: Tensor | None = None) -> Tensor | None:
         """Returns a batch's count, mean and variance for `absorb`, or None without normalizing.

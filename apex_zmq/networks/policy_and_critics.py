@@ -8,13 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from apex_zmq.config.schema import Config
+from apex_zmq.config.schema import Config, NetworkSettings
 from apex_zmq.networks.heads import Head
 from apex_zmq.networks.network import Network
 from apex_zmq.networks.torsos import Torso
 from apex_zmq.networks.weights import add_buffer
 from apex_zmq.spaces.actions import BoxActions
 from apex_zmq.spaces.observations import ObservationSpace
+
+
+def dense_widths(settings: NetworkSettings) -> tuple[int, ...]:
+    """Returns a critic's hidden layers. Without any, its value would be linear in the action."""
+    return (*settings.hidden, *settings.head_hidden) or (128, 128)
 
 
 class DeterministicPolicy(nn.Module):
@@ -30,8 +35,9 @@ class DeterministicPolicy(nn.Module):
         super().__init__()
         self.torso = Torso(config.network, space, config.env.frame_stack, normalized)
         outputs = self.outputs_per_part * len(actions.low)
-        self.head = Head(self.torso.features, config.network.head_hidden, outputs)
-        for tensor in self.head.output.parameters():
+        head = Head(self.torso.features, config.network.head_hidden, outputs)
+        self.head: nn.Module = head
+        for tensor in head.output.parameters():
             tensor.data *= 0.01  # it starts out in the middle, where tanh has a slope
         for name, bounds in zip(("low", "high"), actions.stored_bounds, strict=True):
             self.register_buffer(name, torch.tensor(bounds, dtype=torch.float32), persistent=False)
@@ -58,13 +64,16 @@ class SquashedGaussianPolicy(DeterministicPolicy):
     def forward(self, observation: Tensor) -> Tensor:
         return self.squash(self.head(self.torso(observation)).chunk(2, -1)[0])
 
-    def sample(self, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def sample(
+        self, observation: Tensor, noise: Tensor, least_std: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Returns [B, D] actions for standard normal noise, and their [B] log-densities.
 
         log pi(a) = log N(u; mean, std) - log |da/du|  (Haarnoja et al., 2018, appendix C)
         """
         mean, log_std = self.head(self.torso(observation)).chunk(2, -1)
         log_std = log_std.clamp(-20, 2)
+        log_std = log_std if least_std is None else log_std.maximum(least_std.log())
         free = mean + log_std.exp() * noise
         softplus = nn.functional.softplus
         log_slope = 2 * (math.log(2) - free - softplus(-2 * free))  # of tanh
@@ -98,9 +107,7 @@ class Critics(nn.Module):
         settings = config.network
         without_dense = settings.model_copy(update={"hidden": ()})
         self.torso = Torso(without_dense, space, config.env.frame_stack, normalized)
-        # Without a dense layer, the value would be linear in the action.
-        hidden = (*settings.hidden, *settings.head_hidden) or (128, 128)
-        widths = (self.torso.features + len(actions.low), *hidden, 1)
+        widths = (self.torso.features + len(actions.low), *dense_widths(settings), 1)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for inputs, outputs in itertools.pairwise(widths):
             bound = inputs**-0.5

@@ -1,25 +1,21 @@
 """Chooses a new config's settings for `init`, from an environment's spaces and random play."""
 
-import functools
 import math
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from apex_zmq import algorithms
 from apex_zmq.config.flat import flatten
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.stepping.survey import random_play
-from apex_zmq.experience.rows import FIRST, TERMINATED, Step
 from apex_zmq.fitting.hardware import Hardware
 from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side
-from apex_zmq.networks.observation_ops import split
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.self_play.commands import needs_self_play
-from apex_zmq.spaces.observations import ObservationSpace, Part, images_of, parts_of
+from apex_zmq.spaces.observations import Part, images_of, parts_of
 from apex_zmq.spaces.spaces import Spaces
 from apex_zmq.system.resources import memory_bytes
 
@@ -30,15 +26,12 @@ _ALGORITHMS = {
     "Discrete": (("apex",), "discrete actions, on few steps"),
     "MultiDiscrete": (("appo",), "actions of several parts"),
     "Mixed": (("appo",), "actions with discrete and continuous parts"),
-    "Box": (("sac", "dpg", "appo"), "continuous actions"),
+    "Box": (("adaptive_sac", "sac", "dpg", "appo"), "continuous actions"),
 }
 _USUAL_REWARDS = (0.02, 20.0)  # that the settings below learn from as they are
 _MOST_Q_REWARD = 4.0  # a squared loss is slow to take a Q-network to values in the hundreds
-_LEAST_SPREAD, _MOST_SIZE = 0.05, 50.0  # of the numbers in an observation, likewise
 _CHEAP_STEP_SECONDS, _MOST_REUSE = 0.001, 8
-_COARSE_CHANGE = 0.12  # 1 minus the correlation of an observed number with its next value
-_LEAST_PAIRS = 200  # of rows; among fewer, a slow drift would pass for a coarse step
-_LONG_EPISODE_STEPS = 50
+_LEAST_REUSE, _MOST_CONTROL_REUSE = 8, 128
 _ROW_BYTES = 100  # that the replay holds beside a compressed frame
 
 _Q_LEARNING: Keys = {
@@ -50,7 +43,7 @@ _Q_LEARNING: Keys = {
     },
     "replay": {"samples_per_step": 8},
 }
-_CONTINUOUS: Keys = {
+_SAC_AND_DPG: Keys = {
     "algorithm": {
         "learning_rate": [[200_000, 3e-3], [1_500_000, 5e-4]],
         "n_step": 5,
@@ -62,9 +55,17 @@ _CONTINUOUS: Keys = {
     },
     "replay": {"samples_per_step": 8, "alpha": 0},
 }
-# Where one step changes much, an old policy's later actions bias an n-step return the most.
-_COARSE: Keys = {"algorithm.n_step": 3, "replay.recent_steps": 50_000}
-_FIRST_BOOTSTRAP_WEIGHT, _SHORT_HORIZON_STEPS = 0.88, 800_000
+
+
+class _Size(NamedTuple):
+    """A size of adaptive SAC, and about how many samples a second its learner then trains on."""
+
+    width: int
+    batch_size: int
+    samples_per_second: float
+
+
+_ON_A_CORE, _ON_A_GPU = _Size(128, 128, 35e3), _Size(512, 2048, 1.5e6)
 
 
 def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
@@ -77,9 +78,13 @@ def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
     names, reason = _ALGORITHMS[spaces.action.kind]
     if spaces.action.kind == "Discrete" and _has_pictures_and_a_gpu(given, spaces):
         names, reason = ("btr", *names), "discrete actions from pictures, on a GPU"
+    if spaces.action.kind == "Box" and images_of(spaces.observation):
+        names = names[1:]  # adaptive SAC's settings are for vectors
+    asked = given.algorithm.model_fields_set
     for name in names:
         kind = algorithms.find(name)
-        has_keys = given.algorithm.model_fields_set <= kind.settings_class.model_fields.keys()
+        unused = {key.removeprefix("algorithm.") for key in kind.unused_keys}
+        has_keys = asked <= kind.settings_class.model_fields.keys() - unused
         if has_keys and (kind.can_recur or not given.network.recurrent):
             return name, reason
     return names[0], reason
@@ -88,24 +93,23 @@ def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
 def choose_settings(plain: ResolvedConfig) -> Keys:
     """Returns the dotted keys that `init` writes. `plain` is the config with only defaults."""
     kind, space = algorithms.find(plain.config.algorithm.name), plain.spaces.observation
-    survey = functools.cache(lambda: _survey(plain))  # a simulator may be slow to build
     chosen: Keys = {"algorithm.normalize_returns": True}
-    if not images_of(space):
-        has_vector = any(map(_is_vector, parts_of(space)))
-        is_continuous = bool(plain.spaces.action.floats)
-        is_sparse = has_vector and is_continuous and _is_sparse(_numbers(survey(), space))
-        chosen["algorithm.normalize_observations"] = has_vector and not is_sparse
+    if kind is algorithms.AdaptiveSac:
+        chosen |= _for_control(plain)
+    elif not images_of(space):
+        chosen["algorithm.normalize_observations"] = any(map(_is_vector, parts_of(space)))
         if kind.is_off_policy():
-            base = _for_control(survey(), plain) if is_continuous else flatten(_Q_LEARNING)
-            chosen |= _for_replay(plain, base)
+            base = _SAC_AND_DPG if plain.spaces.action.floats else _Q_LEARNING
+            chosen |= _for_slow_steps(plain, flatten(base)) | _for_replay(plain)
     elif plain.config.algorithm.name == "btr":
         chosen |= _for_pictures(plain)
     if plain.config.algorithm.name == "appo":  # a slow target damps the swings from policy lag
         chosen["algorithm.target_every_updates"] = 8
-    if "reward_scale" in kind.settings_class.model_fields and not _clips_rewards(plain.config):
-        chosen["algorithm.reward_scale"] = _reward_scale(survey().reward, kind)
+    if "algorithm.reward_scale" not in plain.unused_keys and not _clips_rewards(plain.config):
+        rewards = _random_rewards(plain)
+        chosen["algorithm.reward_scale"] = _reward_scale(rewards, kind)
         # Correlated noise finds a distant reward, but where rewards are near it slows learning.
-        chosen["algorithm.pink_noise"] = not (survey().reward > 0).any()
+        chosen["algorithm.pink_noise"] = not (rewards > 0).any()
     if needs_self_play(plain):
         chosen["self_play.enabled"] = True
     known = {f"algorithm.{key}" for key in kind.settings_class.model_fields}
@@ -140,35 +144,39 @@ def _for_pictures(plain: ResolvedConfig) -> Keys:
     return chosen
 
 
-def _survey(plain: ResolvedConfig) -> Step:
+def _random_rewards(plain: ResolvedConfig) -> np.ndarray:
     with closing(plain.environments(1, synchronous=True)) as envs:
-        return random_play(envs)
+        return random_play(envs).reward
 
 
-def _for_control(played: Step, plain: ResolvedConfig) -> Keys:
-    chosen = flatten(_CONTINUOUS)
-    if _is_coarse(_numbers(played, plain.spaces.observation), played.flags):
-        chosen |= _COARSE
-        if _falls_rarely(played):  # a long horizon would teach standing still before moving
-            steps = min(_SHORT_HORIZON_STEPS, 0.8 * (plain.config.stop.env_steps or math.inf))
-            end = max(int(steps), _MOST_REUSE)
-            chosen["algorithm.bootstrap_weight"] = [[0, _FIRST_BOOTSTRAP_WEIGHT], [end, 1]]
+def _for_control(plain: ResolvedConfig) -> Keys:
+    """Sizes adaptive SAC to the machine, with the reuse of steps that keeps its learner busy."""
+    hardware, measured = Hardware.here(), plain.measured
+    size = _ON_A_GPU if hardware.has_gpu and plain.config.learner.device != "cpu" else _ON_A_CORE
+    cores = 1 if measured.is_slow else hardware.actor_cores  # slow steps are dear on any machine
+    wanted = size.samples_per_second * measured.step_seconds / cores
+    reuse = 2 ** round(math.log2(min(max(wanted, _LEAST_REUSE), _MOST_CONTROL_REUSE)))
+    batch_size = max(size.batch_size, 2 * reuse)
+    rates = {6_000: 2e-3, 60_000: 6e-4}  # by update; a step turns a wider layer's weights further
+    widening = math.sqrt(size.width / _ON_A_CORE.width)
+    chosen = _for_replay(plain) | {
+        "algorithm.learning_rate": [
+            [updates * batch_size // reuse, rate / widening] for updates, rate in rates.items()
+        ],
+        "network.hidden": [size.width] * 2,
+        "replay.samples_per_step": reuse,
+        "learner.batch_size": batch_size,
+    }
+    if measured.time_limit:  # no reward lies further ahead
+        chosen["algorithm.gamma"] = round(1 - 1 / min(max(measured.time_limit, 10), 1_000), 4)
+    if images_of(plain.spaces.observation) or plain.config.network.is_own:
+        chosen["algorithm.normalize_observations"] = not images_of(plain.spaces.observation)
+        del chosen["network.hidden"]
     return chosen
 
 
-def _falls_rarely(played: Step) -> bool:
-    """Returns whether rewards are dense, and episodes terminate rarely and with no final bonus."""
-    last = played.reward[(played.flags & TERMINATED) != 0]
-    others = played.reward[(played.flags & (FIRST | TERMINATED)) == 0]
-    return bool(
-        0 < len(last) < len(others) / _LONG_EPISODE_STEPS
-        and (others > 0).mean() > 0.1
-        and last.mean() <= others.mean() + others.std()
-    )
-
-
-def _for_replay(plain: ResolvedConfig, base: Keys) -> Keys:
-    """Sizes the replay to hold a short run, and reuses the steps of a slow simulator more."""
+def _for_slow_steps(plain: ResolvedConfig, base: Keys) -> Keys:
+    """Returns `base`, with more reuse for the steps of a slow simulator."""
     slowness = min(max(plain.measured.step_seconds / _CHEAP_STEP_SECONDS, 1), _MOST_REUSE)
     reuse = 2 ** int(math.log2(slowness))
     chosen = {  # a schedule lasts for as many updates
@@ -176,41 +184,16 @@ def _for_replay(plain: ResolvedConfig, base: Keys) -> Keys:
         for key, value in base.items()
     }
     chosen["replay.samples_per_step"] *= reuse
-    row_bytes = plain.spaces.observation.stored.bytes
-    chosen["replay.capacity"] = 1_000_000 if row_bytes <= 1_000 else plain.config.replay.capacity
-    chosen["replay.warmup_steps"] = min(2_000, plain.config.warmup_steps)
     return chosen
 
 
-def _numbers(played: Step, space: ObservationSpace) -> np.ndarray:
-    """Returns the observations' vector parts side by side, as [time steps, N]."""
-    parts = zip(parts_of(space), split(torch.from_numpy(played.observation), space), strict=True)
-    vectors = [x.double().numpy() for part, x in parts if _is_vector(part)]
-    return np.hstack([np.empty((len(played.flags), 0)), *vectors])
-
-
-def _is_coarse(numbers: np.ndarray, flags: np.ndarray) -> bool:
-    """Returns whether one step changes most observed numbers by a large part of their spread."""
-    numbers = numbers[:, ((numbers != 0).mean(0) > 0.5) & (np.ptp(numbers, axis=0) > 0)]
-    changes = np.diff(numbers, axis=0)[(flags[1:] & FIRST) == 0]
-    if len(changes) < _LEAST_PAIRS or not changes.size:
-        return False
-    return bool(np.median((changes**2).mean(0) / (2 * numbers.var(0))) > _COARSE_CHANGE)
-
-
-def _is_sparse(numbers: np.ndarray) -> bool:
-    """Returns whether most observed numbers are 0, and the others need no scaling.
-
-    Normalizing would magnify the rare ones, such as contact forces, until they drown the rest.
-    """
-    in_use = (numbers != 0).mean(0)
-    dense, rare = numbers[:, in_use > 0.5], np.abs(numbers[:, in_use <= 0.5])
-    return bool(
-        in_use.mean() < 0.5
-        and np.abs(numbers).max() <= _MOST_SIZE
-        and rare.max() >= _LEAST_SPREAD
-        and all(dense.std(0) >= _LEAST_SPREAD * np.abs(dense.mean(0)).clip(min=1))
-    )
+def _for_replay(plain: ResolvedConfig) -> Keys:
+    """Sizes the replay to hold a short run."""
+    is_small = plain.spaces.observation.stored.bytes <= 1_000
+    return {
+        "replay.capacity": 1_000_000 if is_small else plain.config.replay.capacity,
+        "replay.warmup_steps": min(2_000, plain.config.warmup_steps),
+    }
 
 
 def _is_vector(part: Part) -> bool:

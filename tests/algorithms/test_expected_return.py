@@ -41,9 +41,11 @@ def test_any_unit_is_learnt(tmp_path, name, kwargs):
     assert mean_return(run, 40) == pytest.approx(kwargs.get("pay", 1))
 
 
-@pytest.mark.parametrize(("name", "bound"), [("ppo", 5), ("appo", -300), ("sac", 300)])
+@pytest.mark.parametrize(
+    ("name", "bound"), [("ppo", 5), ("appo", -300), ("sac", 300), ("adaptive_sac", 300)]
+)
 def test_an_action_with_one_bound_starts_inside_it(tmp_path, name, bound):
-    steps = {"ppo": 10_000, "appo": 30_000, "sac": 12_000}[name]
+    steps = {"ppo": 10_000, "appo": 30_000}.get(name, 12_000)
     run = from_init(tmp_path, "Sensor", {"bound": bound}, steps, algorithm__name=name)
     assert mean_return(run, 40) > -0.2
 

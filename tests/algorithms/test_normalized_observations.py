@@ -38,6 +38,8 @@ def barometer(name, normalized):
         config |= {"replay": {"warmup_steps": 200}, "learner": {"batch_size": 32}}
     if name == "sac":
         config["algorithm"]["initial_temperature"] = 0.01
+    if name == "adaptive_sac":  # its greedy policy is an average over 300 updates
+        config["stop"]["updates"] = 1_500
     if name == "r2d2":
         config["algorithm"] |= {"burn_in": 1, "sequence_length": 2}
     return config

@@ -35,7 +35,7 @@ def test_no_tensor_of_a_frozen_part_changes(tmp_path, name):
         changed = {key for key, array in trained[group].items() if (array != before[key]).any()}
         assert not any(".encoder." in key for key in changed)
         learnt = {key for key in before if key.endswith(("adapter.0.weight", "1.running_mean"))}
-        if (name, group) == ("sac", "target"):  # only its critics have a target
+        if name.endswith("sac") and group == "target":  # only its critics have a target
             learnt = {key for key in learnt if key.startswith("critics.")}
         assert {key for key in learnt if ".adapter." in key} <= changed
 

@@ -37,25 +37,16 @@ def test_the_log_density_follows_the_change_of_variables_for_any_bounds():
     torch.testing.assert_close(log_prob, expected, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize(
-    ("given", "weight"), [({}, 1), ({"bootstrap_weight": [[0, 0.8], [10, 1]]}, 0.8)]
-)
-def test_the_target_has_the_lower_critic_and_the_entropy(given, weight):
-    sac, batch = prepared(config_with(gamma=0.5, initial_temperature=0.3, **given), 1)
+def test_the_target_has_the_lower_critic_and_the_entropy():
+    sac, batch = prepared(config_with(gamma=0.5, initial_temperature=0.3), 1)
     critics = sac.network.critics
     critics.weights[-1].data.zero_()
     critics.biases[-1].data.view(-1)[:] = torch.tensor([1.0, -4.0])
     noise = torch.from_numpy(np.random.default_rng(0).standard_normal((1, 1), np.float32))
     log_prob = sac.network.policy.sample(batch.s_next, noise)[1].item()
-    target = 2 + 0.5 * weight * (-4 - 0.3 * log_prob)
+    target = 2 + 0.5 * (-4 - 0.3 * log_prob)
     expected = ((target - 1) ** 2 + (target + 4) ** 2) / 2
     assert loss_of(sac, batch).statistics["value_loss"].item() == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("weight", [1.1, [[0, 0.9], [10, 2]]])
-def test_a_bootstrap_weight_over_one_is_refused(weight):
-    with pytest.raises(apex_zmq.ConfigError, match=r"bootstrap_weight.*at most 1"):
-        config_with(bootstrap_weight=weight)
 
 
 @pytest.mark.parametrize(("target_entropy", "rises"), [(5, True), (-5, False)])

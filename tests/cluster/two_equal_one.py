@@ -16,7 +16,7 @@ from apex_zmq.replay.shard import make_shard
 from apex_zmq.system.devices import pick_device
 from tests.pipeline import make_actor, play, resolve_config, toy_for
 
-DRAW_FOR_EACH_ROW = ("sac", "ppo")  # noise, or an order, so halves only match each other
+DRAW_FOR_EACH_ROW = ("sac", "adaptive_sac", "ppo")  # so halves only match each other
 NORMALIZED = {"normalize_returns": True, "normalize_advantages": True}
 
 
@@ -69,9 +69,8 @@ def compare(name, group):
             if name not in DRAW_FOR_EACH_ROW:
                 np.testing.assert_equal(shared.items, whole.items)
     if name in DRAW_FOR_EACH_ROW:
-        weights = group.gather(
-            torch.nn.utils.parameters_to_vector(two.network.parameters()).detach()
-        )
+        tensors = two.network.state_dict().values()
+        weights = group.gather(torch.cat([x.flatten().double() for x in tensors]))
         assert two.updates
         assert torch.equal(*weights)
         return

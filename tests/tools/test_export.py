@@ -26,6 +26,7 @@ CASES = {
     "r2d2": ({"id": "tests.toys:Noise-v0"}, {"env.frame_stack": 2, **SCALED}),
     "dpg": (panel(source="none", actions="Box"), SCALED),
     "sac": (panel(source="none", actions="Box"), {"algorithm.average_policy_updates": 9, **SCALED}),
+    "adaptive_sac": (panel(source="none", actions="Box"), {"env.frame_stack": 2}),
     "impala": (panel(actions="MultiDiscrete"), {"network.recurrent": True, **NORMALIZED}),
     "appo": ({"id": "Pendulum-v1"}, NORMALIZED),
     "a3c": ({"id": "tests.toys:Match-v0", "kwargs": {"form": "HW"}}, {"network.torso": "resnet"}),

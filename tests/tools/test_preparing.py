@@ -1,5 +1,6 @@
 """`init` and `check`."""
 
+import dataclasses
 import re
 import sys
 
@@ -7,8 +8,10 @@ import pytest
 
 import apex_zmq
 from apex_zmq.cli import commands
+from apex_zmq.fitting.hardware import Hardware
 from apex_zmq.tools import pitfalls
 from apex_zmq.tools.check import check
+from apex_zmq.tools.first_settings import choose_settings
 from apex_zmq.tools.init import write_config
 from tests.pipeline import resolve_config, simulator
 
@@ -17,7 +20,7 @@ from tests.pipeline import resolve_config, simulator
     ("env_id", "kwargs", "algorithm"),
     [
         ("CartPole-v1", {}, "apex"),
-        ("Pendulum-v1", {"g": 1e-7}, "sac"),
+        ("Pendulum-v1", {"g": 1e-7}, "adaptive_sac"),
         ("tests.toys:Panel", {"actions": "MultiDiscrete"}, "appo"),
         ("tests.toys:Trouble", {"kind": 'a: "b" # ü\n'}, "apex"),
     ],
@@ -93,7 +96,8 @@ def test_check_finds_a_simulator_that_can_run_only_once(tmp_path):
 
 
 def test_init_picks_an_algorithm_that_has_the_keys_that_were_set(tmp_path):
-    for key, name in (("algorithm.first_noise", "dpg"), ("network.recurrent", "appo")):
+    keys = {"dpg": "algorithm.first_noise", "sac": "algorithm.reward_scale"}
+    for name, key in (keys | {"appo": "network.recurrent"}).items():
         write_config("Pendulum-v1", {key: True if name == "appo" else 0.3}, tmp_path / name)
         assert resolve_config(tmp_path / name).config.algorithm.name == name
 
@@ -113,42 +117,29 @@ def test_init_learns_rewards_of_any_size_and_reports_them_as_they_are(tmp_path, 
     ("env_id", "is_pink"), [("MountainCarContinuous-v0", True), ("InvertedPendulum-v5", False)]
 )
 def test_init_correlates_the_noise_only_if_random_play_earns_nothing(tmp_path, env_id, is_pink):
-    write_config(env_id, {}, path := tmp_path / "config.yaml")
+    write_config(env_id, {"algorithm.name": "sac"}, path := tmp_path / "config.yaml")
     assert resolve_config(path).config.algorithm.pink_noise is is_pink
 
 
 @pytest.mark.parametrize(
-    ("kwargs", "normalizes"),
+    ("cores", "has_gpu", "step_seconds", "sizes"),
     [
-        ({}, False),
-        ({"sensors": 1}, True),
-        ({"force": 1e-5}, True),
-        *(({"readings": pair}, True) for pair in ([1e-3, 2e-3], [1e3, 2e3], [45, 45.2])),
+        (2, False, 1e-4, (128, 128, 8)),
+        (2, False, 5e-4, (128, 128, 16)),
+        (16, False, 5e-4, (128, 128, 8)),
+        (16, False, 1e-2, (128, 256, 128)),
+        (16, True, 5e-4, (512, 2048, 64)),
     ],
 )
-def test_init_leaves_sparse_observations_of_a_usual_size_as_they_are(tmp_path, kwargs, normalizes):
-    write_config("tests.cues:Touch", {"env.kwargs": kwargs}, path := tmp_path / "config.yaml")
-    assert resolve_config(path).config.algorithm.normalize_observations is normalizes
-
-
-@pytest.mark.parametrize(
-    ("kwargs", "is_coarse", "starts_short"),
-    [
-        ({"correlation": 0.95, "falls": True}, False, False),
-        ({"correlation": 0.95, "lasts": 3}, False, False),  # a reset is no step
-        ({"correlation": 0.7}, True, False),
-        ({"correlation": 0.7, "falls": True}, True, True),
-        ({"correlation": 0.7, "falls": True, "lasts": 10}, True, False),
-        ({"correlation": 0.7, "falls": True, "wage": 0}, True, False),
-        ({"correlation": 0.7, "falls": True, "prize": 10}, True, False),
-    ],
-)
-def test_init_fits_the_returns_to_how_much_a_step_changes(
-    tmp_path, kwargs, is_coarse, starts_short
+def test_init_sizes_the_control_recipe_to_the_machine_and_the_step(
+    monkeypatch, cores, has_gpu, step_seconds, sizes
 ):
-    given = {"env.kwargs": kwargs, "stop.env_steps": 100_000}
-    write_config("tests.cues:Drift", given, path := tmp_path / "config.yaml")
-    config = resolve_config(path).config
-    assert config.algorithm.n_step == (3 if is_coarse else 5)
-    assert config.replay.recent_steps == (50_000 if is_coarse else None)
-    assert config.algorithm.bootstrap_weight == (((0, 0.88), (80_000, 1)) if starts_short else 1)
+    plain = resolve_config({"env.id": "Pendulum-v1", "algorithm.name": "adaptive_sac"})
+    hardware = Hardware.here()._replace(cores=cores, has_gpu=has_gpu)
+    monkeypatch.setattr(Hardware, "here", lambda: hardware)
+    measured = plain.measured.model_copy(update={"step_seconds": step_seconds})
+    chosen = choose_settings(dataclasses.replace(plain, measured=measured))
+    batch, reuse = chosen["learner.batch_size"], chosen["replay.samples_per_step"]
+    assert (chosen["network.hidden"][0], batch, reuse) == sizes
+    assert chosen["algorithm.learning_rate"][-1][0] * reuse / batch == 60_000
+    assert chosen["algorithm.gamma"] == 0.995  # its episodes have 200 steps

@@ -31,8 +31,12 @@ def policy_outputs(w, x):
 
 
 def sample(w, x, noise):
+    return squashed_sample(policy_outputs(w, x), noise)
+
+
+def squashed_sample(outputs, noise):
     """Returns an action and its log-density (Haarnoja et al., 2018, eq. 20)."""
-    mean, log_std = policy_outputs(w, x).reshape(2, PARTS)
+    mean, log_std = outputs.reshape(2, PARTS)
     std = np.exp(np.clip(log_std, -20, 2))
     u = mean + std * noise
     slopes = [1 / math.cosh(u[0]) ** 2, sigmoid(u[1]), sigmoid(-u[2])]
@@ -107,13 +111,13 @@ def test_dpg_loss(variant):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_sac_loss(variant):
-    own = {"target_entropy": -0.7, "bootstrap_weight": 0.9, "target_update_rate": 0.25}
+    own = {"target_entropy": -0.7, "target_update_rate": 0.25}
     run = Run("sac", "box", VARIANTS[variant] | own, Noise)
     online, count = run.online, len(run.items)
     next_noise, noise = normal_draws(2 * count * PARTS).reshape(2, count, PARTS)
     pairs = [*zip(run.items, noise, strict=True)]
     value_loss, priorities = work_out_the_critics(
-        run, lambda item, t: 0.9 * soft_value(run, online, run.target, t, next_noise[item])
+        run, lambda item, t: soft_value(run, online, run.target, t, next_noise[item])
     )
     (update,) = run.train(run.rows.batch(run.algorithm))
     stepped = weights_of(run.trainer.network)  # the critics step first, and then judge the policy
