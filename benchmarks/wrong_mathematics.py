@@ -71,7 +71,7 @@ FAULTS = [
     Fault(
         "rainbow",
         "The projection favours the farther atom",
-        "algorithms/rainbow.py",
+        "algorithms/returns.py",
         "(position - below)",
         "(1 - position + below)",
     ),

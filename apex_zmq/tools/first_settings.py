@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from apex_zmq import algorithms
+from apex_zmq.algorithms.adaptive_sac import AdaptiveSac
 from apex_zmq.config.flat import flatten
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import Config
@@ -94,7 +95,7 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
     """Returns the dotted keys that `init` writes. `plain` is the config with only defaults."""
     kind, space = algorithms.find(plain.config.algorithm.name), plain.spaces.observation
     chosen: Keys = {"algorithm.normalize_returns": True}
-    if kind is algorithms.AdaptiveSac:
+    if kind is AdaptiveSac:
         chosen |= _for_control(plain)
     elif not images_of(space):
         chosen["algorithm.normalize_observations"] = any(map(_is_vector, parts_of(space)))

@@ -15,6 +15,7 @@ import torch
 
 from apex_zmq.system.devices import pick_device
 from apex_zmq.system.memory import keep_freed_memory
+from benchmarks import suite
 from benchmarks.gpu import limits, updates
 from benchmarks.peers.systems import run_peer
 from benchmarks.programs import run_programs
@@ -79,6 +80,17 @@ class Pieces:
                 for sets in ([], ["learner.device=cpu"], [f"learner.device={self.device}"]):
                     rate = self._run(config, 30, "stop.eval_return=null", *sets).rate("updates")
                     say(f"{name}, {(sets or ['as fitted'])[0]}: {rate:,.0f} updates a second")
+
+    def humanoid(self):
+        self._control("Humanoid-v5")
+
+    def ant(self):
+        self._control("Ant-v5")
+
+    def _control(self, task):
+        with tempfile.TemporaryDirectory() as folder:
+            result = suite.run(task, 0, 20 if self.small else 300, [], Path(folder, "task"))
+        say(f"{task} from init: {result.score:,.0f} after {result.env_steps:,} steps")
 
     def _run(self, config, seconds, *sets, table=False):
         sets = [*sets, f"stop.seconds={20 if self.small else seconds}"]

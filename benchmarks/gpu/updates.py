@@ -13,6 +13,7 @@ TABLE = {"replay": {"warmup_steps": 1, "samples_per_step": None}}
 UPDATES = {
     "apex/cartpole": TABLE,
     "sac/pendulum": TABLE,
+    "adaptive_sac/pendulum": TABLE,
     "r2d2/cartpole": TABLE,
     "apex/atari": TABLE | {"learner.batch_size": 128},
     "btr/atari": TABLE,

@@ -45,6 +45,14 @@ def test_a_users_torso_keeps_arguments_of_the_same_names(version):
     assert config.network.torso_kwargs == {"zero_byte": 5, "padding": 1}
 
 
+def test_the_keys_of_inits_earlier_rules_are_dropped_but_not_a_users_own_of_that_name():
+    sac = {**ENV, "algorithm": {"name": "sac"}}
+    old = {"algorithm.bootstrap_weight": [[0, 0.88], [800, 1]], "replay.recent_steps": 50_000}
+    assert load_config(sac, old) == load_config(sac)
+    own = load_config(sac, {"algorithm": {"name": "my:Own", "bootstrap_weight": 0.5}})
+    assert own.algorithm.model_dump()["bootstrap_weight"] == 0.5
+
+
 def test_the_paces_are_dropped():
     old = {"actors": {"poll_seconds": 1, "chunk_seconds": 9}, "learner": {"publish_seconds": 0}}
     assert load_config(ENV | old, {"learner.batches_per_request": 4}) == load_config(ENV)
