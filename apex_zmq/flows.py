@@ -23,7 +23,7 @@ class Flow:
     name: ClassVar[FlowName] = "queue"
     unused_keys: ClassVar[tuple[str, ...]] = (
         *("replay.warmup_steps", "replay.samples_per_step", "replay.alpha", "replay.beta"),
-        "checkpoint.replay",
+        *("replay.recent_steps", "checkpoint.replay"),
     )
 
     # An actor:

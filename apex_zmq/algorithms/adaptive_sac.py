@@ -64,13 +64,12 @@ class AdaptiveSacSettings(OffPolicySettings):
     learning_rate: Schedule = 1e-3
     normalize_observations: bool = True
     n_step: Count = 6
-    """The most rewards before the bootstrap. Fewer are taken where a step changes much."""
     target_every_updates: Count = 4
     target_update_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
     critics: Count = 2
     """The number of critics. The lowest of their values is the bootstrap (Fujimoto et al.,
     2018)."""
-    target_entropy: float = -0.75
+    target_entropy: float = -1.0
     """The temperature is tuned so that the policy has this entropy for each part of the action."""
 
 
@@ -113,8 +112,10 @@ class AdaptiveSac(Algorithm[AdaptiveSacSettings]):
     def act(self, inputs: PolicyInput, exploration: Exploration) -> Decision:
         network, scales = self.network, self.network.scales
         observation = network.normalize(inputs.observation)
-        noise, memory = held_noise(exploration.memory, scales.longest_hold, exploration.rng)
-        action, _ = network.policy.sample(observation, noise, scales.least_noise)
+        explores = exploration.scale[:, None]  # 0 asks for a plain draw from the policy
+        longest = (explores * scales.longest_hold).clamp(min=1)
+        noise, memory = held_noise(exploration.memory, longest, exploration.rng)
+        action, _ = network.policy.sample(observation, noise, explores * scales.least_noise)
         return Decision(action, {}, inputs.state, memory)
 
     def greedy(self, inputs: PolicyInput) -> Greedy:
@@ -190,7 +191,7 @@ class AdaptiveSac(Algorithm[AdaptiveSacSettings]):
             note_values(critics.values(logits).mean(0), target_value)
         scales.fit_values(context.group.largest(target_value.abs().max()))
         scales.absorb(*context.group.mean(task_means(batch, features.detach(), later)))
-        statistics["return_steps"] = scales.return_steps
+        statistics |= {"return_steps": scales.return_steps, "reward_unit": scales.reward_unit}
         return Loss(value_loss + policy_loss, statistics, errors.detach())
 
     def update_target(self, target: AdaptiveSacNetwork) -> None:
@@ -198,6 +199,9 @@ class AdaptiveSac(Algorithm[AdaptiveSacSettings]):
         network, every = self.network, self.settings.target_every_updates
         move_towards(target.critics, network.critics, self.updates.target_rate)
         move_towards(network.average, network.policy, min(every / _AVERAGED_UPDATES, 1))
+
+    def begin_from_weights(self) -> None:
+        self.network.scales.forget_rewards()
 
     def _follow_observations(self, observation: Tensor, context: UpdateContext) -> None:
         if self.settings.normalize_observations:

@@ -221,6 +221,9 @@ class Algorithm(ABC, Generic[S]):
         """Returns the optimizers by their names. The network is on its device by now."""
         return {"": Optimizer(self.network.parameters(), self.settings)}
 
+    def begin_from_weights(self) -> None:
+        """Is called when a new run has loaded another run's weights, as with `--init-from`."""
+
     @abstractmethod
     def prepare(self, batch: Any) -> Any:
         """Turns stored rows into the tensors of an update, and uses no network.

@@ -63,7 +63,7 @@ class Settings(Section):
 
 class OffPolicySettings(Settings):
     n_step: Count = 3
-    """The number of rewards before the bootstrap."""
+    """The number of rewards before the bootstrap. For adaptive SAC, it is the most."""
     target_every_updates: Count = 250
     """How often the target network moves towards the online one."""
     target_update_rate: Annotated[float, Field(gt=0, le=1)] = 1.0

@@ -12,11 +12,10 @@ from apex_zmq.config.variables import escape_references
 
 Data = dict[str, Any]
 
-# None of these is part of a network, or says what a stored value means.
+# The program now decides these. They set a pace, and no part of what is learnt.
 _RETIRED_KEYS = {
     "actors": ("poll_seconds", "chunk_seconds"),
     "learner": ("loaders", "publish_seconds", "batches_per_request"),
-    "replay": ("recent_steps",),
 }
 _TORSO_OPTIONS = ("padding", "motion_gain", "subtract_background", "cosines", "zero_byte")
 _UNCHECKED = ("stateful_wrappers", "envpool_preprocessing")
@@ -33,7 +32,7 @@ def migrate(given: Mapping[str, Any]) -> Data:
         _fill(data, "actors", parallel=True)  # the key also asked for worker processes
     algorithm = data.get("algorithm")  # the user's own may have a key of the same name
     if isinstance(algorithm, dict) and (
-        algorithm.get("name") == "sac" or "average_policy_updates" in algorithm
+        algorithm.get("name") in ("sac", "adaptive_sac") or "average_policy_updates" in algorithm
     ):
         algorithm.pop("bootstrap_weight", None)
     _move_torso_options(data)

@@ -100,6 +100,9 @@ class ReplaySettings(Section):
     beta: Fraction = 1.0
     """Importance weights are probability^-beta, with a mean of 1. Below 1 they are divided by the
     batch's largest, as in the papers; surprising steps then count for too much."""
+    recent_steps: Count | None = None
+    """Three draws in four come from about so many of a shard's newest steps. That suits n-step
+    returns, which old steps bias. Importance weights do not undo it."""
 
 
 class LearnerSettings(Section):

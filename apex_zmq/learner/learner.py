@@ -174,6 +174,7 @@ class Learner:
         arrays, counters = start.checkpoint.arrays, start.checkpoint.counters
         if not start.is_own:
             self.trainer.restore({"network": arrays["network"]}, updates=0)
+            self.trainer.algorithm.begin_from_weights()
             self._health.history.began_trained = True
             log.info("starting from %s", start.checkpoint.describe(None))
             return

@@ -63,6 +63,10 @@ def expect_to_fit(resolved: ResolvedConfig, start: StartingPoint) -> None:
                 ) from None
         if (stack := saved.config.env.frame_stack) != resolved.config.env.frame_stack:
             raise ConfigError(f"{flag}: its weights need env.frame_stack={stack}") from None
+        normalizes = any(name.startswith("observations.") for name in saved.arrays["network"])
+        if normalizes != (getattr(network, "observations", None) is not None):
+            key = f"algorithm.normalize_observations={str(normalizes).lower()}"
+            raise ConfigError(f"{flag}: its weights need {key}") from None
         ours = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
         theirs = {name: array.shape for name, array in saved.arrays["network"].items()}
         name = next(k for k in ours | theirs if k in str(error) and ours.get(k) != theirs.get(k))

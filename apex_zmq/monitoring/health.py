@@ -52,7 +52,7 @@ class Health:
         if entropy is not None:
             past.highest_entropy = highest(past.highest_entropy, entropy)
             bonus = abs(entropy) * (report.get("temperature") or 0)
-            bonus /= self._settings.get("reward_scale", 1)
+            bonus *= report.get("reward_unit") or 1 / self._settings.get("reward_scale", 1)
             past.largest_bonus = max(past.largest_bonus, bonus)
 
     def _observations(self, report: Mapping[str, Any]) -> Iterator[str]:

@@ -19,6 +19,7 @@ from apex_zmq.spaces.spaces import Spaces
 
 ATOMS = 64
 _FIRST_TEMPERATURE = 0.2  # a policy that is greedy sooner settles on the first gait that it finds
+_MOST_ACTION_GAIN = 4.0
 _NORMAL_SIZE = math.sqrt(2 / math.pi)  # the mean absolute value of a standard normal number
 
 
@@ -35,12 +36,15 @@ class CategoricalCritics(nn.Module):
         self.torso = torso
         self.layers = NormalizedLayers(count, (torso.features + len(actions.low), *widths, ATOMS))
         self.register_buffer("atoms", torch.linspace(-MOST_VALUE, MOST_VALUE, ATOMS), False)
+        # Among many observed numbers, the few of an action would hardly be noticed.
+        self._action_gain = min(max(torso.features / len(actions.low), 1) ** 0.5, _MOST_ACTION_GAIN)
         # A distant bound would drown the observation.
         self.register_buffer("action_middle", torch.tensor(actions.stored_middle).float())
 
     def forward(self, features: Tensor, action: Tensor, *, frozen: bool = False) -> Tensor:
         """Returns [count, B, atoms] logits. With `frozen`, only the action gets a gradient."""
-        inputs = [features.detach() if frozen else features, action - self.action_middle]
+        action = (action - self.action_middle) * self._action_gain
+        inputs = [features.detach() if frozen else features, action]
         return self.layers(torch.cat(inputs, dim=1), frozen=frozen)
 
     def values(self, logits: Tensor) -> Tensor:

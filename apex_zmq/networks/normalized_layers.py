@@ -21,6 +21,8 @@ class NormalizedLayers(nn.Module):
             self.weights.append(nn.functional.normalize(torch.randn(count, inputs, outputs), dim=1))
             self.biases.append(torch.zeros(count, 1, outputs))
         self.biases[0].data.normal_(0, 0.5)  # or the norm would hide the size of an input
+        for bias in [*self.biases][1:-1]:  # or a layer with no active input would divide 0 by 0
+            bias.data.normal_(0, 0.01)
         self.weights[-1].data *= 0.01
 
     def forward(self, x: Tensor, *, frozen: bool = False) -> Tensor:
@@ -40,7 +42,7 @@ class NormalizedLayers(nn.Module):
 
 
 def _rms_norm(x: Tensor) -> Tensor:
-    """Equals `nn.functional.rms_norm`. On a CPU only this kernel does it in one pass."""
+    """Is `rms_norm` without an epsilon. On a CPU only this kernel does it in one pass."""
     rows = x.flatten(0, 1)
     length = torch.full_like(rows[:, :1], x.shape[-1] ** 0.5)
     return torch._weight_norm(rows, length, 0).view_as(x)

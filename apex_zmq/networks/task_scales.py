@@ -12,9 +12,10 @@ _RATE = 0.01  # at which the reward unit and the return's length follow a batch
 _SHRINKING = 2e-4  # of the reward unit in an update, while half of the atoms go unused
 _AVERAGED_UPDATES = 1_000
 _CHANGE = 0.5  # over one return, as 1 minus the correlation of the observations at its two ends
-_FIRST_BOOTSTRAPS, _GROWTH_UPDATES = 15, 4_000
-_SAFE_DISCOUNT, _HORIZONS_PER_LIFE = 0.99, 10
+_FIRST_HORIZON, _GROWTH_UPDATES = 6, 4_000
+_SAFE_DISCOUNT, _HORIZONS_PER_LIFE = 0.99, 100
 _LONGEST_HOLD = 100
+_LEAST_REWARD = 1e-30
 
 
 class TaskScales(nn.Module):
@@ -29,8 +30,13 @@ class TaskScales(nn.Module):
     def __init__(self, n_step: int) -> None:
         super().__init__()
         self._step_range = (min(2, n_step), n_step)
-        first = {"reward_unit": 1e-30, "largest_reward": 1e-30, "value_bound": 0, "updates": 0}
-        first |= {"return_steps": min(3, n_step), "terminations": 0, "rewarded_share": 1}
+        first = {"reward_unit": _LEAST_REWARD, "largest_reward": _LEAST_REWARD, "value_bound": 0}
+        first |= {
+            "updates": 0,
+            "return_steps": min(3, n_step),
+            "terminations": 0,
+            "rewarded_share": 1,
+        }
         for name, value in first.items():
             self.register_buffer(name, torch.tensor([float(value)]))
 
@@ -39,13 +45,13 @@ class TaskScales(nn.Module):
         return (self.updates + 1).clamp(max=_AVERAGED_UPDATES).reciprocal()
 
     def discount(self, most: float) -> Tensor:
-        """Returns gamma. Its horizon is a number of n-step returns, which grows with the updates.
+        """Returns gamma, whose horizon grows with `return_steps` and with the updates.
 
         A short horizon is learnt sooner, and does not teach an agent that can fall to stand still.
-        Where episodes seldom terminate, it is at least about 100 steps from the start.
+        Where no episode terminates, it is at least 100 steps from the start.
         """
-        bootstraps = _FIRST_BOOTSTRAPS * (self.updates / _GROWTH_UPDATES + 1).sqrt()
-        grown = 1 - (self.return_steps * bootstraps).reciprocal()
+        growth = (self.updates / _GROWTH_UPDATES + 1).sqrt()
+        grown = 1 - (_FIRST_HORIZON * self.return_steps**1.5 * growth).reciprocal()
         return grown.maximum(_SAFE_DISCOUNT - _HORIZONS_PER_LIFE * self.terminations).clamp(0, most)
 
     @property
@@ -61,6 +67,11 @@ class TaskScales(nn.Module):
         """
         rarity = (self.longest_hold - 1) / (_LONGEST_HOLD - 1)
         return rarity / (self.updates / _GROWTH_UPDATES + 1)
+
+    def forget_rewards(self) -> None:
+        """Lets the reward unit fit a task whose rewards may be far smaller."""
+        self.largest_reward.fill_(_LEAST_REWARD)
+        self.value_bound.zero_()
 
     def fit_rewards(self, largest_reward: Tensor, value_bound: Tensor) -> None:
         """Makes room at once for a batch's largest n-step reward."""

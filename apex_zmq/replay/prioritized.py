@@ -20,6 +20,8 @@ from apex_zmq.replay.sum_tree import SumTree
 from apex_zmq.transport.messages import Copied
 
 PRIORITY_FLOOR = 1e-6
+_ROUNDING = 1e-12  # of sums in the tree, relative to its total
+_RECENT_DRAWS = 0.75  # the share that `replay.recent_steps` takes
 
 
 def importance_weights(drawn: np.ndarray, beta: float) -> np.ndarray:
@@ -154,8 +156,7 @@ class PrioritizedTable:
         An item comes without its rows if the learner's local copy, extended by `rows`, holds them.
         The table must not be empty.
         """
-        strata = np.arange(count) + self._rng.random(count)
-        indices = self._tree.find(strata * (self._tree.total / count))
+        indices = self._tree.find(self._targets(np.arange(count) + self._rng.random(count)))
         keys = missing = self._ring.keys(indices)
         items = {"key": keys, "drawn": self._tree.get(indices)}
         items |= {"steps": self._ring.trained_steps(keys), **self._ring.items(keys)}
@@ -170,6 +171,26 @@ class PrioritizedTable:
         held &= self._tree.get(self._ring.indices(keys)) > 0
         held[held] = self._acceptable(priorities[held])
         self._set(keys[held], priorities[held])
+
+    def _targets(self, strata: np.ndarray) -> np.ndarray:
+        """Maps N numbers in [0, N) to points in the running sum, favouring any `recent_steps`."""
+        total, (start, span) = self._tree.total, self._recent()
+        if not 0 < span < total:
+            return strata * (total / len(strata))
+        among_recent = strata / (len(strata) * _RECENT_DRAWS)
+        among_all = (strata / len(strata) - _RECENT_DRAWS) / (1 - _RECENT_DRAWS)
+        return np.where(among_recent < 1, (start + among_recent * span) % total, among_all * total)
+
+    def _recent(self) -> tuple[float, float]:
+        """Returns where the newest `recent_steps` start in the running sum, and their weight."""
+        ring, steps = self._ring, self.settings.recent_steps
+        if steps is None or steps >= self.size:
+            return 0, self._tree.total
+        rows = math.ceil((ring.head - ring.tail) * steps / self.size)
+        first, last = ring.indices(np.array([ring.head - rows, ring.head]))
+        start, end = self._tree.sum_before(first), self._tree.sum_before(last)
+        span = end - start + (0 if first < last else self._tree.total)
+        return start, span if span > _ROUNDING * self._tree.total else 0
 
     def _chunk(self, held: _Held) -> Chunk:
         keys = np.arange(held.end - np.prod(held.shape), held.end).reshape(held.shape)

@@ -23,6 +23,14 @@ class SumTree:
     def get(self, indices: np.ndarray) -> np.ndarray:
         return self._levels[0].reshape(-1)[indices]
 
+    def sum_before(self, index: int) -> float:
+        """Returns the sum of the weights at all indices below `index`."""
+        total = 0.0
+        for level in self._levels:
+            index, child = divmod(index, _WIDTH)
+            total += level[index, :child].sum()
+        return total
+
     def set(self, indices: np.ndarray, weights: np.ndarray | float) -> None:
         for level in self._levels:
             level.reshape(-1)[indices] = weights

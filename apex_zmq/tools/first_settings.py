@@ -63,10 +63,11 @@ class _Size(NamedTuple):
 
     width: int
     batch_size: int
+    recent_steps: int
     samples_per_second: float
 
 
-_ON_A_CORE, _ON_A_GPU = _Size(128, 128, 35e3), _Size(512, 2048, 1.5e6)
+_ON_A_CORE, _ON_A_GPU = _Size(128, 128, 60_000, 35e3), _Size(512, 2048, 500_000, 1.5e6)
 
 
 def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
@@ -166,6 +167,7 @@ def _for_control(plain: ResolvedConfig) -> Keys:
         ],
         "network.hidden": [size.width] * 2,
         "replay.samples_per_step": reuse,
+        "replay.recent_steps": size.recent_steps,
         "learner.batch_size": batch_size,
     }
     if measured.time_limit:  # no reward lies further ahead

@@ -10,11 +10,12 @@ from apex_zmq.acting.policy import load_checkpoint
 from apex_zmq.algorithms import Noise
 from apex_zmq.algorithms.adaptive_sac import Windows, first_steps
 from apex_zmq.algorithms.exploration import held_noise
+from apex_zmq.networks.normalized_layers import NormalizedLayers
 from apex_zmq.networks.task_scales import TaskScales
 from tests.pipeline import resolve_config
 
 
-def drift(tmp_path, updates, gamma=0.999, **kwargs):
+def drift(tmp_path, updates, gamma=0.999, init_from=None, **kwargs):
     """Trains on `Drift`, and returns the run's summary and the scales that it found."""
     config = {
         "env": {"id": "tests.cues:Drift", "kwargs": {"correlation": 0.5, **kwargs}},
@@ -24,7 +25,7 @@ def drift(tmp_path, updates, gamma=0.999, **kwargs):
         "evaluation": {"episodes": 0},
         "stop": {"updates": updates},
     }
-    summary = apex_zmq.train(config, tmp_path, serial=True)
+    summary = apex_zmq.train(config, tmp_path, serial=True, init_from=init_from)
     saved = load_checkpoint(tmp_path, "last").arrays["network"]
     return summary, {name[7:]: x.item() for name, x in saved.items() if name.startswith("scales.")}
 
@@ -52,6 +53,28 @@ def test_values_of_any_size_fit_the_atoms_also_past_a_time_limit(tmp_path, wage)
     assert not any("exploded" in warning for warning in summary["warnings"])
 
 
+def test_a_run_from_other_weights_fits_its_own_rewards(tmp_path):
+    drift(tmp_path / "large", 20, wage=1e3)
+    _, found = drift(tmp_path / "small", 20, 0.9, tmp_path / "large", wage=1e-3)
+    assert found["reward_unit"] == pytest.approx(10 * 1e-3 / 4, rel=0.01)
+    config = {"env.id": "tests.cues:Drift", "env.kwargs.correlation": 0.5, "network.hidden": [16]}
+    config["algorithm"] = {"name": "adaptive_sac", "normalize_observations": False}
+    with pytest.raises(apex_zmq.ConfigError, match=r"need algorithm\.normalize_observations=true"):
+        apex_zmq.train(config, tmp_path / "raw", serial=True, init_from=tmp_path / "large")
+
+
+def test_a_sampled_action_is_a_fresh_draw_even_where_actors_hold_their_noise(tmp_path):
+    _, found = drift(tmp_path, 5, wage=-1.0)
+    policy = apex_zmq.load_policy(tmp_path)
+    actions = {policy.act(np.zeros(3, np.float32), sample=True).item() for _ in range(40)}
+    assert (found["rewarded_share"], len(actions)) == (0, 40)
+
+
+def test_a_layer_with_no_active_input_gives_numbers():
+    torch.manual_seed(0)
+    assert NormalizedLayers(8, (3, 2, 2, 1))(torch.randn(500, 3)).isfinite().all()
+
+
 def scales_with(**values):
     scales = TaskScales(6)
     for name, value in values.items():
@@ -63,9 +86,9 @@ def scales_with(**values):
     ("found", "most", "horizon"),
     [
         ({"return_steps": 2, "terminations": 0}, 1, 100),
-        ({"return_steps": 2, "terminations": 0.001}, 1, 50),
-        ({"return_steps": 2, "terminations": 0.5}, 1, 30),
-        ({"return_steps": 6, "terminations": 0.5, "updates": 60_000}, 1, 360),
+        ({"return_steps": 2, "terminations": 1e-4}, 1, 50),
+        ({"return_steps": 4, "terminations": 0.5}, 1, 48),
+        ({"return_steps": 4, "terminations": 0.5, "updates": 60_000}, 1, 192),
         ({"return_steps": 6, "updates": 60_000}, 0.9, 10),
     ],
 )

@@ -39,7 +39,7 @@ def barometer(name, normalized):
     if name == "sac":
         config["algorithm"]["initial_temperature"] = 0.01
     if name == "adaptive_sac":  # its greedy policy is an average over 300 updates
-        config["stop"]["updates"] = 1_500
+        config["stop"]["updates"] = 3_000
     if name == "r2d2":
         config["algorithm"] |= {"burn_in": 1, "sequence_length": 2}
     return config

@@ -45,9 +45,9 @@ def test_a_users_torso_keeps_arguments_of_the_same_names(version):
     assert config.network.torso_kwargs == {"zero_byte": 5, "padding": 1}
 
 
-def test_the_keys_of_inits_earlier_rules_are_dropped_but_not_a_users_own_of_that_name():
+def test_sacs_bootstrap_weight_is_dropped_but_not_a_users_own_key_of_that_name():
     sac = {**ENV, "algorithm": {"name": "sac"}}
-    old = {"algorithm.bootstrap_weight": [[0, 0.88], [800, 1]], "replay.recent_steps": 50_000}
+    old = {"algorithm.bootstrap_weight": [[0, 0.88], [800, 1]]}
     assert load_config(sac, old) == load_config(sac)
     own = load_config(sac, {"algorithm": {"name": "my:Own", "bootstrap_weight": 0.5}})
     assert own.algorithm.model_dump()["bootstrap_weight"] == 0.5

@@ -54,6 +54,43 @@ def test_items_are_drawn_by_priority_after_the_table_has_wrapped():
     assert shares(table, 3, 70) == pytest.approx([0.1, 0.1, 0.8], abs=0.01)
 
 
+@pytest.mark.parametrize("chunks", [1, 2, 20, 23, 24, 25, 57])
+@pytest.mark.parametrize("recent", [20, 100])
+def test_three_draws_in_four_are_of_the_recent_steps_wherever_the_ring_stands(recent, chunks):
+    table = make_table(400, recent_steps=recent)
+    for first in range(0, 20 * chunks, 20):
+        table.insert(chunk_of([1] * 20, first))
+    expected = np.full(table.size, 0.25 / table.size)
+    expected[-recent:] += 0.75 / min(recent, table.size)
+    drawn = shares(table, table.size, 20 * chunks - table.size)
+    assert drawn.cumsum() == pytest.approx(expected.cumsum(), abs=0.01)
+
+
+@pytest.mark.parametrize("recent", [390, 395, 399])
+def test_recent_steps_near_the_capacity_favour_no_one_item(recent):
+    table = make_table(400, recent_steps=recent)
+    for first in range(0, 900, 30):
+        table.insert(chunk_of([1] * 30, first))
+        assert np.unique(table.sample(20).items["key"], return_counts=True)[1].max() <= 2
+
+
+def test_recent_rows_that_hold_no_item_leave_the_draws_to_the_whole_table():
+    table = make_table(100, recent_steps=1)
+    for first in range(0, 300, 30):
+        table.insert(chunk_of([1] * 30, first, steps=[1] * 27 + [0] * 3))
+        assert np.unique(table.sample(20).items["key"], return_counts=True)[1].max() <= 2
+
+
+def test_recent_steps_are_drawn_by_priority_and_keep_their_importance_weights():
+    table = make_table(10, recent_steps=2)
+    table.insert(chunk_of([3, 3]))
+    table.insert(chunk_of([1, 3], 2))
+    expected = np.array([3, 3, 1, 3]) / 10 * 0.25 + np.array([0, 0, 1, 3]) / 4 * 0.75
+    assert shares(table, 4) == pytest.approx(expected, abs=0.01)
+    sample = table.sample(50)
+    assert (sample.items["drawn"] == np.array([3, 3, 1, 3])[sample.columns["id"][:, 1]]).all()
+
+
 def test_alpha_tempers_priorities():
     table = make_table(10, alpha=0.5)
     table.insert(chunk_of([1, 9]))

@@ -17,6 +17,7 @@ def test_it_agrees_with_a_running_sum(slots, seed):
         tree.set(changed, weights[changed])
     targets = rng.integers(weights.sum(), size=200) + rng.choice([0, 0.5], 200)
     assert tree.total == weights.sum()
+    assert tree.sum_before(changed[0]) == weights[: changed[0]].sum()
     expected = np.searchsorted(weights.cumsum(), targets, side="right")
     np.testing.assert_array_equal(tree.find(targets), expected)
 

@@ -54,8 +54,8 @@ class Stateful(NamedTuple):
             harm = "scores would depend on the episodes before them"
             remedy = (
                 "algorithm.normalize_returns for a policy gradient, or else "
-                "algorithm.reward_scale; to keep it for training, leave it out of "
-                "evaluation.env.wrappers"
+                "algorithm.reward_scale (adaptive_sac needs neither); to keep it for training, "
+                "leave it out of evaluation.env.wrappers"
             )
         return (
             f"{self.wrapper} keeps state between episodes, which no checkpoint holds, so {harm}. "

@@ -27,7 +27,8 @@ def sample(w, x, noise):
 
 
 def distributions(w, x, action):
-    inputs, count = np.concatenate([x, action - MIDDLE]), len(w["critics.layers.weights.0"])
+    inputs = np.concatenate([x, (action - MIDDLE) * math.sqrt(len(x) / PARTS)])
+    count = len(w["critics.layers.weights.0"])
     return softmax(np.array([layers(w, "critics.layers", i, inputs) for i in range(count)]))
 
 
@@ -47,7 +48,7 @@ def test_adaptive_sac_loss(steps, own):
     for name, value in {"return_steps": steps, "reward_unit": UNIT, "terminations": 0.1}.items():
         getattr(run.trainer.network.scales, name).fill_(value)
     online, rows, count = run.online, run.rows, len(run.items)
-    gamma = min(run.settings.gamma, 1 - 1 / (15 * steps))
+    gamma = min(run.settings.gamma, 1 - 1 / (6 * steps**1.5))
     used = run.settings.model_copy(update={"n_step": steps, "gamma": gamma})
     alpha, halved = math.exp(online["log_alpha"]), run.items[::2]
     draws = normal_draws((count + len(halved)) * PARTS).reshape(-1, PARTS)
