@@ -19,7 +19,7 @@ from apex_zmq.spaces.spaces import Spaces
 
 ATOMS = 64
 _FIRST_TEMPERATURE = 0.2  # a policy that is greedy sooner settles on the first gait that it finds
-_MOST_ACTION_GAIN = 4.0
+_USUAL_FEATURES_PER_ACTION, _MOST_ACTION_GAIN = 3, 4.0
 _NORMAL_SIZE = math.sqrt(2 / math.pi)  # the mean absolute value of a standard normal number
 
 
@@ -37,7 +37,8 @@ class CategoricalCritics(nn.Module):
         self.layers = NormalizedLayers(count, (torso.features + len(actions.low), *widths, ATOMS))
         self.register_buffer("atoms", torch.linspace(-MOST_VALUE, MOST_VALUE, ATOMS), False)
         # Among many observed numbers, the few of an action would hardly be noticed.
-        self._action_gain = min(max(torso.features / len(actions.low), 1) ** 0.5, _MOST_ACTION_GAIN)
+        ratio = torso.features / len(actions.low) / _USUAL_FEATURES_PER_ACTION
+        self._action_gain = min(max(ratio, 1), _MOST_ACTION_GAIN)
         # A distant bound would drown the observation.
         self.register_buffer("action_middle", torch.tensor(actions.stored_middle).float())
 

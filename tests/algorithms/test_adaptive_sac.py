@@ -145,3 +145,12 @@ def test_a_rare_event_is_not_magnified_and_a_usual_reading_is_standardized():
     usual, constant, rare = network.normalize(observations).T
     assert (usual.mean().item(), usual.std().item()) == pytest.approx((0, 1), abs=0.02)
     assert (constant.abs().max().item(), rare.max().item()) == pytest.approx((0, 2.5), abs=0.05)
+
+
+@pytest.mark.parametrize(("stack", "gain"), [(1, 1), (2, 2), (9, 4)])
+def test_the_critics_see_the_action_scaled_up_among_many_observed_numbers(stack, gain):
+    config = {"env.id": "Pendulum-v1", "env.frame_stack": stack, "algorithm.name": "adaptive_sac"}
+    critics = algorithms.build(*resolve_config(config)).network.critics
+    features, action = torch.ones(1, 3 * stack), torch.full((1, 1), 0.5)
+    expected = critics.layers(torch.cat([features, gain * action], dim=1))
+    assert torch.equal(critics(features, action), expected)

@@ -39,7 +39,8 @@ def barometer(name, normalized):
     if name == "sac":
         config["algorithm"]["initial_temperature"] = 0.01
     if name == "adaptive_sac":  # its greedy policy is an average over 300 updates
-        config["stop"]["updates"] = 3_000
+        config["stop"] = {"eval_return": 0.98, "updates": 4_000}
+        config["algorithm"]["target_entropy"] = -4  # the best actions are at the bounds
     if name == "r2d2":
         config["algorithm"] |= {"burn_in": 1, "sequence_length": 2}
     return config

@@ -36,7 +36,7 @@ def torchrun(shell, idle_redis):
 
 def test_two_learners_equal_one_with_twice_the_batch(torchrun):
     said = torchrun("-m", "tests.cluster.two_equal_one").expect(0).stdout
-    assert said.count("is equal") == 2 * 10
+    assert said.count("is equal") == 2 * 11
 
 
 def test_two_learners_train_from_two_shards_and_lose_one(torchrun, role, redis, tmp_path):

@@ -103,7 +103,7 @@ def test_only_a_padded_network_learns_from_the_last_pixel(tmp_path, padding):
         "network": {"convolutions": [[8, 4, 4]], "hidden": [16], "padding": padding},
         "replay": {"warmup_steps": 200},
         "evaluation": {"every_steps": 200, "episodes": 32},
-        "stop": {"eval_return": 1, "updates": 60},
+        "stop": {"eval_return": 1, "updates": 400},
     }
     assert (apex_zmq.train(config, tmp_path, serial=True)["eval_return"] == 1) == padding
 

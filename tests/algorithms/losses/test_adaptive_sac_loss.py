@@ -27,7 +27,7 @@ def sample(w, x, noise):
 
 
 def distributions(w, x, action):
-    inputs = np.concatenate([x, (action - MIDDLE) * math.sqrt(len(x) / PARTS)])
+    inputs = np.concatenate([x, action - MIDDLE])
     count = len(w["critics.layers.weights.0"])
     return softmax(np.array([layers(w, "critics.layers", i, inputs) for i in range(count)]))
 
