@@ -1,4 +1,4 @@
-"""The four ways, called flows, in which experience travels from the actors to the learner.
+"""The ways, called flows, in which experience travels from the actors or a file to the learner.
 
 Actors send chunks, which are blocks of time steps (rows). All that differs between the flows is
 stated here, apart from the replay's shard and the metrics, which each have one class for each flow.
@@ -23,8 +23,9 @@ class Flow:
     name: ClassVar[FlowName] = "queue"
     unused_keys: ClassVar[tuple[str, ...]] = (
         *("replay.warmup_steps", "replay.samples_per_step", "replay.alpha", "replay.beta"),
-        *("replay.recent_steps", "checkpoint.replay"),
+        *("replay.recent_steps", "replay.hindsight", "data.share", "checkpoint.replay"),
     )
+    has_actors = True  # and a replay
 
     # An actor:
     chunks_in_flight = 2  # may send so many before the replay releases the first
@@ -62,12 +63,16 @@ class Flow:
         """Returns whether the learner could train for ever without new experience."""
         return False
 
+    def demonstrations(self, config: Config) -> int:
+        """Returns how many items at the end of each batch come from `data.datasets`."""
+        return 0
+
 
 class Prioritized(Flow):
     """Ape-X: a table keeps the newest steps, and the learner draws from them by priority."""
 
-    name = "prioritized"
-    unused_keys = ()
+    name: ClassVar[FlowName] = "prioritized"
+    unused_keys: ClassVar[tuple[str, ...]] = ()
     sends_last_row_early = False
     poll_seconds = publish_seconds = request_seconds = 0.1
     draws_by_priority = True
@@ -85,6 +90,25 @@ class Prioritized(Flow):
 
     def is_unpaced(self, config: Config) -> bool:
         return config.replay.samples_per_step is None
+
+    def demonstrations(self, config: Config) -> int:
+        size = config.learner.batch_size
+        items = min(max(round(config.data.share * size), 1), size - 1)
+        return items if config.data.datasets else 0
+
+
+class Offline(Prioritized):
+    """The learner draws from its datasets alone. `env_steps` counts the steps it has trained on."""
+
+    name = "offline"
+    unused_keys: ClassVar[tuple[str, ...]] = (
+        *("replay.count", "replay.capacity", "replay.warmup_steps", "replay.samples_per_step"),
+        *("replay.recent_steps", "data.share", "checkpoint.replay", "curriculum.stages"),
+    )
+    has_actors = False
+
+    def demonstrations(self, config: Config) -> int:
+        return config.learner.batch_size
 
 
 class _Waiting(Flow):
@@ -125,4 +149,4 @@ class Lockstep(_Waiting):
         return FirstUpdate(steps, "one batch", "its unrolls or their length")
 
 
-FLOWS = {flow.name: flow for flow in (Flow(), Prioritized(), Synchronous(), Lockstep())}
+FLOWS = {flow.name: flow for flow in (Flow(), Prioritized(), Offline(), Synchronous(), Lockstep())}

@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,15 +12,21 @@ import torch
 
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import Algorithm
+from apex_zmq.algorithms.policy_gradient import PolicyGradient
+from apex_zmq.config.environment import DATASET
 from apex_zmq.config.load import dump_config, shipped_names
 from apex_zmq.config.schema import AlgorithmSection, Config
 from apex_zmq.config.validate import nearest, parse_config
+from apex_zmq.data.dataset import Dataset
 from apex_zmq.envs.building import atari
-from apex_zmq.envs.building.make import find_spec
+from apex_zmq.envs.building.make import find_spec, is_built_here
 from apex_zmq.envs.building.variants import expect_variants_to_fit
+from apex_zmq.envs.goals import GoalTask
 from apex_zmq.envs.stepping.environments import Environments
 from apex_zmq.envs.stepping.probe import Measurements, probe
+from apex_zmq.envs.stepping.survey import random_play
 from apex_zmq.errors import ConfigError
+from apex_zmq.experience.rows import FIRST
 from apex_zmq.flows import FLOWS
 from apex_zmq.networks.torso_options import fit_torso
 from apex_zmq.spaces.spaces import Spaces
@@ -27,8 +34,8 @@ from apex_zmq.system.resources import expect_memory
 
 log = logging.getLogger(__name__)
 
-_MOST_COMBINATIONS = 256
-_OFF = [("checkpoint.replay", False)]  # asks for nothing, so any algorithm takes it
+MOST_COMBINATIONS = 256
+_SWITCHES = ("checkpoint.replay", "replay.hindsight")
 _ACTION_KINDS = {"Mixed": "of both discrete and continuous parts"}
 
 
@@ -64,6 +71,11 @@ class ResolvedConfig:
         return Environments(self.config, self.spaces, count, self.measured, **options)
 
     @property
+    def is_offline(self) -> bool:
+        """Returns whether the run learns from datasets alone, with no actor and no replay."""
+        return algorithms.find(self.config.algorithm.name).is_offline()
+
+    @property
     def unused_keys(self) -> list[str]:
         return [*_unused_keys(self.config)]
 
@@ -82,6 +94,7 @@ def resolve(config: Config) -> ResolvedConfig:
         raise ConfigError(f"network.recurrent: {name} has no recurrent form; use false")
     if (keys := sorted(config.self_play.model_fields_set)) and "enabled" not in keys:
         raise ConfigError(f"self_play.{keys[0]}: has no effect unless self_play.enabled is true")
+    config = _fit_data(config, algorithm)
     if not config.evaluation.episodes and config.stop.target_key:
         _without_evaluation(config)
     given, config = config, algorithm.apply_defaults(config)
@@ -95,7 +108,8 @@ def resolve(config: Config) -> ResolvedConfig:
         raise ConfigError(f"env.sticky_actions: only for Atari games, and {env.id} is none")
     if (metric := evaluation.metric.partition(".")[2]) and metric not in env.info_metrics:
         env = env.model_copy(update={"info_metrics": (*env.info_metrics, metric)})
-    env, spaces, measured = probe(config.model_copy(update={"env": env}))
+    look = Dataset(config.data.datasets[0]).probe if env.id == DATASET else probe
+    env, spaces, measured = look(config.model_copy(update={"env": env}))
     spaces = _fit_actions(config, spaces, algorithm.action_kinds)
     config = _fit_envs(config, measured.fixed_envs)
     network = fit_torso(config, spaces.observation, env.frame_stack)
@@ -111,7 +125,41 @@ def resolve(config: Config) -> ResolvedConfig:
     _refuse_huge_layers(config, spaces)
     resolved = ResolvedConfig(config, spaces, measured, config.open_keys)
     _refuse_early_stop(resolved.algorithm())
+    if config.replay.hindsight:
+        expect_goals(resolved)
     return resolved
+
+
+def expect_goals(resolved: ResolvedConfig) -> None:
+    """Raises ConfigError unless hindsight can compute the environment's rewards for any goal."""
+    task = GoalTask(resolved.config.env, resolved.spaces)
+    if is_built_here(resolved.config.env.id):
+        with closing(resolved.environments(1, synchronous=True)) as envs:
+            rows = random_play(envs, most_rows=200, keeps_images=True)
+        rows = rows.select(rows.flags & FIRST == 0)
+        task.expect_true_rewards(rows.observation, rows.reward)
+
+
+def _fit_data(config: Config, algorithm: type[Algorithm[Any]]) -> Config:
+    """Refuses data that the algorithm lacks or cannot use. With no environment, none evaluates."""
+    name, has_data = config.algorithm.name, bool(config.data.datasets)
+    if algorithm.is_offline() and not has_data:
+        raise ConfigError(f"data.datasets: missing; {name} learns from datasets alone")
+    if has_data and not (algorithm.is_off_policy() or issubclass(algorithm, PolicyGradient)):
+        raise ConfigError(f"data.datasets: {name} can neither replay nor clone them")
+    if config.env.id != DATASET:
+        return config
+    if not algorithm.is_offline():
+        raise ConfigError(
+            f"env.id: missing; {name} needs an environment, and only "
+            f"{', '.join(algorithms.OFFLINE)} learn without one"
+        )
+    config = config.with_section_defaults(evaluation={"episodes": 0})
+    if config.evaluation.episodes:
+        raise ConfigError(
+            "evaluation.episodes: there is no environment to play; name one as env.id"
+        )
+    return config
 
 
 def _fit_actions(config: Config, spaces: Spaces, kinds: tuple[str, ...]) -> Spaces:
@@ -120,10 +168,13 @@ def _fit_actions(config: Config, spaces: Spaces, kinds: tuple[str, ...]) -> Spac
         return spaces
     described = _ACTION_KINDS.get(kind, kind)
     if kind == "MultiDiscrete" and "Discrete" in kinds:
-        if math.prod(spaces.action.mask_counts) <= _MOST_COMBINATIONS:
+        if math.prod(spaces.action.mask_counts) <= MOST_COMBINATIONS:
             return spaces.as_product()
-        described += f" with over {_MOST_COMBINATIONS} combinations"
-    able = [name for name, other in algorithms.ALGORITHMS.items() if kind in other.action_kinds]
+        described += f" with over {MOST_COMBINATIONS} combinations"
+    peers = (
+        algorithms.OFFLINE if config.algorithm.name in algorithms.OFFLINE else algorithms.ALGORITHMS
+    )
+    able = [name for name, other in peers.items() if kind in other.action_kinds]
     raise ConfigError(
         f"env.id: {config.env.id} has the action space {described}, which {config.algorithm.name} "
         f"cannot act in; use {' or '.join(able)}"
@@ -162,7 +213,7 @@ def _without_evaluation(config: Config) -> None:
 
 
 def _refuse_foreign(config: Config) -> None:
-    keys = {name: kind.settings_class.model_fields for name, kind in algorithms.ALGORITHMS.items()}
+    keys = {name: kind.settings_class.model_fields for name, kind in algorithms.BUILT_IN.items()}
     chosen = config.algorithm.name
     keys[chosen] = algorithms.find(chosen).settings_class.model_fields
     faults = [
@@ -181,7 +232,8 @@ def _refuse_unused(config: Config, unused: dict[str, str]) -> None:
     for key, user in unused.items():
         heading, name = key.split(".")
         section = getattr(config, heading)
-        is_off = getattr(section, name, None) is None or (key, getattr(section, name)) in _OFF
+        value = getattr(section, name, None)  # any algorithm takes one that asks for nothing
+        is_off = value in (None, ()) or (key in _SWITCHES and not value)
         if name in section.model_fields_set and not is_off:
             raise ConfigError(f"{key}: {user} does not use it; remove it from the config")
 

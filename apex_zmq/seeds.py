@@ -18,6 +18,7 @@ class Stream(IntEnum):
     LEARNING = 5
     GLOBAL = 6  # index 0 is the learner's, 1 the evaluator's, and those from 2 on the actors'
     OPPONENTS = 7  # index 0 is the evaluator's, and those from 1 on the actors'
+    HINDSIGHT = 8  # index 0 is the datasets', and those from 1 on the actors'
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

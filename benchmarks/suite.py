@@ -6,7 +6,6 @@ fresh episodes over its target, from 0 to 1. Never tune on the tasks that are he
 
 import json
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -16,8 +15,8 @@ import click
 import gymnasium as gym
 
 from benchmarks import emulator
+from benchmarks.commands import command
 
-BIN = Path(__file__).resolve().parent.parent / "bin"
 SECONDS, USUAL_CORE = 150, 3_000  # of a run, on cores that step Pong so often in a second
 TARGETS = {
     "Hopper-v5": 3_000,
@@ -66,14 +65,6 @@ def steadiness(evaluations, seconds):
 
 def run(task, seed, seconds, assignments, folder):
     """Without `seconds`, the simulator is slowed, and the run ends at a number of steps."""
-
-    def command(name, *arguments):
-        line = [BIN / name, *arguments]
-        done = subprocess.run(line, capture_output=True, text=True, cwd=BIN.parent)
-        if done.returncode:
-            raise click.ClickException(f"{name} failed on {task}:\n{done.stderr}")
-        return done.stdout
-
     config, run_dir = folder / "config.yaml", folder / "run"
     folder.mkdir(parents=True)
     slowed = [] if seconds else ["--set=env.wrappers=[benchmarks.suite:Slow]"]

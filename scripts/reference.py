@@ -2,7 +2,7 @@
 
 import json
 
-from apex_zmq.algorithms import ALGORITHMS
+from apex_zmq.algorithms import BUILT_IN, OFFLINE
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import Config
 from apex_zmq.resolve import resolve
@@ -20,8 +20,13 @@ def defaults(algorithm, env_id, recurrent=False):
     """Of each key that the run uses."""
     network = {"recurrent": True} if recurrent else {}
     source = {"env": {"id": env_id}, "algorithm": {"name": algorithm}, "network": network}
+    source["data"] = {"datasets": ["unread"] if algorithm in OFFLINE else []}
     resolved = resolve(load_config(source))
-    values = resolved.config.dotted() | {"env.action_mask": "auto", "env.origin": None}
+    values = resolved.config.dotted() | {
+        "env.action_mask": "auto",
+        "env.origin": None,
+        "data.datasets": [],
+    }
     return {key: value for key, value in values.items() if key not in resolved.unused_keys}
 
 
@@ -30,7 +35,7 @@ def shown(value):
 
 
 def row(key, text, plain, recurrent, atari):
-    users = [name for name in ALGORITHMS if key in plain[name] | recurrent[name]]
+    users = [name for name in BUILT_IN if key in plain[name] | recurrent[name]]
     holders = {}
     for name in users:
         holders.setdefault(shown((recurrent[name] | plain[name])[key]), []).append(name)
@@ -39,14 +44,18 @@ def row(key, text, plain, recurrent, atari):
     if key in atari and atari[key] != plain["apex"][key]:
         default += f"; Atari {shown(atari[key])}"
     default = {"env.id": "", "algorithm.name": first}.get(key, default)
-    only = "" if len(users) == len(ALGORITHMS) else f" For {', '.join(users)}."
+    rest = [name for name in BUILT_IN if name not in users]
+    only = (
+        f" For {', '.join(users)}." if len(users) <= len(rest) else f" Not for {', '.join(rest)}."
+    )
+    only = only if rest else ""
     only += "" if any(key in plain[n] for n in users if n != "r2d2") else " Only if recurrent."
     return f"| `{key}` | {default} | {text}{only} |"
 
 
 def page():
     plain, recurrent = {}, {}
-    for name, kind in ALGORITHMS.items():
+    for name, kind in BUILT_IN.items():
         env_id = "CartPole-v1" if "Discrete" in kind.action_kinds else "Pendulum-v1"
         plain[name], recurrent[name] = (
             defaults(name, env_id),
@@ -56,7 +65,7 @@ def page():
     for heading, field in Config.model_fields.items():
         kinds = [field.annotation] if heading not in sections["The run"] else []
         if heading == "algorithm":
-            kinds = [kind.settings_class for kind in ALGORITHMS.values()]
+            kinds = [kind.settings_class for kind in BUILT_IN.values()]
         for kind in kinds:
             texts = {f"{heading}.{key}": kind.descriptions()[key] for key in kind.model_fields}
             sections[heading] = sections.get(heading, {}) | texts

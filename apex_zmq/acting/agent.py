@@ -1,6 +1,6 @@
 """Chooses actions with an algorithm's network, in several environments at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -94,6 +94,12 @@ class Agent:
         results = self._run(self._act, count)
         self._state[envs], self._memory[envs] = results["state"], results.pop("memory")
         return results | {"action": results["action"].copy(), "state": state[:count]}
+
+    def correct(self, executed: Mapping[int, np.ndarray]) -> None:
+        """Tells a recurrent state which actions were executed in place of the chosen ones."""
+        if executed and self._state.size:
+            envs, actions = [*executed], np.stack([*executed.values()])
+            self._state[envs] = self.algorithm.correct_state(self._state[envs], actions)
 
     def _take_in(self, step: Step, *, remember: bool) -> np.ndarray | slice:
         """Fills the network's inputs from a step, and returns an index of its environments."""

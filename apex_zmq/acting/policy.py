@@ -15,6 +15,7 @@ from apex_zmq.envs.stepping.checks import as_number, find_glitches
 from apex_zmq.errors import ConfigError
 from apex_zmq.experience.rows import FINAL, FIRST, Columns, Step
 from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.spaces.policy_encoder import PolicyEncoder
 from apex_zmq.storage.checkpoint import Checkpoint, read_counters
 from apex_zmq.storage.run_dir import RunDirectory
 from apex_zmq.storage.saved_config import expect_torso_consent
@@ -63,6 +64,11 @@ class Policy:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint, self._spaces = checkpoint, checkpoint.spaces
+        space, critic_only = self._spaces.observation, checkpoint.config.network.critic_only
+        self._for_policy, self._for_critic = (
+            PolicyEncoder(space, critic_only),
+            PolicyEncoder(space, ()),
+        )
         self._rng = np.random.default_rng()
         self._agent = agent_of(checkpoint, 1)
         self._batch: Agent | None = None
@@ -112,7 +118,7 @@ class Policy:
 
     def value(self, observation: Any, reward: float | None = None) -> float:
         """Estimates the discounted return, without advancing the frame stack or LSTM state."""
-        return float(self._look(observation, reward)["value"][0])
+        return float(self._look(observation, reward, for_critic=True)["value"][0])
 
     @torch.no_grad()
     def action_values(self, observation: Any, reward: float | None = None) -> np.ndarray:
@@ -145,9 +151,9 @@ class Policy:
     def _choose(self, agent: Agent, step: Step, *, sample: bool) -> np.ndarray:
         return (agent.act(step, self._rng) if sample else agent.greedy(step))["action"]
 
-    def _look(self, observation: Any, reward: float | None) -> Columns:
+    def _look(self, observation: Any, reward: float | None, *, for_critic: bool = False) -> Columns:
         flags = FINAL | FIRST * self._is_first  # a final observation may mask every action
-        step = self._step([observation], [self._or_zero(reward, self._is_first)], flags)
+        step = self._step([observation], [self._or_zero(reward, self._is_first)], flags, for_critic)
         return self._agent.greedy(step, remember=False)
 
     def _or_zero(self, reward: Any, is_first: bool) -> Any:
@@ -158,15 +164,9 @@ class Policy:
             )
         return 0.0 if reward is None else reward
 
-    def _step(self, observations: Any, rewards: Any, flags: Any) -> Step:
-        space = self._spaces.observation
+    def _step(self, observations: Any, rewards: Any, flags: Any, for_critic: bool = False) -> Step:
         try:
-            if not isinstance(observations, list):
-                rows = space.encode(observations)
-            elif observations:
-                rows = space.encode_copies([space.copy_one(each) for each in observations])
-            else:
-                raise ValueError("an empty batch")
+            rows = (self._for_critic if for_critic else self._for_policy).encode(observations)
             if isinstance(rewards, list):
                 rewards = [as_number(reward, "reward") for reward in rewards]
             step = Step(

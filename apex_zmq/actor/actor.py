@@ -9,6 +9,7 @@ import numpy as np
 
 from apex_zmq import self_play
 from apex_zmq.acting.agent import Agent
+from apex_zmq.actor.hindsight_copies import HindsightCopies
 from apex_zmq.envs.stepping.environments import Environments
 from apex_zmq.envs.stepping.episodes import (
     EpisodeTracker,
@@ -28,6 +29,8 @@ from apex_zmq.spaces.actions import saturated_share
 from apex_zmq.system.devices import pick_device
 from apex_zmq.transport.messages import MOST_UNCHANGED, Progress
 from apex_zmq.transport.records import ActorAssignment, Parameters
+
+_ROUNDING = 1e-5  # of a stored action, on its way to the environment and back
 
 
 class Actor:
@@ -59,6 +62,9 @@ class Actor:
             looks_ahead=self._flow.sends_last_row_early,
         )
         self._rng = generator(seed, Stream.EXPLORATION, assignment.index)
+        self._hindsight = None
+        if resolved.config.replay.hindsight:
+            self._hindsight = HindsightCopies(resolved.config, envs, self._layout, assignment.index)
         self._tracker = EpisodeTracker(envs.slots, len(envs.metrics))
         self._recent = RecentEpisodes(envs.metrics)
         self._agent_returns = RecentAgentReturns(envs.agent_metrics, envs.seats)
@@ -74,7 +80,7 @@ class Actor:
 
     @property
     def chunk_is_full(self) -> bool:
-        return self._chunker.is_full
+        return self._chunker.is_full or bool(self._hindsight and self._hindsight.ready)
 
     def load(self, parameters: Parameters) -> None:
         """Loads new weights, except in mid-chunk if the algorithm needs one policy per chunk."""
@@ -98,13 +104,16 @@ class Actor:
 
     def cut(self) -> Chunk | None:
         """Returns a chunk of the transitions or sequences that are complete, or None if none is."""
+        if self._hindsight and self._hindsight.ready:
+            return self._describe(self._hindsight.ready.popleft())
         rows = self._chunker.cut()
         return self._pack(rows) if rows else None
 
     def finish(self) -> list[Chunk]:
         """Returns chunks of all the time steps not yet sent. The actor cannot step again."""
         self._act()
-        return [self._pack(rows) for rows in self._chunker.finish()]
+        chunks = [self._pack(rows) for rows in self._chunker.finish()]
+        return [*chunks, *map(self._describe, self._hindsight.ready if self._hindsight else ())]
 
     def progress(self, steps_dropped: int = 0) -> Progress:
         return Progress(
@@ -135,6 +144,8 @@ class Actor:
         return agent.act(step, self._rng, rank, max(self.run_env_steps, self.env_steps))
 
     def _observe(self, step: Step) -> None:
+        if self.envs.executed:
+            self._correct(self.envs.executed)
         step = self._step = self._self_play.learning_rows(step)
         if len(failed := self.envs.failed):
             self._chunker.truncate(failed)
@@ -148,20 +159,36 @@ class Actor:
         if self.envs.lineups:
             self._agent_returns.add(episodes, self.envs.other_returns)
 
+    def _correct(self, executed: dict[int, np.ndarray]) -> None:
+        """Stores the actions that the environments executed, where those are not what they got."""
+        self._agent.correct(executed)
+        slots, actions = np.array([*executed]), np.stack([*executed.values()])
+        is_recorded = self._chunker.has_rows(slots)
+        slots, actions, space = slots[is_recorded], actions[is_recorded], self.envs.spaces.action
+        rows = self._chunker.latest(slots)
+        sent = space.encode(space.decode(rows["action"])) if len(slots) else actions
+        differs = (abs(actions - sent) > _ROUNDING).any(tuple(range(1, actions.ndim)))
+        if differs.any():
+            rows = {name: column[differs] for name, column in rows.items()}
+            corrected = self._agent.algorithm.correct_rows(rows, actions[differs])
+            self._chunker.correct(slots[differs], corrected)
+
     def _act(self) -> np.ndarray:
         if not len(envs := self._step.envs):
             return self.envs.no_actions
         if self.version == 0:
             self._first.pick(self._step)
         acted = self._explore(self._agent, self._step)
-        self._chunker.record(envs, {**acted, "version": np.full(len(envs), self.version)})
+        noted = {"slot": envs} if self._hindsight else {}
+        self._chunker.record(envs, {**acted, **noted, "version": np.full(len(envs), self.version)})
         self._has_acted_since_cut = True
         return acted["action"]
 
     def _pack(self, rows: Columns) -> Chunk:
         began = time.monotonic()
-        items = self._agent.describe_items(rows, max(self.run_env_steps, self.env_steps))
-        chunk = Chunk.pack(rows, items, self._layout)
+        chunk = self._describe(rows)
+        if self._hindsight:
+            self._hindsight.add(rows)
         self._reported_version = max(0, int(rows["version"][0, self._layout.window.before]))
         self._has_acted_since_cut = False
         self._largest_reward = max(self._largest_reward, float(np.abs(rows["reward"]).max()))
@@ -169,3 +196,7 @@ class Actor:
         self._chunks += 1
         self._compute_seconds += time.monotonic() - began
         return chunk
+
+    def _describe(self, rows: Columns) -> Chunk:
+        items = self._agent.describe_items(rows, max(self.run_env_steps, self.env_steps))
+        return Chunk.pack(rows, items, self._layout)

@@ -1,5 +1,6 @@
 """The actor program: steps environments, sends chunks of experience, and loads new weights."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Collection
@@ -28,6 +29,8 @@ from apex_zmq.system.threads import torch_threads
 from apex_zmq.system.timers import Backoff
 from apex_zmq.transport.records import Announcement
 
+log = logging.getLogger(__name__)
+
 _AWAIT_SECONDS = 10.0  # the longest wait for the weights that a receipt names
 _CHUNK_SECONDS, _USUAL_CHUNK_LENGTH = 2.0, 64  # a chunk that takes longer to fill is sent short
 
@@ -45,6 +48,9 @@ def run_actor(
     """
     with RunWatcher(finder.store, "actor", interrupt) as watcher, torch_threads(1):
         for run in watcher.runs():
+            if not FLOWS[run.layout.flow].has_actors:
+                log.info("the run learns offline, so it needs no actor")
+                return 0
             resolved, processes = fit_to_host(config_for(run, own, allowed_imports), finder.store)
             say_choices(resolved)
             if processes > 1:

@@ -16,7 +16,9 @@ from apex_zmq.algorithms.base import (
     StoredBatch,
     UpdateContext,
 )
+from apex_zmq.algorithms.bc import Bc
 from apex_zmq.algorithms.btr import Btr
+from apex_zmq.algorithms.cql import Cql
 from apex_zmq.algorithms.dpg import Dpg
 from apex_zmq.algorithms.impala import Impala
 from apex_zmq.algorithms.iqn import Iqn, quantile_loss
@@ -28,6 +30,7 @@ from apex_zmq.algorithms.r2d2 import R2d2
 from apex_zmq.algorithms.rainbow import Rainbow
 from apex_zmq.algorithms.returns import NStep, n_step, rescale, unscale, v_trace
 from apex_zmq.algorithms.sac import Sac
+from apex_zmq.algorithms.sac_bc import SacBc
 from apex_zmq.algorithms.schedules import Schedule
 from apex_zmq.algorithms.settings import Settings
 from apex_zmq.algorithms.transitions import Transitions
@@ -86,6 +89,8 @@ ALGORITHMS: dict[str, type[Algorithm[Any]]] = {
     "ppo": Ppo,
     "a3c": A3c,
 }
+OFFLINE: dict[str, type[Algorithm[Any]]] = {"bc": Bc, "cql": Cql, "sac_bc": SacBc}
+BUILT_IN = ALGORITHMS | OFFLINE
 
 
 def find(name: str) -> type[Algorithm[Any]]:
@@ -98,13 +103,13 @@ def find(name: str) -> type[Algorithm[Any]]:
         if kind.loss is Algorithm.loss and kind.update is Algorithm.update:
             raise ConfigError(f"algorithm.name: {name} defines neither loss nor update")
         return kind
-    if name not in ALGORITHMS:
-        suggestion = "apex" if "dqn" in name.lower() else nearest(name, [*ALGORITHMS])
+    if name not in BUILT_IN:
+        suggestion = "apex" if "dqn" in name.lower() else nearest(name, [*BUILT_IN])
         raise ConfigError(
             f"algorithm.name: unknown algorithm {name}; did you mean {suggestion}? Name one of "
             "your own as my_module:MyAlgorithm"
         )
-    return ALGORITHMS[name]
+    return BUILT_IN[name]
 
 
 def build(config: Config, spaces: Spaces) -> Algorithm[Any]:

@@ -10,6 +10,7 @@
     priority          sum_i cross-entropy(m, p[i](s, a))
 
 The critics, the scaled rewards and the normalized layers follow SimbaV2 (Lee et al., 2025).
+With demonstrations it is RLPD (Ball et al., 2023), and its policy loss gains `critics.imitation`.
 
 Departures from it:
 - `TaskScales` measures the reward unit, n, gamma, and how long and wide the actors' noise is.
@@ -39,6 +40,7 @@ from apex_zmq.algorithms.base import (
     UpdateContext,
     Updates,
 )
+from apex_zmq.algorithms.critics import imitation
 from apex_zmq.algorithms.diagnosis import is_watching, note_values
 from apex_zmq.algorithms.exploration import held_noise
 from apex_zmq.algorithms.optimizers import Optimizer, move_towards
@@ -89,6 +91,7 @@ class Windows(NamedTuple):
 class AdaptiveSac(Algorithm[AdaptiveSacSettings]):
     settings_class = AdaptiveSacSettings
     action_kinds = ("Box",)
+    has_critic = True
     unused_keys = ("algorithm.reward_scale",)
 
     network: AdaptiveSacNetwork
@@ -181,12 +184,14 @@ class AdaptiveSac(Algorithm[AdaptiveSacSettings]):
         q = critics.values(critics(features[::2], action, frozen=True)).min(0).values
         policy_loss, entropy = (alpha * log_prob - q).mean(), -log_prob.detach().mean()
         excess = entropy - self.settings.target_entropy * self._size
-        context.minimize(policy_loss + network.log_alpha * excess, "policy")
+        halved = len(s_t) - (len(batch.a_t) - self.demonstrations + 1) // 2
+        copying, shown = imitation(action, batch.a_t[::2], q, halved, context)
+        context.minimize(policy_loss + copying + network.log_alpha * excess, "policy")
         network.rescale_weights()
 
         mean_q = target_value.mean() * scales.reward_unit
         statistics = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": mean_q}
-        statistics |= {"entropy": entropy, "temperature": alpha, "discount": gamma}
+        statistics |= {"entropy": entropy, "temperature": alpha, "discount": gamma, **shown}
         if is_watching():
             note_values(critics.values(logits).mean(0), target_value)
         scales.fit_values(context.group.largest(target_value.abs().max()))

@@ -119,6 +119,7 @@ class Algorithm(ABC, Generic[S]):
     flow: ClassVar[FlowName] = "prioritized"
     action_kinds: ClassVar[tuple[str, ...]] = ("Discrete",)
     can_recur: ClassVar[bool] = False
+    has_critic: ClassVar[bool] = False  # beside its policy, so `network.critic_only` applies
     trains_on_actors: ClassVar[bool] = False  # they send gradients, which one learner applies
     unused_keys: ClassVar[tuple[str, ...]] = ()  # besides its flow's; a config may not set them
     recurrent_keys: ClassVar[tuple[str, ...]] = ("network.lstm_size",)  # unused without an LSTM
@@ -137,6 +138,7 @@ class Algorithm(ABC, Generic[S]):
         self.spaces = spaces
         self.settings = self.read_settings(config)
         self.rng = Noise(generator(config.seed, Stream.LEARNING))  # an update's `context.rng`
+        self.demonstrations = FLOWS[self.flow].demonstrations(config)  # the last items of a batch
 
     @classmethod
     def read_settings(cls, config: Config) -> S:
@@ -147,14 +149,22 @@ class Algorithm(ABC, Generic[S]):
         return FLOWS[cls.flow].draws_by_priority
 
     @classmethod
+    def is_offline(cls) -> bool:
+        return not FLOWS[cls.flow].has_actors
+
+    @classmethod
     def all_unused_keys(cls) -> tuple[str, ...]:
-        return (*FLOWS[cls.flow].unused_keys, *cls.unused_keys)
+        for_critics = () if cls.has_critic else ("network.critic_only",)
+        return (*FLOWS[cls.flow].unused_keys, *cls.unused_keys, *for_critics)
 
     @classmethod
     def apply_defaults(cls, config: Config) -> Config:
         """Fills in the algorithm's defaults for config sections such as `replay` and `learner`."""
         if not cls.is_off_policy():
             return config
+        if cls.is_offline():
+            unpaced = {"warmup_steps": 1, "samples_per_step": None, "alpha": 0}
+            return config.with_section_defaults(replay=unpaced)
         return config.with_section_defaults(replay={"warmup_steps": config.warmup_steps})
 
     @property
@@ -210,6 +220,14 @@ class Algorithm(ABC, Generic[S]):
         `rows` are T time steps of E environments that an actor will send, with `act`'s extras.
         """
 
+    def correct_rows(self, rows: Columns, action: np.ndarray) -> Columns:
+        """Returns what changes in [E, ...] rows whose environments executed another `action`."""
+        return {"action": action}
+
+    def correct_state(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """Returns the [E, S] recurrent state that follows such an action."""
+        return state
+
     # On the learner.
 
     @property
@@ -240,7 +258,10 @@ class Algorithm(ABC, Generic[S]):
 
     def update(self, batch: Any, context: UpdateContext) -> Loss:
         """Makes one optimizer step on `loss`. Override it to use several optimizers."""
-        loss, optimizer = self.loss(batch, context), context.optimizers[""]
+        return self.descend(self.loss(batch, context), context)
+
+    def descend(self, loss: Loss, context: UpdateContext) -> Loss:
+        optimizer = context.optimizers[""]
         gradients = optimizer.gradients(loss.total, context.group)
         self.absorb(loss.moments, context)
         optimizer.step(gradients, context.schedule["learning_rate"])

@@ -1,14 +1,16 @@
-"""What DPG and SAC share: the critics' target, loss and priority, and the greedy action."""
+"""What DPG and SAC share: the critics' target, loss and priority, imitation and greedy actions."""
 
 from torch import Tensor
 
-from apex_zmq.algorithms.base import Greedy, PolicyInput
+from apex_zmq.algorithms.base import Greedy, PolicyInput, UpdateContext
 from apex_zmq.algorithms.returns import NStep
 from apex_zmq.algorithms.settings import ContinuousSettings
 from apex_zmq.algorithms.transitions import acted_estimates
 from apex_zmq.experience.layout import Window
 from apex_zmq.experience.rows import Columns
 from apex_zmq.networks.policy_and_critics import PolicyAndCritics
+
+_VALUE_WEIGHT = 2.5  # TD3+BC's alpha
 
 
 def greedy_action(network: PolicyAndCritics, inputs: PolicyInput, reward_scale: float) -> Greedy:
@@ -39,3 +41,19 @@ def critic_loss(taken: Tensor, target: Tensor, weight: Tensor) -> Tensor:
 def critic_error(taken: Tensor, target: Tensor) -> Tensor:
     """Returns the priority mean_i |G - Q[i]|."""
     return (target - taken).abs().mean(-1)
+
+
+def imitation(
+    action: Tensor, a_t: Tensor, q: Tensor, shown: int, context: UpdateContext
+) -> tuple[Tensor | float, dict[str, Tensor]]:
+    """Returns a term for the policy's loss, and its statistic, from the last `shown` transitions.
+
+        imitation_cost mean|Q| / 2.5 mean (a - a_shown)^2  (Fujimoto and Gu, 2021)
+
+    The size of the values `q` gives it the same weight whatever the size of the rewards.
+    """
+    if not shown:
+        return 0.0, {}
+    error = (action[-shown:] - a_t[-shown:]).square().mean()
+    size = context.group.mean(q.detach().abs().mean()) / _VALUE_WEIGHT
+    return context.schedule["imitation_cost"] * size * error, {"imitation_loss": error}

@@ -5,6 +5,8 @@
     policy loss  mean of -w Q[0](s, policy(s))
     priority     mean_i |G - Q[i](s, a)|
 
+With demonstrations, the policy loss gains `critics.imitation`.
+
 Departures from the papers:
 - The policy's loss has the importance weights too. D4PG weights only the critic's.
 - One optimizer steps the policy and the critics together, at every update.
@@ -34,6 +36,7 @@ from apex_zmq.algorithms.critics import (
     critic_error,
     critic_loss,
     greedy_action,
+    imitation,
     initial_priorities,
 )
 from apex_zmq.algorithms.diagnosis import note_values
@@ -77,6 +80,7 @@ class DpgSettings(ContinuousSettings):
 class Dpg(Algorithm[DpgSettings]):
     settings_class = DpgSettings
     action_kinds = ("Box",)
+    has_critic = True
 
     network: PolicyAndCritics
 
@@ -132,10 +136,13 @@ class Dpg(Algorithm[DpgSettings]):
         features = critics.torso(s_t)
         taken = critics(features, batch.a_t)
         value_loss = critic_loss(taken, target, batch.weight)
-        q_policy = critics(features, self.network.policy(s_t), frozen=1).squeeze(1)
+        action = self.network.policy(s_t)
+        q_policy = critics(features, action, frozen=1).squeeze(1)
+        copying, shown = imitation(action, batch.a_t, q_policy, self.demonstrations, context)
         policy_loss = -(batch.weight * q_policy).mean()
         mean_q = taken.mean() / self.settings.reward_scale
         statistics = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": mean_q}
         priorities = critic_error(taken.detach(), target)
         note_values(taken, target, expectation=lambda x: x.mean(-1))
-        return Loss(value_loss + policy_loss, statistics, priorities, batch.moments(self.network))
+        total = value_loss + policy_loss + copying
+        return Loss(total, statistics | shown, priorities, batch.moments(self.network))

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -47,7 +48,8 @@ class PolicyGradientSettings(Settings):
     normalize_advantages: bool = False
     """Advantages are scaled to mean 0 and deviation 1 in each batch."""
     separate_value_network: bool = False
-    """The value has a torso and an LSTM of its own, so its gradients never reach the policy's."""
+    """The value has a torso and an LSTM of its own, so its gradients never reach the policy's.
+    It always has with `network.critic_only`."""
     max_policy_lag: Whole = 100
     """What an actor made with weights more updates old than this is dropped, and counted."""
 
@@ -72,7 +74,7 @@ class PolicyGradient(Algorithm[S]):
     settings_class: ClassVar[Any] = PolicyGradientSettings
     flow: ClassVar[FlowName] = "queue"
     action_kinds = ("Discrete", "MultiDiscrete", "Box", "Mixed")
-    can_recur = True
+    can_recur = has_critic = True
     network: ActorCritic
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
@@ -87,7 +89,7 @@ class PolicyGradient(Algorithm[S]):
             spaces,
             normalize_observations=settings.normalize_observations,
             normalize_returns=settings.normalize_returns,
-            separate_value=settings.separate_value_network,
+            separate_value=settings.separate_value_network or bool(config.network.critic_only),
         )
         self.distribution = self.network.distribution
         self.state_size = self.network.state_size
@@ -112,7 +114,7 @@ class PolicyGradient(Algorithm[S]):
     def act(self, inputs: PolicyInput, exploration: Exploration) -> Decision:
         policy, _, state = self.outputs(inputs)
         action = self.distribution.choose(policy, exploration.rng)
-        extras = {"log_prob": self.distribution.log_prob(policy, action)}
+        extras = {"log_prob": self.distribution.log_prob(policy, action), "policy": policy}
         return Decision(action, extras, state, exploration.memory)
 
     def greedy(self, inputs: PolicyInput) -> Greedy:
@@ -130,6 +132,11 @@ class PolicyGradient(Algorithm[S]):
     def describe_items(self, rows: Columns, context: UpdateContext) -> Columns:
         items = {name: self.window.at_items(rows[name]) for name in ("version", "state")}
         return {"steps": self.window.item_steps(rows["flags"]), **items}
+
+    def correct_rows(self, rows: Columns, action: np.ndarray) -> Columns:
+        """Treats an executed action as one that the actor's policy had drawn itself."""
+        log_prob = self.distribution.log_prob(*map(torch.from_numpy, (rows["policy"], action)))
+        return {"action": action, "log_prob": log_prob.numpy()}
 
     def prepare(self, batch: Any) -> Any:
         t = self.window.before

@@ -1,7 +1,10 @@
 """What the Q-learning algorithms share: the network, acting, and the actors' initial priorities.
 
 Each algorithm's file has its own target, loss and priority. Double, dueling, noisy, n-step and
-recurrent are switches that work for all of them.
+recurrent are switches that work for all of them. So are demonstrations, as in Ape-X DQfD (Pohlen et
+al., 2018) and R2D3 (Paine et al., 2019), on whose steps the loss gains a term:
+
+    imitation_cost (max_a (Q(s, a) + margin [a is not a_shown]) - Q(s, a_shown))
 """
 
 from abc import abstractmethod
@@ -51,6 +54,8 @@ from apex_zmq.spaces.actions import DiscreteActions
 from apex_zmq.spaces.spaces import Spaces
 
 Steps = Transitions | Sequences
+
+_MARGIN = 0.1  # in scaled rewards
 
 
 class QSettings(OffPolicySettings):
@@ -242,6 +247,9 @@ class QLearning(Algorithm[S]):
             items["state"] = window.at_items(rows["state"], -settings.burn_in)
         return {**items, "priority": errors.numpy()}
 
+    def correct_state(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+        return self.network.with_action(torch.from_numpy(state), torch.from_numpy(action)).numpy()
+
     def prepare(self, batch: StoredBatch) -> Steps:
         s, stack = self.settings, self.config.env.frame_stack
         if self.recurrent:
@@ -252,6 +260,23 @@ class QLearning(Algorithm[S]):
         if isinstance(batch, Transitions):
             return batch
         return batch._replace(steps=context.group.mean(batch.steps.sum()))
+
+    def update(self, batch: Steps, context: UpdateContext) -> Loss:
+        loss = self.loss(batch, context)
+        if self.demonstrations:
+            shown = batch.last(self.demonstrations)
+            estimates = self.estimate(self.network, shown.encode(self.network), context.rng)
+            q = masked(self.q_values(estimates), shown.allowed(self.spaces.observation))
+            imitation = shown.mean(self.imitation_losses(q, shown.a_t))
+            total = loss.total + context.schedule["imitation_cost"] * imitation
+            statistics = {**loss.statistics, "imitation_loss": imitation}
+            loss = loss._replace(total=total, statistics=statistics)
+        return self.descend(loss, context)
+
+    def imitation_losses(self, q: Tensor, a_t: Tensor) -> Tensor:
+        """Returns each demonstrated step's margin loss, from its [..., A] values."""
+        is_shown = a_t[..., None] == torch.arange(self.actions, device=q.device)
+        return (q + _MARGIN * ~is_shown).amax(-1) - shown_value(q, a_t)
 
     def forward(self, batch: Steps, context: UpdateContext) -> Forward:
         """Runs the target network at s[t + n], and the online one at s[t] and s[t + n]."""
@@ -285,6 +310,11 @@ def double_q(forward: Forward) -> Tensor:
 def masked(q: Tensor, allowed: Tensor | None) -> Tensor:
     """Returns the [..., A] values with -inf for the actions that are not allowed."""
     return q if allowed is None else q.masked_fill(~allowed, -torch.inf)
+
+
+def shown_value(q: Tensor, action: Tensor) -> Tensor:
+    """Returns the [...] actions' values. At a final observation, the action may be masked."""
+    return of_action(q[..., None], action).squeeze(-1).nan_to_num(neginf=0)
 
 
 def of_action(estimates: Tensor, action: Tensor) -> Tensor:

@@ -7,6 +7,8 @@
     temperature loss  -log alpha (mean of log pi(a|s) + target entropy)
     priority          mean_i |G - Q[i](s, a)|
 
+With demonstrations it is RLPD (Ball et al., 2023), and its policy loss gains `critics.imitation`.
+
 Departures from the paper:
 - Returns have n steps, and get the entropy bonus only at their bootstrap. `n_step: 1` is exact.
 - Transitions are drawn by priority. `replay.alpha: 0` draws them uniformly.
@@ -36,6 +38,7 @@ from apex_zmq.algorithms.critics import (
     critic_error,
     critic_loss,
     greedy_action,
+    imitation,
     initial_priorities,
 )
 from apex_zmq.algorithms.diagnosis import note_values
@@ -73,6 +76,7 @@ class SacSettings(ContinuousSettings):
 class Sac(Algorithm[SacSettings]):
     settings_class = SacSettings
     action_kinds = ("Box",)
+    has_critic = True
 
     network: GaussianPolicyAndCritics
 
@@ -140,7 +144,8 @@ class Sac(Algorithm[SacSettings]):
         action, log_prob = network.policy.sample(s_t, context.rng.normal(*batch.a_t.shape))
         q = critics(features, action, frozen=self.settings.critics).min(-1).values
         policy_loss = (alpha * log_prob - q).mean()
-        context.minimize(policy_loss, "policy")
+        copying, shown = imitation(action, batch.a_t, q, self.demonstrations, context)
+        context.minimize(policy_loss + copying, "policy")
         if updates := self.settings.average_policy_updates:
             move_towards(network.greedy_policy, network.policy, 1 / updates)
 
@@ -151,7 +156,7 @@ class Sac(Algorithm[SacSettings]):
         self.absorb(batch.moments(network), context)
         mean_q = taken.mean() / self.settings.reward_scale
         statistics = {"value_loss": value_loss, "policy_loss": policy_loss, "mean_q": mean_q}
-        statistics |= {"entropy": entropy, "temperature": alpha}
+        statistics |= {"entropy": entropy, "temperature": alpha, **shown}
         note_values(taken, target, expectation=lambda x: x.mean(-1))
         return Loss(value_loss + policy_loss, statistics, critic_error(taken.detach(), target))
 

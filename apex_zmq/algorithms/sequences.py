@@ -14,6 +14,7 @@ from apex_zmq.algorithms.settings import OffPolicySettings
 from apex_zmq.algorithms.transitions import Features, n_step_returns
 from apex_zmq.experience.layout import Window
 from apex_zmq.experience.rows import FINAL, FIRST
+from apex_zmq.nests import map_leaves
 from apex_zmq.networks import observation_ops
 from apex_zmq.networks.q_network import QNetwork
 from apex_zmq.networks.stacking import stack_from
@@ -59,6 +60,20 @@ class Sequences(NamedTuple):
             later = online.unroll(*rows.between(end, None), state)[0]
             online_next = at_bootstrap(torch.cat([trained, later], dim=1), self.returns)
         return Features(trained, online_next, target_next)
+
+    def last(self, count: int) -> "Sequences":
+        kept = map_leaves(lambda x: x[-count:] if x.ndim else x, self, Tensor)
+        return kept._replace(steps=kept.is_step.sum())
+
+    def encode(self, online: QNetwork) -> Tensor:
+        rows, start, state = self.inputs, self.burn_in, self.state
+        with torch.no_grad():
+            state = online.unroll(*rows.between(0, start), state)[1] if start else state
+        return online.unroll(*rows.between(start, start + self.a_t.shape[1]), state)[0]
+
+    def allowed(self, space: ObservationSpace) -> Tensor | None:
+        trained = self.inputs.observation.narrow(1, self.burn_in, self.a_t.shape[1])
+        return observation_ops.allowed(trained, space)
 
     def next_allowed(self, space: ObservationSpace) -> Tensor | None:
         allowed = observation_ops.allowed(self.inputs.observation[:, self.burn_in :], space)

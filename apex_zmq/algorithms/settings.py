@@ -15,7 +15,7 @@ class Settings(Section):
 
     name: str
     """`apex`, `rainbow`, `iqn`, `btr`, `r2d2`, `dpg`, `sac`, `adaptive_sac`, `impala`, `appo`,
-    `ppo`, `a3c`, or your own as `my_module:MyAlgorithm`."""
+    `ppo` or `a3c`; offline, `bc`, `cql` or `sac_bc`; or your own as `my_module:MyAlgorithm`."""
     gamma: Fraction = 0.99
     """The discount."""
     clip_rewards: Annotated[bool, FIXED] = False
@@ -68,6 +68,9 @@ class OffPolicySettings(Settings):
     """How often the target network moves towards the online one."""
     target_update_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
     """How far it moves each time: 1 is a copy, and less is a soft update (Polyak, tau)."""
+    imitation_cost: Schedule = ((0, 1.0), (200_000, 0.0))
+    """A schedule: the weight of the loss that favours the actions of `data.datasets`. It falls, so
+    that the policy can come to beat its demonstrations."""
 
 
 class ContinuousSettings(OffPolicySettings):

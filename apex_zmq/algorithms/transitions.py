@@ -10,6 +10,7 @@ from apex_zmq.algorithms.returns import NStep, at_bootstrap, n_step
 from apex_zmq.algorithms.settings import OffPolicySettings
 from apex_zmq.experience.layout import Window
 from apex_zmq.experience.rows import Columns
+from apex_zmq.nests import map_leaves
 from apex_zmq.networks import observation_ops
 from apex_zmq.networks.network import Network
 from apex_zmq.networks.q_network import QNetwork
@@ -40,6 +41,16 @@ class Transitions(NamedTuple):
             target_next = target.encode(self.s_next)
             online_next = online.encode(self.s_next) if double else target_next[:0]
         return Features(online.encode(self.s_t), online_next, target_next)
+
+    def last(self, count: int) -> "Transitions":
+        return map_leaves(lambda x: x[-count:], self, Tensor)
+
+    def encode(self, online: QNetwork) -> Tensor:
+        """Returns only the online network's features of s."""
+        return online.encode(self.s_t)
+
+    def allowed(self, space: ObservationSpace) -> Tensor | None:
+        return observation_ops.allowed(self.s_t, space)
 
     def next_allowed(self, space: ObservationSpace) -> Tensor | None:
         """Returns the action mask of the bootstrap observation, or None if there are no masks."""

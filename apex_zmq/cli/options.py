@@ -62,3 +62,6 @@ overrides = click.option(
     help="Overrides a config key. The value is YAML.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+checkpoint = click.option(
+    "--checkpoint", metavar="best|last|previous|STEPS", default="best", show_default=True
+)

@@ -13,9 +13,6 @@ from apex_zmq.cli import options
 from apex_zmq.errors import ConfigError
 from apex_zmq.imports import import_own, require
 
-_checkpoint = click.option(
-    "--checkpoint", metavar="best|last|previous|STEPS", default="best", show_default=True
-)
 _allow_import = options.allow_import(
     "A module that a checkpoint file names, and that may be imported for it."
 )
@@ -28,7 +25,7 @@ _allow_import = options.allow_import(
 @click.option(
     "--episodes", type=click.IntRange(1), help="[default: evaluation.episodes, or 1 if shown]"
 )
-@_checkpoint
+@options.checkpoint
 @click.option(
     "--seed",
     type=click.IntRange(0, 2**62),
@@ -136,7 +133,7 @@ def plot(
 @click.argument("run_dir", metavar="RUN_DIR|FILE")
 @_allow_import
 @click.option("--output", type=options.OUTPUT_FILE, default="policy.onnx", show_default=True)
-@_checkpoint
+@options.checkpoint
 def export(run_dir: str, output: Path, checkpoint: str, allow_import: tuple[str, ...]) -> None:
     """Write a run's greedy policy as ONNX."""
     require("onnx", "export", "onnx", "onnxscript")

@@ -11,6 +11,7 @@ from apex_zmq.config.section import Count, Section, Whole
 
 UNWRAPPED_RETURN = "unwrapped_return"  # an info metric of every environment that has wrappers
 RANDOM = "random"  # a player
+DATASET = "dataset"  # the `env.id` of a run that has no environment, and only its data's spaces
 AgentName = Annotated[str, Field(coerce_numbers_to_str=True)]
 Axes = Literal["vector", "HW", "HWC", "CHW", "THWC", "TCHW"]
 
@@ -35,7 +36,7 @@ class EnvSettings(Section):
     """A Gymnasium id. `my_module:MyEnv-v0` imports `my_module` first, and `my_module:MyEnv` is a
     class of that module, or a function that it defines. Either may also give a `VectorEnv` or a
     PettingZoo environment. `envpool:Pong-v5` and `pettingzoo:classic/go-v6` are those libraries'
-    ids."""
+    ids. Left out beside `data.datasets`, it is `dataset`: there is no environment."""
     kwargs: dict[str, JsonValue] = {}
     """Keyword arguments for the environment."""
     wrappers: tuple[WrapperSettings, ...] = ()
@@ -72,6 +73,9 @@ class EnvSettings(Section):
     registers it: on for `ALE/Pong-v5`, and for `envpool:Pong-v5`."""
     life_loss_terminal: bool = False
     """A drop in `info["lives"]` cuts the bootstrap. Scores still cover whole games."""
+    compute_reward: str | None = None
+    """For `replay.hindsight`, where the environment has no method of this name:
+    `my_module:function`, which is called with achieved goals, desired goals and an empty info."""
     agents: tuple[AgentName, ...] = ()
     """PettingZoo: the agents that share the policy, by names in which `*` stands for any text. By
     default all do."""
@@ -81,6 +85,9 @@ class EnvSettings(Section):
     agent_ids: bool = False
     """PettingZoo: each observation gets the part `agent_id`, which tells the policy whom it
     plays."""
+    observe_state: bool = False
+    """PettingZoo: each observation gets the part `state`, from `state()`. By default it does where
+    `network.critic_only` needs that."""
 
     @field_validator("other_agents")
     @classmethod

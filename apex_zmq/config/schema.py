@@ -3,11 +3,12 @@
 The text below each key, here and in the other sections, goes into docs/reference.md.
 """
 
+from os import PathLike, fspath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from apex_zmq.config.environment import CurriculumSettings, EnvSettings, is_scripted
+from apex_zmq.config.environment import DATASET, CurriculumSettings, EnvSettings, is_scripted
 from apex_zmq.config.evaluation import (
     EvaluationEnvSettings,
     EvaluationSettings,
@@ -50,6 +51,9 @@ class NetworkSettings(Section):
     """An LSTM follows the torso. Not for DPG or SAC."""
     lstm_size: Count = 128
     """The LSTM's width."""
+    critic_only: tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...] = ()
+    """Parts of a nested observation that the critic sees and the policy never does. In a PettingZoo
+    game, `state` is what `state()` returns (MAPPO)."""
 
     @property
     def is_own(self) -> bool:
@@ -103,6 +107,25 @@ class ReplaySettings(Section):
     recent_steps: Count | None = None
     """Three draws in four come from about so many of a shard's newest steps. That suits n-step
     returns, which old steps bias. Importance weights do not undo it."""
+    hindsight: Annotated[float, Field(ge=0, le=0.95)] = 0.0
+    """The share of samples whose goal is replaced by one that their episode went on to achieve
+    (HER). These copies count towards the capacity and the warm-up."""
+
+
+class DataSettings(Section):
+    datasets: tuple[str, ...] = ()
+    """Minari datasets, each by its folder or its local id. They are demonstrations for an online
+    algorithm, and all that an offline one learns from. Only the learner reads them."""
+    share: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The demonstrations' share of each batch."""
+
+    @field_validator("datasets", mode="before")
+    @classmethod
+    def _may_be_one(cls, datasets: Any) -> Any:
+        listed = [datasets] if isinstance(datasets, str | PathLike) else datasets
+        if not isinstance(listed, list | tuple):
+            return listed
+        return [fspath(each) if isinstance(each, PathLike) else each for each in listed]
 
 
 class LearnerSettings(Section):
@@ -138,6 +161,7 @@ class Config(Section):
     network: NetworkSettings = NetworkSettings()
     actors: ActorSettings = ActorSettings()
     replay: ReplaySettings = ReplaySettings()
+    data: DataSettings = DataSettings()
     learner: LearnerSettings = LearnerSettings()
     curriculum: CurriculumSettings = CurriculumSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -161,7 +185,8 @@ class Config(Section):
     def own_names(self) -> list[str]:
         """Returns each `module:Name` of the user's own code."""
         held_out = (wrapper.id for wrapper in self.evaluation.env.wrappers or ())
-        return [name for name in (*self.env_names, *self.policy_names, *held_out) if ":" in name]
+        names = (*self.env_names, *self.policy_names, *held_out, self.env.compute_reward or "")
+        return [name for name in names if ":" in name]
 
     @property
     def policy_names(self) -> tuple[str, str]:
@@ -222,6 +247,14 @@ class Config(Section):
             name: getattr(self, name).with_defaults(**keys) for name, keys in sections.items()
         }
         return self.model_copy(update=filled)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_have_only_data(cls, keys: Any) -> Any:
+        data, env = (keys.get("data"), keys.get("env") or {}) if type(keys) is dict else (0, 0)
+        if isinstance(data, dict) and data.get("datasets") and isinstance(env, dict):
+            return {**keys, "env": {"id": DATASET, **env}}
+        return keys
 
     @model_validator(mode="after")
     def _can_train(self) -> Self:

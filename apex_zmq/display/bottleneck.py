@@ -15,6 +15,8 @@ def bottleneck(status: dict[str, Any]) -> str | None:
         return None
     if status["state"] != "running":
         return "no learner is running: start one, with --resume if it ran before"
+    if status.get("offline"):
+        return "the learner, which is all that an offline run has"
     roles = {name: [role for role in status["roles"] if role["role"] == name] for name in _ROLES}
     if not status["roles"]:
         return "one process takes every role in turn: drop --serial" if status["updates"] else None

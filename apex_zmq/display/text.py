@@ -25,6 +25,8 @@ _TOTALS = [
     "wall_seconds",
     "replay_size",
     "loss",
+    "held_out_loss",
+    "imitation_loss",
     "mean_q",
     "mean_value",
     "entropy",
@@ -53,10 +55,17 @@ def number(value: Any) -> str:
 
 
 def one_line(report: dict[str, Any]) -> str:
-    return (
-        f"{report['env_steps']:,} steps ({report['steps_per_second']:,.0f}/s), "
-        f"return {number(report['episode_return'])}, eval {number(report['eval_return'])}"
-    )
+    steps = f"{report['env_steps']:,} steps ({report['steps_per_second']:,.0f}/s)"
+    return f"{steps}, {_scores(report, number(report['episode_return']))}"
+
+
+def _scores(report: dict[str, Any], episode_return: str) -> str:
+    text = f"loss {number(report['loss'])}" if report.get("offline") else f"return {episode_return}"
+    if "held_out_loss" in report:
+        return f"{text}, held-out loss {number(report['held_out_loss'])}"
+    text += f", eval {number(report['eval_return'])}"
+    is_other = report.get("eval_score") not in (None, report["eval_return"])
+    return f"{text} (score {number(report['eval_score'])})" if is_other else text
 
 
 def ending(summary: dict[str, Any]) -> str:
@@ -66,7 +75,7 @@ def ending(summary: dict[str, Any]) -> str:
     text = (
         f"ended by {summary['stop_reason']} after {summary['wall_seconds']:.0f} s: "
         f"{summary['env_steps']:,} steps, {summary['updates']:,} updates, "
-        f"return {score}, eval {number(summary['eval_return'])}"
+        f"{_scores(summary, score)}"
     )
     if faults := summary.get("env_faults"):
         text += f". Faults of the environment: {faults:,}"

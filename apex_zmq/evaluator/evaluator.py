@@ -25,7 +25,8 @@ from apex_zmq.transport.records import Scores
 def task_of(config: Config) -> str:
     """Returns as JSON the settings that scores depend on. Scores compare only if these match."""
     env = config.for_evaluation().env
-    ignored = {"info_metrics", "allow", "autoreset", "origin", *(() if env.layout else ["layout"])}
+    ignored = {"info_metrics", "allow", "autoreset", "origin", "compute_reward"}
+    ignored |= set() if env.layout else {"layout"}
     measured = env.model_dump(exclude=ignored, exclude_defaults=True)
     task = [measured, config.evaluation.max_steps, *config.self_play.task]
     return json.dumps(task, sort_keys=True)
@@ -176,6 +177,7 @@ class Evaluator:
                 self.callback(step)
             yield
             step = envs.step(step.envs, actions)
+            self.agent.correct(envs.executed)
 
     def _take_round(self) -> Episodes:
         """Returns the episodes of the latest `_play_round` in seed order, and forgets them."""

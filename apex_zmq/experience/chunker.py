@@ -53,9 +53,23 @@ class Chunker:
         if not self._looks_ahead:
             self._set_aside(envs[self._filled[envs] == self._length])
 
+    def latest(self, envs: np.ndarray) -> Columns:
+        """Returns each environment's latest row that has an action."""
+        places = (self._starts + self._filled - 1)[envs]
+        return {name: buffer[places] for name, buffer in self._buffers.items()}
+
+    def correct(self, envs: np.ndarray, columns: Columns) -> None:
+        """Changes the `latest` rows. Call it before `observe`, while no item has been cut there."""
+        for name, values in columns.items():
+            self._buffers[name][(self._starts + self._filled - 1)[envs]] = values
+
+    def has_rows(self, envs: np.ndarray) -> np.ndarray:
+        """Returns whether each environment has a `latest` row that is yet to be trained on."""
+        return self._filled[envs] > self._window.before
+
     def truncate(self, envs: np.ndarray) -> None:
         """Marks each environment's latest row as its episode's last, as a time limit would."""
-        envs = envs[self._filled[envs] > self._window.before]
+        envs = envs[self.has_rows(envs)]
         if len(envs):
             self._buffers["flags"][self._starts[envs] + self._filled[envs] - 1] |= TRUNCATED
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from apex_zmq.experience.rows import is_step
 
-FlowName = Literal["prioritized", "queue", "synchronous", "lockstep"]  # see flows.py
+FlowName = Literal["prioritized", "queue", "synchronous", "lockstep", "offline"]  # see flows.py
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class Machine:
                 private_store(self._process_group, run_dir)
             )
             self._store = StoreClient(self._url, _RUN)
-            self._start_roles(resolved.config, for_learner)
+            self._start_roles(resolved, for_learner)
             failed = self._watch(resolved.config, on_turn)
             with watchdog.saving():
                 self._end_roles(resolved.config)
@@ -79,15 +79,16 @@ class Machine:
             self._stack.close()
             run_dir.remove_store()
 
-    def _start_roles(self, config: Config, for_learner: list[str]) -> None:
+    def _start_roles(self, resolved: "ResolvedConfig", for_learner: list[str]) -> None:
+        config, is_online = resolved.config, not resolved.is_offline
         imports = [f"--allow-import={module}" for module in config.modules]
         allowed = allowed_variables() | variables_in(config.model_dump(mode="json"))
         self._variables = {"APEX_REDIS": self._url, "APEX_RUN": _RUN, ALLOWED: ",".join(allowed)}
         here = f"--run-dir={self._run_dir.path}"
-        names = ["replay", *(f"replay-{i}" for i in range(1, config.replay.count))]
+        names = ["replay", *(f"replay-{i}" for i in range(1, config.replay.count))] * is_online
         self._replays = [self._child(name, ["replay", here]) for name in names]
         self._learner = self._child("learner", ["learner", here, *for_learner])
-        names = [f"actor-process-{i}" for i in range(config.actors.count)]
+        names = [f"actor-process-{i}" for i in range(config.actors.count * is_online)]
         self._others = [*self._replays, *(self._child(name, ["actor", *imports]) for name in names)]
         if config.evaluation.episodes:
             self._others.append(self._child("evaluator", ["evaluator", *imports]))

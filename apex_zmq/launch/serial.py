@@ -47,7 +47,7 @@ def train_serially(
         kwargs, threads = learner.curriculum.kwargs, config.actors.threads
         options = {"synchronous": True, "kwargs": kwargs, "threads": threads}
         actors = []
-        for number in range(count):
+        for number in range(0 if resolved.is_offline else count):
             own_envs = stack.enter_context(closing(resolved.environments(envs, **options)))
             assignment = ActorAssignment(
                 index=assigned + number, first_env=number * envs, total_envs=count * envs
@@ -59,6 +59,9 @@ def train_serially(
 @contextmanager
 def _kept_replay(learner: Learner) -> Iterator[ReplayShard]:
     config, run_dir = learner.resolved.config, learner.run_dir
+    if learner.pipeline.dataset:
+        yield learner.pipeline.dataset
+        return
     rng = generator(config.seed, Stream.REPLAY)
     replay = make_shard(config, learner.layout, learner.lineage, run_dir.snapshots, rng=rng)
     ReplayLoss(config, run_dir).record_kept(replay.counts.steps_kept)
@@ -116,7 +119,7 @@ class _Serial:
             return self._batches.pop(0)
         if self._has_acted:
             self._evaluation.take_turn(self._going)
-        if self._going():
+        if self._actors and self._going():
             self._act(next(self._turns))
         self._has_acted = self._may_draw = True
         return None

@@ -13,9 +13,11 @@ from apex_zmq import algorithms, self_play
 from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
 from apex_zmq.errors import DivergedError, RunError
 from apex_zmq.learner.checkpointer import Checkpointer
+from apex_zmq.learner.cloning import clone
 from apex_zmq.learner.curriculum import Curriculum
 from apex_zmq.learner.feed.batches import BatchPipeline, Priorities
 from apex_zmq.learner.feed.loader import LoadedBatch
+from apex_zmq.learner.held_out import HeldOutLoss
 from apex_zmq.learner.restore import StartingPoint, find_starting_point
 from apex_zmq.learner.snapshot import Snapshot, expect_finite
 from apex_zmq.learner.stopping import Stopping
@@ -71,9 +73,15 @@ class Learner:
         run_dir.tidy()
         if start := find_starting_point(run_dir, initial):
             self._start_from(start)
+        elif config.data.datasets and not algorithm.is_off_policy():
+            self.trainer.restore({"network": clone(self.trainer)}, updates=0)
+            self._health.history.began_trained = True
         if not (start and start.is_own):
             record_parent(run_dir, initial, start and start.checkpoint)
         self.pipeline = BatchPipeline(self.trainer)
+        held_out = self.pipeline.held_out
+        self._held_out = held_out and HeldOutLoss(self.trainer, held_out)
+        self._health.has_actors = not algorithm.is_offline()
         self._checkpointer = Checkpointer(resolved, run_dir, self.stats.env_steps)
         self.curriculum = Curriculum(config.curriculum, run_dir, self.stats.env_steps)
         self._metrics = MetricsWriter(config, run_dir, self.lineage)
@@ -189,7 +197,10 @@ class Learner:
         self.self_play.grow(self.trainer.updates, self.stats.env_steps, self.parameters)
 
     def _write_metrics(self) -> None:
-        report = self.stats.report(self.trainer.take_statistics())
+        statistics = self.trainer.take_statistics()
+        if self._held_out:
+            statistics["held_out_loss"] = self._held_out.measure(self.stats.env_steps)
+        report = self.stats.report(statistics)
         device = self.pipeline.take_device_report()
         best = self._checkpointer.best_score.fields("best_")
         self.report = {**report, **device, **best, "curriculum": self.curriculum.kwargs}

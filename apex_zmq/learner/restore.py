@@ -45,6 +45,8 @@ def expect_to_fit(resolved: ResolvedConfig, start: StartingPoint) -> None:
             raise ConfigError(
                 f"{flag}: the spaces were {saved.spaces}, and are now {resolved.spaces}"
             )
+    if (parts := saved.config.network.critic_only) != resolved.config.network.critic_only:
+        raise ConfigError(f"{flag}: its weights need network.critic_only={json.dumps(parts)}")
     ours, theirs = (options_of(each.config.network).model_dump() for each in (resolved, saved))
     for key in (key for key in ours if ours[key] != theirs[key]):
         raise ConfigError(
@@ -86,14 +88,18 @@ def inherit(config: Config, saved: Config, given: Collection[str]) -> Config:
     """Returns the config for a run that starts from weights trained with the config `saved`.
 
     Observations are read as those weights expect. Exploration starts at its final level, unless its
-    decay is among the keys `given` on the command line.
+    decay is among the keys `given` on the command line. An offline run's datasets stay in the
+    batches, since the first few new steps alone would undo what was learnt.
     """
     env = saved.env.model_dump(include={"layout", "origin"}, exclude_none=True)
     config, network = config.with_section_defaults(env=env), config.network
     if not (network.is_own or saved.network.is_own):
         kwargs = options_of(saved.network).model_dump() | network.torso_kwargs
         network = network.model_copy(update={"torso_kwargs": kwargs})
-    decays = algorithms.find(config.algorithm.name).settings_class.exploration_decays
+    kind = algorithms.find(config.algorithm.name)
+    if saved.algorithm.name in algorithms.OFFLINE and kind.is_off_policy():
+        config = config.with_section_defaults(data={"datasets": saved.data.datasets})
+    decays = kind.settings_class.exploration_decays
     ended = {key: 0 for key in decays if f"algorithm.{key}" not in given}
     algorithm = config.algorithm.model_copy(update=ended)
     return config.model_copy(update={"algorithm": algorithm, "network": network})

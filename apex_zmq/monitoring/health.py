@@ -23,6 +23,7 @@ class Health:
         """Watches a run with `seats` learning agents per environment. `time_limit` 0 is unknown."""
         self.history = History()
         self.returns_show_progress = True  # if not, a low or falling return is no warning
+        self.has_actors = True  # whose experience most warnings are about
         self._config, self._settings = config, config.algorithm.model_dump()
         self._float_actions, self._seats, self._time_limit = float_actions, seats, time_limit
         self._latest: Mean | None = None  # of the episodes in the later half of the run
@@ -37,6 +38,8 @@ class Health:
         self, report: Mapping[str, Any], returns: Collection[float], largest_reward: float
     ) -> list[str]:
         """Adds a line of metrics to the history, and returns the warnings that apply now."""
+        if not self.has_actors:
+            return [*self._score(report)]
         self._remember(report, returns, largest_reward)
         checks = (self._observations, self._rewards, self._episodes, self._collapse, self._values)
         return [found for check in (*checks, self._entropy, self._score) for found in check(report)]

@@ -1,4 +1,4 @@
-"""Extra counters for on-policy runs, whose replay is a queue that serves each step once."""
+"""The counters that differ by flow, such as those of a queue that serves each step once."""
 
 from typing import Any
 
@@ -67,7 +67,21 @@ class GradientStats(QueueStats):
         }
 
 
+class OfflineStats(RunStats):
+    """Counts the steps that were trained on as `env_steps`, so that schedules and curves work."""
+
+    def count_update(
+        self, items: Columns, seconds: float = 0, *, is_first_use: bool = True
+    ) -> None:
+        super().count_update(items)
+        self.actors.env_steps += int(items["steps"].sum())
+
+    def _counters(self) -> dict[str, Any]:
+        return super()._counters() | {"offline": True}
+
+
 STATS_OF_FLOW: dict[str, type[RunStats]] = {
+    "offline": OfflineStats,
     "prioritized": RunStats,
     "queue": QueueStats,
     "synchronous": QueueStats,

@@ -46,7 +46,9 @@ class ActorCritic(Network):
         self.returns = self.core = None
         if normalize_returns:
             self.returns = Normalizer((), _LEAST_RETURN_STD)
-        self.torso = Torso(settings, spaces.observation, stack, normalize_observations)
+        self.torso = Torso(
+            settings, spaces.observation, stack, normalize_observations, settings.critic_only
+        )
         features = self.torso.features
         if settings.recurrent:
             self.core, features = Lstm(features, settings.lstm_size), settings.lstm_size

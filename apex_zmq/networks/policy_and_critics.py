@@ -33,7 +33,8 @@ class DeterministicPolicy(nn.Module):
         self, config: Config, space: ObservationSpace, actions: BoxActions, normalized: bool
     ) -> None:
         super().__init__()
-        self.torso = Torso(config.network, space, config.env.frame_stack, normalized)
+        settings, stack = config.network, config.env.frame_stack
+        self.torso = Torso(settings, space, stack, normalized, settings.critic_only)
         outputs = self.outputs_per_part * len(actions.low)
         head = Head(self.torso.features, config.network.head_hidden, outputs)
         self.head: nn.Module = head

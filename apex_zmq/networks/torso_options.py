@@ -9,7 +9,7 @@ from apex_zmq.config.section import Count, Positive, Section
 from apex_zmq.config.validate import validate
 from apex_zmq.errors import ConfigError
 from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side, padding_for
-from apex_zmq.spaces.observations import ObservationSpace, images_of
+from apex_zmq.spaces.observations import ObservationSpace, images_of, indices_without, parts_of
 
 _KEY = "network.torso_kwargs"
 
@@ -42,6 +42,7 @@ def fit_torso(config: Config, space: ObservationSpace, frame_stack: int) -> Netw
         network = network.with_defaults(torso="nature")
     torso, options = network.torso, options_of(network)
     _refuse_unused(network, options, frame_stack)
+    _expect_critic_parts(network.critic_only, space)
     if network.is_own:
         return network.with_defaults(hidden=())
     if torso != "mlp" and not shapes:
@@ -77,3 +78,18 @@ def _refuse_unused(network: NetworkSettings, options: TorsoOptions, frame_stack:
         raise ConfigError(
             f"{_KEY}.motion_gain: needs the nature or resnet torso, and env.frame_stack above 1"
         )
+
+
+def _expect_critic_parts(names: tuple[str, ...], space: ObservationSpace) -> None:
+    parts = parts_of(space)
+    for name in names:
+        if len(indices_without(space, [name])) == len(parts) or not name:
+            known = ", ".join(part.name for part in parts) or "none, since it is not nested"
+            raise ConfigError(
+                f"network.critic_only: the observation has no part {name}; it has {known}"
+            )
+    seen, mask = indices_without(space, names), getattr(space, "mask", None)
+    if mask is not None and mask not in seen:
+        raise ConfigError("network.critic_only: the policy needs the action mask")
+    if not {*seen} - {mask}:
+        raise ConfigError("network.critic_only: the policy would see nothing")

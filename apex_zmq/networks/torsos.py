@@ -10,14 +10,15 @@ from apex_zmq.config.schema import NetworkSettings
 from apex_zmq.networks import convolutions, observation_ops
 from apex_zmq.networks.images import ImageLayers
 from apex_zmq.networks.own_torso import OwnTorso
-from apex_zmq.spaces.observations import Composite, ObservationSpace
+from apex_zmq.spaces.observations import Composite, ObservationSpace, indices_without
 
 
 class Torso(nn.Module):
     """Maps [B, ...] stacked observations to [B, features].
 
     The observations come unscaled, or with `normalized` already standardized. Each image
-    of a nested observation has convolutions of its own, and the dense layers see every part.
+    of a nested observation has convolutions of its own, and the dense layers see every part that is
+    not `withheld`.
     """
 
     def __init__(
@@ -26,9 +27,13 @@ class Torso(nn.Module):
         space: ObservationSpace,
         stack: int,
         normalized: bool = False,
+        withheld: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self._space = space = space.unscaled() if normalized else space
+        self._seen = indices_without(space, withheld)
+        if isinstance(space, Composite):
+            space = Composite(parts=tuple(space.parts[i] for i in self._seen), dtype=space.dtype)
         self.in_bfloat16 = False  # the user's module, or convolutions and the layer after them
         self.own = OwnTorso(settings, space, stack) if settings.is_own else None
         if self.own:
@@ -43,12 +48,11 @@ class Torso(nn.Module):
         self.features = (inputs, *settings.hidden)[-1]
 
     def forward(self, observation: Tensor) -> Tensor:
-        space = self._space
         if self.own:
             with torch.autocast(observation.device.type, torch.bfloat16, self.in_bfloat16, False):
-                x = self.own(observation_ops.split(observation, space))
-        elif isinstance(space, Composite):
-            parts = zip(observation_ops.split(observation, space), self.branches, strict=True)
+                x = self.own(self._seen_parts(observation))
+        elif isinstance(self._space, Composite):
+            parts = zip(self._seen_parts(observation), self.branches, strict=True)
             x = torch.cat([layers(x, self.in_bfloat16) for x, layers in parts], dim=1)
         else:
             x = self.convolutions(observation, self.in_bfloat16)
@@ -68,6 +72,10 @@ class Torso(nn.Module):
         if self.in_bfloat16 and getattr(self, "convolutions", None):
             self.convolutions.round_weights()
             self.dense[:1].bfloat16()
+
+    def _seen_parts(self, observation: Tensor) -> list[Tensor]:
+        parts = observation_ops.split(observation, self._space)
+        return [parts[index] for index in self._seen]
 
 
 def use_bfloat16(network: nn.Module, device: torch.device, *, trained: bool = True) -> None:

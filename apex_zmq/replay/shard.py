@@ -58,6 +58,11 @@ def make_shard(
     return _Prioritized(config, lineage, table, saved)
 
 
+def shard_of(table: PrioritizedTable, config: Config) -> ReplayShard:
+    """Serves a table that is full already, such as an offline run's."""
+    return _Prioritized(config.model_copy(update={"replay": table.settings}), "", table, None)
+
+
 def expect_room(config: Config, layout: Layout, shards: int = 1) -> None:
     """Raises ConfigError if so many prioritized tables would not fit in this machine's memory."""
     if layout.flow not in QUEUES:

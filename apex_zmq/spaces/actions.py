@@ -40,6 +40,16 @@ class _Actions(BaseModel, frozen=True):
         """Turns [E, *stored.shape] stored actions into a batch as a `VectorEnv` takes it."""
         raise NotImplementedError
 
+    def encode(self, actions: Any) -> np.ndarray:
+        """Undoes `decode`. Raises ValueError for an action that is not one of the space's."""
+        raise NotImplementedError
+
+    def encode_one(self, action: Any) -> np.ndarray:
+        """Returns one action, given as an environment takes it, in its stored form."""
+        if self.nest:
+            return self.encode(self.nest.as_batch(action))[0]
+        return self.encode([action])[0]
+
     def decode_each(self, actions: np.ndarray) -> Any:
         """Turns [E, *stored.shape] stored actions into one action for each of E environments."""
         batch = self.decode(actions)
@@ -67,6 +77,16 @@ class DiscreteActions(_Actions, frozen=True):
             actions = np.stack(np.unravel_index(actions, self.factors), axis=1)
         batch = (actions + self.starts).astype(self.dtype).reshape(len(actions), *self.shape)
         return self.nest.split(batch, None) if self.nest else batch
+
+    def encode(self, actions: Any) -> np.ndarray:
+        given = _as_rows(self.nest.join(actions)[0] if self.nest else actions, len(self.starts))
+        indices = given - self.starts
+        if (is_wrong := (indices % 1 != 0) | (indices < 0) | (indices >= self.mask_counts)).any():
+            wrong = given[is_wrong.any(1)][0].tolist()
+            raise ValueError(f"the action {wrong!r:.80}, which is outside its space")
+        whole = indices.astype(np.int32)
+        chosen = np.ravel_multi_index(tuple(whole.T), self.factors) if self.factors else whole
+        return chosen.astype(np.int32).reshape(len(given), *self.stored.shape)
 
     def draw(self, count: int, rng: np.random.Generator, mask: Any = None) -> np.ndarray:
         """Returns `count` random stored actions, obeying any [count, choices] action mask."""
@@ -101,6 +121,12 @@ class BoxActions(_Actions, frozen=True):
         scaled = (middle + reach * actions).clip(low, high)
         batch = scaled.astype(self.dtype).reshape(len(actions), *self.shape)
         return self.nest.split(None, batch) if self.nest else batch
+
+    def encode(self, actions: Any) -> np.ndarray:
+        """Clips an action that lies beyond its bounds, as `decode` does."""
+        middle, reach, low, high = self.scaling
+        given = _as_rows(self.nest.join(actions)[1] if self.nest else actions, len(self.low))
+        return ((given.clip(low, high) - middle) / np.where(reach, reach, 1)).astype(np.float32)
 
     def draw(self, count: int, rng: np.random.Generator, mask: Any = None) -> np.ndarray:
         return (self.stored_middle + rng.uniform(-1, 1, (count, len(self.low)))).astype(np.float32)
@@ -158,12 +184,28 @@ class MixedActions(_Actions, frozen=True):
         indices, values = np.split(actions, [len(self.counts)], axis=1)
         return self.nest.split(self.discrete.decode(indices.astype(int)), self.box.decode(values))
 
+    def encode(self, actions: Any) -> np.ndarray:
+        assert self.nest
+        indices, values = self.nest.join(actions)
+        parts = self.discrete.encode(indices), self.box.encode(values)
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
     def draw(self, count: int, rng: np.random.Generator, mask: Any = None) -> np.ndarray:
         parts = self.discrete.draw(count, rng, mask), self.box.draw(count, rng)
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
 ActionSpace = DiscreteActions | BoxActions | MixedActions
+
+
+def _as_rows(actions: Any, size: int) -> np.ndarray:
+    """Returns a batch of actions as [N, size] finite floats, or raises ValueError."""
+    batch = np.asarray(actions)
+    if batch.dtype.kind not in "biuf" or not batch.ndim or batch.size != len(batch) * size:
+        raise ValueError(f"an action that is not {size} number{'s' * (size > 1)}")
+    if not np.isfinite(batch).all():
+        raise ValueError("an action that holds NaN or infinity")
+    return batch.reshape(len(batch), size).astype(float)
 
 
 def describe_actions(env_id: str, space: gym.Space[Any]) -> ActionSpace:

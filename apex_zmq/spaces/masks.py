@@ -37,6 +37,18 @@ def allows_an_action(space: Composite, actions: ActionSpace, rows: np.ndarray) -
     return np.asarray(np.logical_or.reduceat(mask_of(space, rows), starts, axis=1).all(axis=1))
 
 
+def allows_the_actions(
+    space: Composite, actions: ActionSpace, rows: np.ndarray, taken: np.ndarray
+) -> np.ndarray:
+    """Returns whether each observation's mask allows the stored action that was taken there."""
+    counts = actions.mask_counts
+    if getattr(actions, "factors", ()):
+        taken = np.stack(np.unravel_index(taken, counts), axis=1)
+    indices = taken.reshape(len(rows), -1)[:, : len(counts)].astype(int)
+    places = indices + np.cumsum((0, *counts[:-1]))
+    return np.asarray(np.take_along_axis(mask_of(space, rows), places, axis=1).all(axis=1))
+
+
 def choices_of(actions: ActionSpace) -> int:
     if not actions.mask_counts:
         raise ConfigError("env.action_mask: continuous actions cannot be masked; use none")

@@ -1,6 +1,8 @@
 """Nested Dict and Tuple actions. They are stored flat, and nested again for the environment."""
 
+import functools
 import math
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,6 +22,12 @@ class ActionPart(BaseModel, frozen=True):
     @property
     def name(self) -> str:
         return name_of(self.path)
+
+    def of(self, action: Any) -> np.ndarray:
+        try:
+            return np.asarray(functools.reduce(operator.getitem, self.path, action))
+        except (LookupError, TypeError):
+            raise ValueError(f"an action with no part {self.name}") from None
 
 
 class Nest(BaseModel, frozen=True):
@@ -46,6 +54,22 @@ class Nest(BaseModel, frozen=True):
             flat = (discrete if part.choices else continuous)[:, span]
             arrays[part.path] = flat.astype(part.dtype).reshape(len(flat), *part.shape)
         return self._assemble(arrays, ())
+
+    def join(self, actions: Any) -> tuple[Any, Any]:
+        """Undoes `split`. Raises ValueError for a part that is missing or has the wrong size."""
+        discrete, continuous = list[np.ndarray](), list[np.ndarray]()
+        for part in self.parts:
+            batch, size = part.of(actions), math.prod(part.shape)
+            if not batch.ndim or batch.size != len(batch) * size:
+                raise ValueError(
+                    f"an action whose part {part.name} is not of the shape {part.shape}"
+                )
+            (discrete if part.choices else continuous).append(batch.reshape(len(batch), size))
+        return discrete and np.hstack(discrete), continuous and np.hstack(continuous)
+
+    def as_batch(self, action: Any) -> Any:
+        """Returns one action as a batch of one."""
+        return self._assemble({part.path: part.of(action)[None] for part in self.parts}, ())
 
     def flatten_mask(self, mask: Any) -> np.ndarray:
         """Flattens a mask that is nested as the action is. A missing part allows every choice."""

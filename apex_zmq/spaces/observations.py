@@ -73,6 +73,16 @@ class Leaf(BaseModel, frozen=True):
                 raise ValueError(f"an {name} that holds {wrong[0]}; expected whole numbers to 255")
         return stored.reshape(len(batch), *self.stored.shape)
 
+    def decode(self, rows: np.ndarray) -> np.ndarray:
+        """Undoes `encode`, but for rounding. Bits and bytes come back as wide integers."""
+        if self.kind == "discrete":
+            return np.array(self.one_hot[1])[rows.nonzero()[1]].reshape(len(rows), *self.shape)
+        shape = np.array((len(rows), *self.shape))[[*self.axes]]
+        batch = rows.reshape(shape).transpose(np.argsort(self.axes))
+        if self.origin:
+            return batch + np.reshape(self.origin, self.shape)
+        return batch.astype(int) if self.stored.dtype == "uint8" else batch
+
     def copy_one(self, observation: Any, name: str = "observation") -> Any:
         """Checks and copies one observation for `encode_copies`, before a step overwrites it."""
         try:
@@ -171,6 +181,15 @@ class Composite(BaseModel, frozen=True):
         pairs = zip(self.parts, zip(*copies, strict=True), strict=True)
         return self._join([part.leaf.encode(arrays, part.title) for part, arrays in pairs])
 
+    def decode_part(self, rows: np.ndarray, index: int) -> np.ndarray:
+        """Returns one part of [N, D] stored observations, as the environment gave it."""
+        leaf, flat = self.parts[index].leaf, rows[:, self.spans[index]]
+        return leaf.decode(flat.copy().view(leaf.stored.dtype) if self.dtype == "uint8" else flat)
+
+    def write_part(self, rows: np.ndarray, index: int, values: np.ndarray) -> None:
+        """Overwrites one part of [N, D] stored observations."""
+        rows[:, self.spans[index]] = self._join([self.parts[index].leaf.encode(values)])
+
     def find_infinite(self, row: np.ndarray) -> str:
         for part, span in zip(self.parts, self.spans, strict=True):
             values = row[span].view(part.leaf.stored.dtype) if self.dtype == "uint8" else row[span]
@@ -212,6 +231,12 @@ def parts_of(space: ObservationSpace) -> tuple[Part, ...]:
 
 def images_of(space: ObservationSpace) -> list[Part]:
     return [part for part in parts_of(space) if part.leaf.kind == "image"]
+
+
+def indices_without(space: ObservationSpace, names: Sequence[str]) -> list[int]:
+    """Returns the indices of the parts that neither have one of these names nor lie inside one."""
+    prefixes = tuple(f"{name}." for name in names)
+    return [i for i, part in enumerate(parts_of(space)) if not f"{part.name}.".startswith(prefixes)]
 
 
 def find_origin(space: ObservationSpace, rows: np.ndarray) -> tuple[float, ...]:

@@ -9,6 +9,7 @@ from apex_zmq import algorithms
 from apex_zmq.actor.actor import Actor
 from apex_zmq.config.environment import UNWRAPPED_RETURN
 from apex_zmq.config.evaluation import is_game_metric
+from apex_zmq.data.loading import read_episodes
 from apex_zmq.display.text import number
 from apex_zmq.envs.building import atari
 from apex_zmq.envs.building.make import find_spec
@@ -30,7 +31,7 @@ from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.self_play.commands import describe_opponents
 from apex_zmq.spaces.actions import ActionSpace, BoxActions, DiscreteActions
 from apex_zmq.spaces.axes import name_of
-from apex_zmq.spaces.observations import Composite, parts_of
+from apex_zmq.spaces.observations import Composite, indices_without, parts_of
 from apex_zmq.system.devices import pick_device
 from apex_zmq.system.resources import memory_bytes
 from apex_zmq.system.threads import torch_threads
@@ -55,6 +56,14 @@ def check(resolved: ResolvedConfig) -> Iterator[Line]:
     weights = sum(parameter.numel() for parameter in trainer.network.parameters())
     yield "network", f"{config.algorithm.name} on {config.network.torso}, {weights:,} weights"
     yield from (("warning", warning) for warning in pitfalls.find(resolved))
+    yield from _datasets(resolved)
+    pipeline = BatchPipeline(trainer)
+    if pipeline.dataset:
+        sample = pipeline.sampler.draw(pipeline.dataset, Request(run_id=""))
+        assert sample
+        with torch_threads(1):
+            yield _update(trainer, pipeline, sample)
+        return
     count = config.actors.envs
     with (
         torch_threads(1),
@@ -88,7 +97,7 @@ def check(resolved: ResolvedConfig) -> Iterator[Line]:
             shown = "given in no episode that ended" if value is None else number(value)
             yield f"info {name}", shown
         sample = _sample(resolved, trainer.algorithm.layout, actor, whole)
-        yield _update(trainer, sample)
+        yield _update(trainer, pipeline, sample)
         if config.learner.capture and config.has_own_policy:
             yield "capture", compare_capture(resolved, sample)
     yield _memory(resolved, trainer, whole)
@@ -97,10 +106,12 @@ def check(resolved: ResolvedConfig) -> Iterator[Line]:
 def _shapes(resolved: ResolvedConfig) -> Iterator[Line]:
     space, action = resolved.spaces.observation, resolved.spaces.action
     env, all_axes = resolved.config.env, resolved.config.env.layout
-    for part in parts_of(space):
+    seen = indices_without(space, resolved.config.network.critic_only)
+    for index, part in enumerate(parts_of(space)):
         leaf = part.leaf
         stored = f"{leaf.stored.dtype} {list(leaf.stored.shape)}"
         axes = all_axes.get(name_of(part.path)) if isinstance(all_axes, dict) else all_axes
+        stored += "" if index in seen else ", only for the critic"
         yield f"observation {part.name}".strip(), f"{leaf.kind} {list(leaf.shape)}, as {stored}"
         if leaf.origin:
             yield f"origin {part.name}".strip(), f"{list(leaf.origin)} is subtracted (env.origin)"
@@ -123,6 +134,18 @@ def _shapes(resolved: ResolvedConfig) -> Iterator[Line]:
         others = f"; {env.other_agents} plays {', '.join(agents.others)}" if agents.others else ""
         yield "agents", f"the policy plays {', '.join(agents.learners)}{others}"
     yield from describe_opponents(resolved)
+
+
+def _datasets(resolved: ResolvedConfig) -> Iterator[Line]:
+    steps, returns = 0, []
+    for rows in read_episodes(*resolved):
+        steps += len(rows["flags"]) - 1
+        returns.append(float(rows["reward"].sum()))
+    if returns:
+        yield (
+            "data",
+            f"{steps:,} steps in {len(returns):,} episodes, which return {number(mean(returns))}",
+        )
 
 
 def _describe_actions(action: ActionSpace) -> str:
@@ -157,8 +180,7 @@ def _sample(resolved: ResolvedConfig, layout: Layout, actor: Actor, chunks: list
     raise RunError("no step could be trained on: the priorities are not finite")
 
 
-def _update(trainer: Trainer, sample: Sample) -> Line:
-    pipeline = BatchPipeline(trainer)
+def _update(trainer: Trainer, pipeline: BatchPipeline, sample: Sample) -> Line:
     seconds: list[float] = []
     (batch,), deadline = pipeline.load(sample), time.monotonic() + _SECONDS
     while len(seconds) < 2 or (len(seconds) < 8 and time.monotonic() < deadline):
@@ -167,7 +189,7 @@ def _update(trainer: Trainer, sample: Sample) -> Line:
         loss = trainer.take_statistics()["loss"]
     if not abs(loss) < float("inf"):
         raise RunError(f"the loss is {loss}; scale the rewards and observations")
-    steps = sample.items["steps"].sum() // trainer.algorithm.updates.minibatches
+    steps = batch.items["steps"].sum() // trainer.algorithm.updates.minibatches
     return (
         "update",
         f"{1000 * min(seconds):.1f} ms for {steps:,} steps on {trainer.device} ({trainer.path}), "

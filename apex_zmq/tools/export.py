@@ -16,7 +16,7 @@ from apex_zmq.errors import ConfigError, RunError
 from apex_zmq.networks.stacking import join
 from apex_zmq.networks.weights import load_weights
 from apex_zmq.spaces.actions import ActionSpace, BoxActions, DiscreteActions, MixedActions
-from apex_zmq.spaces.observations import Composite, Leaf, parts_of
+from apex_zmq.spaces.observations import Composite, Leaf, indices_without, parts_of
 from apex_zmq.spaces.spaces import Spaces
 from apex_zmq.storage.checkpoint import Checkpoint
 from apex_zmq.system.files import write_atomically
@@ -26,7 +26,7 @@ class _Whole(nn.Module):
     """The policy together with its observation encoding, frame stacking and action decoding.
 
     Its `state` joins a flag that is 1 once the episode has begun, the earlier frames of the stack,
-    and the recurrent state.
+    and the recurrent state. With `network.critic_only`, it has neither those parts nor a value.
     """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -40,12 +40,13 @@ class _Whole(nn.Module):
         self._earlier = (checkpoint.config.env.frame_stack - 1, *self._space.stored.shape)
         sizes = [math.prod(self._earlier), self._algorithm.state_size]
         self._sizes = [1, *sizes] if sizes[0] else [0, *sizes]
-        self.examples = {
-            part.name or "observation": _example(part.leaf) for part in parts_of(observation)
-        }
+        self._seen = indices_without(observation, checkpoint.config.network.critic_only)
+        self._has_value = not checkpoint.config.network.critic_only
+        seen = [parts_of(observation)[index] for index in self._seen]
+        self.examples = {part.name or "observation": _example(part.leaf) for part in seen}
         nest = self._actions.nest
         actions = [f"action.{part.name}" for part in nest.parts] if nest else ["action"]
-        self.outputs = [*actions, "value"]
+        self.outputs = [*actions, "value"] if self._has_value else actions
         if any(sizes):
             for name in {"reward", "state"} & self.examples.keys():  # parts with these names
                 self.examples = {
@@ -55,13 +56,18 @@ class _Whole(nn.Module):
             self.outputs.append("next_state")
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        parts = parts_of(self._space)
-        rows = [_encode(x, part.leaf) for x, part in zip(inputs, parts, strict=False)]
+        given, batch = dict(zip(self._seen, inputs, strict=False)), inputs[0].shape[0]
+        rows = [
+            _encode(given[index], part.leaf)
+            if index in given
+            else torch.zeros(batch, *part.leaf.stored.shape)
+            for index, part in enumerate(parts_of(self._space))
+        ]
         row = rows[0]
         if isinstance(self._space, Composite):
             row = torch.cat([x.flatten(1) for x in rows], dim=1)
         nothing = row.new_zeros(row.shape[0], 0)
-        state, reward = inputs[len(parts) :] or (nothing, row.new_zeros(row.shape[0]))
+        state, reward = inputs[len(given) :] or (nothing, row.new_zeros(row.shape[0]))
         begun, earlier, memory = state.split(self._sizes, dim=1)
         history, kept = row[:, None], []
         if self._sizes[0]:
@@ -71,7 +77,8 @@ class _Whole(nn.Module):
             kept = [torch.ones_like(reward)[:, None], history[:, 1:].flatten(1)]
         action, value, memory = self._algorithm.greedy(PolicyInput(join(history), reward, memory))
         kept += [memory] if self._sizes[2] else []
-        return *_decode(action, self._actions), value, *([torch.cat(kept, dim=1)] if kept else [])
+        values = [value] if self._has_value else []
+        return *_decode(action, self._actions), *values, *([torch.cat(kept, dim=1)] if kept else [])
 
 
 def export(checkpoint: Checkpoint, path: Path) -> dict[str, str]:

@@ -11,14 +11,17 @@ from apex_zmq.algorithms.adaptive_sac import AdaptiveSac
 from apex_zmq.config.flat import flatten
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import Config
+from apex_zmq.data.loading import read_episodes
+from apex_zmq.envs.goals import goal_parts
 from apex_zmq.envs.stepping.survey import random_play
 from apex_zmq.fitting.hardware import Hardware
 from apex_zmq.networks.convolutions import NATURE_CONVOLUTIONS, least_side
-from apex_zmq.resolve import ResolvedConfig
+from apex_zmq.resolve import MOST_COMBINATIONS, ResolvedConfig
 from apex_zmq.self_play.commands import needs_self_play
 from apex_zmq.spaces.observations import Part, images_of, parts_of
 from apex_zmq.spaces.spaces import Spaces
 from apex_zmq.system.resources import memory_bytes
+from apex_zmq.tools.goal_settings import for_goals
 
 Keys = dict[str, Any]
 
@@ -29,6 +32,8 @@ _ALGORITHMS = {
     "Mixed": (("appo",), "actions with discrete and continuous parts"),
     "Box": (("adaptive_sac", "sac", "dpg", "appo"), "continuous actions"),
 }
+_OFFLINE_ALGORITHMS = {"Discrete": ("cql",), "Box": ("sac_bc", "bc")}
+OFFLINE_UPDATES = 50_000
 _USUAL_REWARDS = (0.02, 20.0)  # that the settings below learn from as they are
 _MOST_Q_REWARD = 4.0  # a squared loss is slow to take a Q-network to values in the hundreds
 _CHEAP_STEP_SECONDS, _MOST_REUSE = 0.001, 8
@@ -70,7 +75,7 @@ class _Size(NamedTuple):
 _ON_A_CORE, _ON_A_GPU = _Size(128, 128, 60_000, 35e3), _Size(512, 2048, 500_000, 1.5e6)
 
 
-def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
+def choose_algorithm(given: Config, spaces: Spaces, *, is_offline: bool = False) -> tuple[str, str]:
     """Returns the name of the algorithm to use, and the reason to show the user.
 
     Unless the user named one, it is the first for these actions that takes every option they set.
@@ -78,16 +83,26 @@ def choose_algorithm(given: Config, spaces: Spaces) -> tuple[str, str]:
     if "name" in given.algorithm.model_fields_set:
         return given.algorithm.name, "what you asked for"
     names, reason = _ALGORITHMS[spaces.action.kind]
-    if spaces.action.kind == "Discrete" and _has_pictures_and_a_gpu(given, spaces):
+    if is_offline:
+        names = _OFFLINE_ALGORITHMS.get(spaces.action.kind, ("bc",))
+        reason = f"{reason.partition(',')[0]}, offline"
+    elif spaces.action.kind == "Discrete" and _has_pictures_and_a_gpu(given, spaces):
         names, reason = ("btr", *names), "discrete actions from pictures, on a GPU"
-    if spaces.action.kind == "Box" and images_of(spaces.observation):
+    elif spaces.action.kind == "Box" and images_of(spaces.observation):
         names = names[1:]  # adaptive SAC's settings are for vectors
+    elif (
+        goal_parts(spaces.observation) and math.prod(spaces.action.mask_counts) <= MOST_COMBINATIONS
+    ):
+        names = ("apex", *names) if spaces.action.kind == "MultiDiscrete" else names
+    if given.network.critic_only:
+        names = (*names, "bc" if is_offline else "appo")
     asked = given.algorithm.model_fields_set
     for name in names:
         kind = algorithms.find(name)
         unused = {key.removeprefix("algorithm.") for key in kind.unused_keys}
         has_keys = asked <= kind.settings_class.model_fields.keys() - unused
-        if has_keys and (kind.can_recur or not given.network.recurrent):
+        has_critic = kind.has_critic or not given.network.critic_only
+        if has_keys and has_critic and (kind.can_recur or not given.network.recurrent):
             return name, reason
     return names[0], reason
 
@@ -96,11 +111,11 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
     """Returns the dotted keys that `init` writes. `plain` is the config with only defaults."""
     kind, space = algorithms.find(plain.config.algorithm.name), plain.spaces.observation
     chosen: Keys = {"algorithm.normalize_returns": True}
-    if kind is AdaptiveSac:
+    if issubclass(kind, AdaptiveSac) and ":" not in plain.config.algorithm.name:
         chosen |= _for_control(plain)
     elif not images_of(space):
         chosen["algorithm.normalize_observations"] = any(map(_is_vector, parts_of(space)))
-        if kind.is_off_policy():
+        if kind.is_off_policy() and not kind.is_offline():
             base = _SAC_AND_DPG if plain.spaces.action.floats else _Q_LEARNING
             chosen |= _for_slow_steps(plain, flatten(base)) | _for_replay(plain)
     elif plain.config.algorithm.name == "btr":
@@ -112,6 +127,8 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
         chosen["algorithm.reward_scale"] = _reward_scale(rewards, kind)
         # Correlated noise finds a distant reward, but where rewards are near it slows learning.
         chosen["algorithm.pink_noise"] = not (rewards > 0).any()
+    if goal_parts(space) and kind.is_off_policy() and not kind.is_offline():
+        chosen |= for_goals(plain)
     if needs_self_play(plain):
         chosen["self_play.enabled"] = True
     known = {f"algorithm.{key}" for key in kind.settings_class.model_fields}
@@ -147,6 +164,9 @@ def _for_pictures(plain: ResolvedConfig) -> Keys:
 
 
 def _random_rewards(plain: ResolvedConfig) -> np.ndarray:
+    """Returns some rewards: those of any datasets, which show the rare ones, or of random play."""
+    if plain.config.data.datasets:
+        return np.concatenate([rows["reward"] for rows in read_episodes(*plain)])
     with closing(plain.environments(1, synchronous=True)) as envs:
         return random_play(envs).reward
 
@@ -159,6 +179,8 @@ def _for_control(plain: ResolvedConfig) -> Keys:
     wanted = size.samples_per_second * measured.step_seconds / cores
     reuse = 2 ** round(math.log2(min(max(wanted, _LEAST_REUSE), _MOST_CONTROL_REUSE)))
     batch_size = max(size.batch_size, 2 * reuse)
+    if plain.is_offline:  # its steps are the samples themselves
+        batch_size, reuse = size.batch_size, 1
     rates = {6_000: 2e-3, 60_000: 6e-4}  # by update; a step turns a wider layer's weights further
     widening = math.sqrt(size.width / _ON_A_CORE.width)
     chosen = _for_replay(plain) | {
@@ -170,7 +192,7 @@ def _for_control(plain: ResolvedConfig) -> Keys:
         "replay.recent_steps": size.recent_steps,
         "learner.batch_size": batch_size,
     }
-    if measured.time_limit:  # no reward lies further ahead
+    if measured.time_limit and not plain.is_offline:  # no reward lies further ahead
         chosen["algorithm.gamma"] = round(1 - 1 / min(max(measured.time_limit, 10), 1_000), 4)
     if images_of(plain.spaces.observation) or plain.config.network.is_own:
         chosen["algorithm.normalize_observations"] = not images_of(plain.spaces.observation)

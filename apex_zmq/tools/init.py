@@ -2,19 +2,21 @@
 
 import json
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from apex_zmq import algorithms
+from apex_zmq.config.environment import DATASET
 from apex_zmq.config.load import load_config
 from apex_zmq.config.schema import Config
+from apex_zmq.data.dataset import Dataset
 from apex_zmq.envs.building.make import find_spec
 from apex_zmq.envs.stepping.probe import probe
 from apex_zmq.errors import ConfigError
 from apex_zmq.resolve import ResolvedConfig, resolve
 from apex_zmq.spaces.observations import images_of
-from apex_zmq.tools.first_settings import choose_algorithm, choose_settings
+from apex_zmq.tools.first_settings import OFFLINE_UPDATES, choose_algorithm, choose_settings
 
 _SHOWN = {
     "env": ("id", "kwargs", "wrappers", "action_mask", "info_metrics", "layout", "frame_stack"),
@@ -28,15 +30,26 @@ _SHOWN = {
 }
 
 
-def write_config(env_id: str, overrides: Mapping[str, Any], path: Path) -> str:
-    """Writes the config, and returns which algorithm it chose and why. It overwrites no file."""
-    source: dict[str, Any] = {"env": {"id": env_id}}
+def write_config(
+    env_id: str | None, overrides: Mapping[str, Any], path: Path, datasets: Sequence[str] = ()
+) -> str:
+    """Writes the config, and returns which algorithm it chose and why. It overwrites no file.
+
+    Without `env_id`, the run learns offline from the `datasets`.
+    """
+    source: dict[str, Any] = {"env": {"id": env_id}} if env_id else {}
+    source |= {"data": {"datasets": [*datasets]}} if datasets else {}
     given = load_config(source, overrides)
-    spaces = probe(given).spaces
-    name, reason = choose_algorithm(given, spaces)
+    is_data_alone = given.env.id == DATASET and given.data.datasets
+    spaces = (Dataset(given.data.datasets[0]).probe if is_data_alone else probe)(given).spaces
+    name, reason = choose_algorithm(given, spaces, is_offline=not env_id)
     source["algorithm"] = {"name": name}
-    steps = 10_000_000 if images_of(spaces.observation) else 1_000_000
-    source["stop"] = {"env_steps": steps, "eval_return": find_spec(env_id).reward_threshold}
+    if algorithms.find(name).is_offline():
+        source["stop.updates"] = OFFLINE_UPDATES
+    else:
+        steps = 10_000_000 if images_of(spaces.observation) else 1_000_000
+        threshold = find_spec(given.env.id).reward_threshold
+        source |= {"stop.env_steps": steps, "stop.eval_return": threshold}
     source |= choose_settings(resolve(load_config(source, overrides)))
     given = load_config(source, overrides)
     choice = f"{name}, for {reason}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from apex_zmq.envs.building.make import make_single
+from apex_zmq.envs.building.make import is_built_here, make_single
 from apex_zmq.envs.stepping.steppers import FAULTS
 from apex_zmq.errors import describe_error
 from apex_zmq.monitoring.pitfalls import find_pitfalls
@@ -13,7 +13,8 @@ from apex_zmq.resolve import ResolvedConfig
 def find(resolved: ResolvedConfig) -> Iterator[str]:
     yield from find_pitfalls(resolved)
     config = resolved.config
-    if config.actors.envs * config.actors.count > 1 or config.evaluation.episodes:
+    is_several = config.actors.envs * config.actors.count > 1 or config.evaluation.episodes
+    if is_several and is_built_here(config.env.id):
         yield from _single_instance(resolved)
 
 

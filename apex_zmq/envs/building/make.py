@@ -15,7 +15,7 @@ from gymnasium.envs.registration import (
 )
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from apex_zmq.config.environment import UNWRAPPED_RETURN, EnvSettings
+from apex_zmq.config.environment import DATASET, UNWRAPPED_RETURN, EnvSettings
 from apex_zmq.config.validate import nearest
 from apex_zmq.config.variables import expand
 from apex_zmq.envs.building import atari, envpool_tasks, masks, minigrid, sources
@@ -33,7 +33,13 @@ _EXTRAS = {
 }
 
 
+def is_built_here(env_id: str) -> bool:
+    return env_id != DATASET
+
+
 def find_spec(env_id: str) -> EnvSpec:
+    if not is_built_here(env_id):
+        return EnvSpec(env_id)
     module, _, name = env_id.rpartition(":")
     minigrid.register(name)
     if (package := module.partition(".")[0]) in (ENVPOOL, sources.PETTINGZOO):
@@ -129,6 +135,11 @@ def make_single(settings: EnvSettings, *, render: bool = False, **more: Any) -> 
 
     With `render`, it renders RGB arrays if it can. Further keywords go to `gym.make`.
     """
+    if not is_built_here(settings.id):
+        raise ConfigError(
+            f"env.id is {settings.id}, so there is no environment to play; name one with --set "
+            "env.id=ID"
+        )
     spec = find_spec(settings.id)
     drawing = _drawing_kwargs(spec) if render else {}
     env: Any
@@ -147,7 +158,8 @@ def make_single(settings: EnvSettings, *, render: bool = False, **more: Any) -> 
         if settings.wrappers:
             env = with_unwrapped_returns(env)
             env = _wrap(env, settings, base_of(env), "pettingzoo.utils.wrappers")
-        return games.with_masks_observed(games.with_agent_ids(env, settings), settings)
+        env = games.with_state(games.with_agent_ids(env, settings), settings)
+        return games.with_masks_observed(env, settings)
     if settings.wrappers:
         env = _wrap(_UnwrappedReturn(env), settings, gym.Wrapper, "gymnasium.wrappers")
     return with_mask_observed(minigrid.adapt(env), settings)

@@ -21,16 +21,18 @@ from apex_zmq.envs.games.scripted import Player, make_player
 from apex_zmq.envs.stepping import hangs
 from apex_zmq.envs.stepping.checks import as_number, info_numbers
 from apex_zmq.envs.stepping.steppers import (
+    EXECUTED,
     FAULTS,
     Order,
     Row,
     SeparateStepper,
     Task,
     close_quietly,
+    encode_executed,
     fault_of,
 )
 from apex_zmq.errors import MalformedError
-from apex_zmq.experience.rows import FINAL
+from apex_zmq.experience.rows import FINAL, FIRST
 from apex_zmq.spaces.spaces import expect_same
 from apex_zmq.system import watchdog
 
@@ -90,6 +92,9 @@ class GameStepper(SeparateStepper):
         if seed is not None:
             game.begin(seed)
         rows = game.advance(actions)
+        while game.executed:
+            seat, action = game.executed.popitem()
+            self.executed[number * self.task.seats + seat] = action
         if game.is_over and game.other_returns:
             self.other_returns[number] = game.other_returns
         return rows
@@ -121,6 +126,7 @@ class _Game:
         self._columns = {name: column for column, name in enumerate(task.metrics)}
         self._no_info = np.full(len(task.metrics) + TAGS, np.nan)
         self._info_names = settings.metrics
+        self.executed: dict[int, np.ndarray] = {}  # by seat; the stepper takes these away
         self.is_over = True
 
     def begin(self, seed: int | None) -> None:
@@ -182,6 +188,8 @@ class _Game:
             self._returns[seat] += float(reward)
             if player is None:
                 rows[seat] = (self._copy(turn, seat), reward, turn.flags, self._info(turn, seat))
+                if not turn.flags & FIRST and (executed := turn.info.get(EXECUTED)) is not None:
+                    self.executed[seat] = encode_executed(self.task.spaces, executed)
         except ValueError as error:
             raise MalformedError(f"{name} returned for {turn.agent} {error}") from None
         if player and not is_final:

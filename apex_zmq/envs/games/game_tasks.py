@@ -32,6 +32,9 @@ def probing_stepper(config: Config, settings: EnvSettings, env: Any) -> GameStep
     """Returns a stepper for a trial of `env`, having found `env.action_mask` and `env.layout`."""
     if settings.life_loss_terminal:
         raise ConfigError("env.life_loss_terminal: not for a PettingZoo environment; use false")
+    if games.needs_state(env, settings, config.network.critic_only):
+        settings = settings.model_copy(update={"observe_state": True})
+        env = games.with_state(env, settings)
     if settings.action_mask == "auto":
         games.learners_of(env, settings)
         first = next(turns.play(env, settings.id, 0), None)
@@ -50,6 +53,7 @@ def refuse_game_keys(config: Config) -> None:
         "env.agents": env.agents,
         "env.other_agents": env.other_agents != RANDOM,
         "env.agent_ids": env.agent_ids,
+        "env.observe_state": env.observe_state,
         "self_play.enabled": config.self_play.enabled,
     }.items():
         if is_set:

@@ -12,7 +12,7 @@ from apex_zmq.errors import ConfigError, MalformedError
 from apex_zmq.spaces.masks import KEY
 from apex_zmq.spaces.spaces import Agents, Spaces, describe_spaces
 
-AGENT_ID = "agent_id"
+AGENT_ID, STATE = "agent_id", "state"
 
 
 def matching(patterns: Sequence[str], names: Sequence[str], key: str) -> list[str]:
@@ -76,6 +76,23 @@ def with_agent_ids(env: Any, settings: EnvSettings) -> Any:
     places = {agent: place for place, agent in enumerate(learners_of(env, settings))}
     spaces: dict[Any, gym.Space[Any]] = dict.fromkeys(places, gym.spaces.Discrete(len(places)))
     return with_part(env, AddedPart(AGENT_ID, spaces, lambda agent, *_: places[agent]))
+
+
+def needs_state(env: Any, settings: EnvSettings, critic_only: Sequence[str]) -> bool:
+    """Returns whether the critic asks for a part `state` that the observations lack."""
+    parts = getattr(shared_spaces(env, settings)[0], "spaces", ())
+    return any(name.partition(".")[0] == STATE for name in critic_only) and STATE not in parts
+
+
+def with_state(env: Any, settings: EnvSettings) -> Any:
+    if not settings.observe_state:
+        return env
+    from apex_zmq.envs.games.game_wrappers import AddedPart, with_part
+
+    if not isinstance(space := getattr(env, "state_space", None), gym.Space):
+        raise ConfigError(f"env.observe_state: {settings.id} has no state_space for its state()")
+    spaces = dict.fromkeys(learners_of(env, settings), space)
+    return with_part(env, AddedPart(STATE, spaces, lambda *_: env.state()))
 
 
 def with_masks_observed(env: Any, settings: EnvSettings) -> Any:

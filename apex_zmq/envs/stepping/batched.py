@@ -1,5 +1,7 @@
 """Simulators that step many environments in one call: Gymnasium's `VectorEnv`."""
 
+from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import gymnasium as gym
@@ -13,10 +15,20 @@ from apex_zmq.envs.building.envpool_tasks import ENVPOOL
 from apex_zmq.envs.building.make import find_spec, make_simulator
 from apex_zmq.envs.stepping import hangs
 from apex_zmq.envs.stepping.checks import find_glitches, look_up
-from apex_zmq.envs.stepping.steppers import FAULTS, Fault, Stepper, Task, close_quietly, fault_of
+from apex_zmq.envs.stepping.steppers import (
+    EXECUTED,
+    FAULTS,
+    Fault,
+    Stepper,
+    Task,
+    close_quietly,
+    encode_executed,
+    fault_of,
+)
 from apex_zmq.envs.stepping.vector import Info, Simulator, to_numpy
 from apex_zmq.errors import ConfigError, MalformedError
 from apex_zmq.experience.rows import FIRST, LIFE_LOST, TERMINATED, TRUNCATED, Step
+from apex_zmq.nests import map_arrays
 from apex_zmq.spaces.spaces import expect_spaces, random_actions
 from apex_zmq.system import watchdog
 
@@ -155,8 +167,24 @@ class BatchedStepper(Stepper):
         step = self._rows(observations, rewards, flags.astype(np.uint8), info)
         if step.info.size and "final_info" in info:
             step.info[self._has_ended] = self._numbers(info["final_info"])[self._has_ended]
+        has_final = "final_info" in info
+        self._note_executed(info, (flags & FIRST == 0) & ~(self._has_ended & has_final))
+        if has_final:
+            self._note_executed(info["final_info"], self._has_ended)
         self._shown, self._is_unanswered[:] = step.observation, True
         return step
+
+    def _note_executed(self, info: Info, has_stepped: np.ndarray) -> None:
+        if not isinstance(info, Mapping) or EXECUTED not in info:
+            return
+        batch = map_arrays(to_numpy, info[EXECUTED])
+        is_given = has_stepped & to_numpy(info.get(f"_{EXECUTED}", True))
+        try:
+            for env in np.flatnonzero(is_given[: self.count]).tolist():
+                if (action := map_arrays(itemgetter(env), batch)) is not None:
+                    self.executed[env] = encode_executed(self.task.spaces, action)
+        except ValueError as error:
+            raise MalformedError(f"{self.task.settings.id} returned {error}") from None
 
     def _first_rows(self, observations: Any, info: Info, are_new: np.ndarray) -> Step:
         count = len(are_new)

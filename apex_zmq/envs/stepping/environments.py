@@ -73,6 +73,7 @@ class Environments:
         self.agent_metrics = tuple(f"return/{name}" for name in agents)
         self.other_returns: dict[int, list[float]] = {}  # of `agents.others`, in games just ended
         self.no_actions = np.empty((0, *spaces.action.stored.shape), spaces.action.stored.dtype)
+        self.executed: dict[int, np.ndarray] = {}  # by slot, in place of the latest step's actions
         self.failed = _NONE  # the slots whose episodes the latest step cut
         self.faults = 0
         self.latest_fault = ""
@@ -111,6 +112,7 @@ class Environments:
             self._restart(is_idle=not (len(envs) or self.is_parallel))
         step = self._stepper.step(envs, actions)
         self.failed = _NONE
+        self.executed, self._stepper.executed = self._stepper.executed, {}
         if self._has_failures:
             self._note_progress(step)
         if self._stepper.faults:
@@ -156,7 +158,7 @@ class Environments:
         self._stepper.close()
 
     def _task(self) -> Task:
-        settings = self._config.env.with_kwargs(self._kwargs)
+        settings = self.settings = self._config.env.with_kwargs(self._kwargs)
         if self.spaces.agents:
             return game_task(self._config, settings, self.spaces)
         return Task(settings, self.spaces, self._config.restart.hung_seconds)

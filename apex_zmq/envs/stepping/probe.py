@@ -129,13 +129,20 @@ def _try(config: Config, settings: EnvSettings) -> Probe:
         step_seconds=statistics.median(steps),
         frame_bytes=frames.compress(rows[None]).frame_sizes.mean() if has_images else 0.0,
     )
-    if settings.origin is None:
-        # A user's network expects the environment's own numbers, unless they are normalized.
-        is_raw = not getattr(config.algorithm, "normalize_observations", False)
-        origin = () if config.has_own_policy and is_raw else find_origin(spaces.observation, rows)
-        settings = settings.model_copy(update={"origin": origin})
-        spaces = spaces.model_copy(update={"observation": with_origin(spaces.observation, origin)})
-    return Probe(settings, spaces, measured)
+    return Probe(*with_measured_origin(config, settings, spaces, rows), measured)
+
+
+def with_measured_origin(
+    config: Config, settings: EnvSettings, spaces: Spaces, rows: np.ndarray
+) -> tuple[EnvSettings, Spaces]:
+    """Fills in `env.origin` from some observations, unless the config gives it."""
+    if settings.origin is not None:
+        return settings, spaces
+    # A user's network expects the environment's own numbers, unless they are normalized.
+    is_raw = not getattr(config.algorithm, "normalize_observations", False)
+    origin = () if config.has_own_policy and is_raw else find_origin(spaces.observation, rows)
+    spaces = spaces.model_copy(update={"observation": with_origin(spaces.observation, origin)})
+    return settings.model_copy(update={"origin": origin}), spaces
 
 
 def _check_wrappers(config: Config, settings: EnvSettings, closed: Any) -> tuple[str, ...]:

@@ -28,6 +28,7 @@ from apex_zmq.system import watchdog
 # `sys.exit` in a simulator's client is a fault too.
 FAULTS = (Exception, SystemExit, hangs.HungError)
 
+EXECUTED = "executed_action"  # in a step's info, where the environment overrode the policy
 
 Order = tuple[int, Any]  # a slot, and its action as the environment takes it
 Row = tuple[Any, Any, int, int, Any]  # the observation's copy, reward, flags, slot and info metrics
@@ -79,6 +80,7 @@ class Stepper(ABC):
         self.faults: list[Fault] = []  # the caller takes these away
         # The caller takes these too: by environment, the final returns of agents that have no slot.
         self.other_returns: dict[int, list[float]] = {}
+        self.executed: dict[int, np.ndarray] = {}  # and these: by slot, any EXECUTED, as stored
         self.cpu_seconds = 0.0  # the time that other processes have spent on these environments
         self._seeds: dict[int, int] = {}  # the seed of each environment that is to start
 
@@ -159,6 +161,13 @@ def fault_of(env: int, error: BaseException) -> Fault:
     return Fault(env, "raised " + " ".join(conceal(describe_error(error)).split()), details)
 
 
+def encode_executed(spaces: Spaces, action: Any) -> np.ndarray:
+    try:
+        return spaces.action.encode_one(action)
+    except ValueError as error:
+        raise ValueError(f'{error}, as info["{EXECUTED}"]') from None
+
+
 def close_quietly(env: Any, hung_seconds: float) -> None:
     watch = hangs.watch(hung_seconds)
     with suppress(*FAULTS):
@@ -231,6 +240,8 @@ class PlainStepper(SeparateStepper):
                 lives = as_number(info["lives"], "lives")
                 flags |= LIFE_LOST if lives < self._lives[env] and not is_first else 0
                 self._lives[env] = lives
+            if not is_first and (executed := info.get(EXECUTED)) is not None:
+                self.executed[env] = encode_executed(self.task.spaces, executed)
             numbers = info_numbers(info, self._names) if self._names else ()
             copy = self.task.spaces.observation.copy_one(observation)
             return copy, as_number(reward, "reward"), flags, env, numbers

@@ -14,10 +14,10 @@ from apex_zmq.spaces.spaces import random_actions
 _STEPS, _SECONDS = 2_000, 2.0  # play ends at either limit
 
 
-def random_play(envs: Environments) -> Step:
-    """Returns the time steps of a short random play, sorted by environment, without any images."""
-    steps = _random_steps(envs)
-    if images_of(envs.spaces.observation):
+def random_play(envs: Environments, most_rows: int = _STEPS, *, keeps_images: bool = False) -> Step:
+    """Returns the time steps of a short random play, sorted by environment."""
+    steps = _random_steps(envs, most_rows)
+    if images_of(envs.spaces.observation) and not keeps_images:
         steps = (step._replace(observation=np.empty((len(step.envs), 0))) for step in steps)
     rows = Step(*map(np.concatenate, zip(*steps, strict=True)))
     return rows.select(np.argsort(rows.envs, kind="stable"))
@@ -41,12 +41,12 @@ def is_zero_sum(game: Environments) -> bool:
     return bool(has_stakes)
 
 
-def _random_steps(envs: Environments) -> Iterator[Step]:
+def _random_steps(envs: Environments, most_rows: int = _STEPS) -> Iterator[Step]:
     rng = np.random.default_rng(0)
     step = envs.reset(seed=0)
     yield step
     rows, deadline = len(step.envs), time.monotonic() + _SECONDS
-    while rows < _STEPS and time.monotonic() < deadline:
+    while rows < most_rows and time.monotonic() < deadline:
         step = envs.step(step.envs, random_actions(envs.spaces, step.observation, rng))
         rows += len(step.envs)
         yield step

@@ -55,11 +55,13 @@ def _answer(channel: Channel, stepper: SeparateStepper) -> None:
             (to_plain(observation), float(reward), flags, slot, [*map(float, info)])
             for observation, reward, flags, slot, info in played
         ]
-        channel.send((rows, stepper.faults, stepper.other_returns, time.process_time()))
+        news = stepper.faults, stepper.other_returns, stepper.executed
+        channel.send((rows, *news, time.process_time()))
     except (MalformedError, ConfigError) as error:
         channel.send(error)
     stepper.faults.clear()
     stepper.other_returns.clear()
+    stepper.executed.clear()
 
 
 if __name__ == "__main__":

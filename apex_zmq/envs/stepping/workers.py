@@ -153,13 +153,15 @@ class WorkerStepper(SeparateStepper):
                 continue
             if isinstance(answer, Exception):
                 raise answer
-            rows, faults, other_returns, cpu_seconds = answer
+            rows, faults, other_returns, executed, cpu_seconds = answer
             self.cpu_seconds += cpu_seconds - worker.cpu_seconds
             worker.cpu_seconds = cpu_seconds
             if not worker.is_abandoned:
                 answers[worker.first] = rows
                 self.faults += [fault._replace(env=fault.env + worker.first) for fault in faults]
                 self.other_returns |= {worker.first + env: x for env, x in other_returns.items()}
+                for slot, action in executed.items():
+                    self.executed[worker.first * self.task.seats + slot] = action
             worker.is_busy = worker.is_abandoned = False
         if self._look_for_hangs():
             self._end_hung_workers()

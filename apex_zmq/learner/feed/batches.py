@@ -11,6 +11,7 @@ from torch import Tensor
 from apex_zmq.experience.rows import Columns
 from apex_zmq.experience.sample import Sample
 from apex_zmq.flows import FLOWS
+from apex_zmq.learner.feed.data_tables import load_tables
 from apex_zmq.learner.feed.gpu_queue import GpuQueue
 from apex_zmq.learner.feed.loader import LoadedBatch, Loader
 from apex_zmq.learner.feed.request_depth import RequestDepth
@@ -18,6 +19,7 @@ from apex_zmq.learner.feed.shard_sampler import make_sampler
 from apex_zmq.learner.trainer import Trainer
 from apex_zmq.replay.base_shard import ReplayShard
 from apex_zmq.replay.prioritized import weight_unit
+from apex_zmq.replay.shard import shard_of
 from apex_zmq.transport.messages import PriorityUpdate, Request
 
 _COUNTED = ("steps", "version", "actor")
@@ -49,7 +51,14 @@ class BatchPipeline:
         self._group = trainer.group
         self._version = trainer.updates  # once every batch loaded so far has been trained on
         self._gpu = None if trainer.device.type == "cpu" else GpuQueue(trainer.device)
-        self.loader = Loader(trainer, prepares_ahead=not self._gpu and self._group.size == 1)
+        self.dataset: ReplayShard | None = None  # takes the replay's place in an offline run
+        demonstrations = self.held_out = None
+        if trainer.algorithm.demonstrations:
+            demonstrations, self.held_out = load_tables(trainer.algorithm, self._group.rank)
+            if trainer.algorithm.is_offline():
+                self.dataset, demonstrations = shard_of(demonstrations, config), None
+        is_ahead = not self._gpu and self._group.size == 1
+        self.loader = Loader(trainer, prepares_ahead=is_ahead, demonstrations=demonstrations)
         if not self.loader.prepares_ahead:
             trainer.first_step = self.loader.prepare
         self.sampler = make_sampler(config, self.layout, trainer.group, self.loader.copied)
@@ -68,6 +77,8 @@ class BatchPipeline:
             keys, values = zip(*priorities, strict=True)
             joined = torch.cat(values).numpy()
             updates.append(PriorityUpdate(keys=np.concatenate(keys), priorities=joined))
+            if self.loader.demonstrations:
+                self.loader.demonstrations.update(updates[0].keys, joined)
         return Request(
             run_id=run_id,
             rank=self._group.rank,

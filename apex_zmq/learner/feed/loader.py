@@ -13,7 +13,7 @@ from apex_zmq.learner.feed.request_depth import batches_in_memory
 from apex_zmq.learner.feed.table_copy import TableCopy, Write
 from apex_zmq.learner.trainer import Trainer
 from apex_zmq.nests import leaves, map_leaves
-from apex_zmq.replay.prioritized import importance_weights, table_rows
+from apex_zmq.replay.prioritized import PrioritizedTable, importance_weights, table_rows
 from apex_zmq.seeds import Stream, generator
 from apex_zmq.system.devices import cache_bytes
 from apex_zmq.system.host_memory import host_memory
@@ -36,12 +36,21 @@ class Loader:
     since few large operations are cheaper there than many small ones.
     """
 
-    def __init__(self, trainer: Trainer, *, prepares_ahead: bool) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        *,
+        prepares_ahead: bool,
+        demonstrations: PrioritizedTable | None = None,
+    ) -> None:
         algorithm = trainer.algorithm
         self.prepares_ahead = prepares_ahead
         self.copy: TableCopy | None = None  # made once the shards' sizes are known
         self._layout, self._config, self._trainer = algorithm.layout, algorithm.config, trainer
         self._kind = algorithm.batch_class
+        self.demonstrations = demonstrations
+        self._shown = algorithm.demonstrations if demonstrations else 0  # items of each batch
+        self._served = self._config.learner.batch_size - self._shown  # the replay's
         self._host = host_memory(trainer.device)
         self._rng = generator(self._config.seed, Stream.REPLAY, 2)
 
@@ -56,7 +65,7 @@ class Loader:
         return self._copy_for(sum(capacities)).index.describe(shard, len(capacities))
 
     def load(self, sample: Sample) -> list[LoadedBatch]:
-        count = max(1, len(sample.items["steps"]) // self._config.learner.batch_size)
+        count = max(1, len(sample.items["steps"]) // self._served)
         from_sample = self._from_table if "drawn" in sample.items else self._from_queue
         items, parts = from_sample(sample, count)
         if self.prepares_ahead:
@@ -93,11 +102,13 @@ class Loader:
 
     def _from_table(self, sample: Sample, count: int) -> tuple[Columns, list[Any]]:
         copy = self._copy_for(self._config.replay.capacity)
-        size, order = self._config.learner.batch_size, np.arange(len(sample.items["steps"]))
+        size, order = self._served, np.arange(len(sample.items["steps"]))
         # A draw comes in the table's order, and one shard after another. If a shard did not
         # answer, it ends in part of a batch, which is left out.
         if len(order) > size:
             order = self._rng.permutation(order)[: count * size]
+        if self.demonstrations:
+            sample, order = self._with_demonstrations(sample, order.reshape(count, -1))
         items = {name: array.take(order, axis=0) for name, array in sample.items.items()}
         drawn = items["drawn"].reshape(count, -1)
         own = {**items, "weight": importance_weights(drawn, self._config.replay.beta).ravel()}
@@ -107,6 +118,17 @@ class Loader:
         own["indices"] = np.concatenate([each.indices for each in placed])
         stored = _split({name: self._host.tensor(array) for name, array in own.items()}, groups)
         return items, [*zip(stored, (each.writes for each in placed), strict=True)]
+
+    def _with_demonstrations(self, sample: Sample, order: np.ndarray) -> tuple[Sample, np.ndarray]:
+        """Ends each of the [batches, items] in `order` with its share of demonstrations."""
+        assert self.demonstrations
+        count, served = len(order) * self._shown, len(sample.items["steps"])
+        sample = Sample.join([sample, self.demonstrations.sample(count)])
+        shown = served + self._rng.permutation(count).reshape(len(order), -1)
+        drawn = sample.items["drawn"]
+        for part in (order, shown):  # each table corrects its own priorities, and keeps its share
+            drawn[part] = 1 / importance_weights(drawn[part], beta=1)
+        return sample, np.hstack([order, shown]).ravel()
 
     def _from_queue(self, sample: Sample, count: int) -> tuple[Columns, list[Any]]:
         arrays, stored = {**sample.items, **sample.columns}, {}

@@ -69,14 +69,17 @@ class Prefetcher:
 
     def _fetch(self, shards: ReplayClient) -> Sample | Wait:
         """Asks every replay shard once. Returns their sample, or what the learner waits for."""
-        if not (names := shards.connected()):
-            return Wait(shards.awaited)
         priorities, pipeline = [], self._pipeline
+        if not (names := [pipeline.dataset.id] if pipeline.dataset else shards.connected()):
+            return Wait(shards.awaited)
         with suppress(IndexError):
             while True:
                 priorities.append(self.priorities.popleft())
         request = pipeline.request(self._run_id, priorities, pipeline.batches_for(names))
         self._refill_at, began = request.batches + pipeline.depth.spare, time.monotonic()
+        if pipeline.dataset:
+            self.news.append(pipeline.dataset.counts)
+            return pipeline.sampler.draw(pipeline.dataset, request) or Wait("")
         shards.ask(pipeline.sampler.make_requests(request, names))
         while (replies := shards.replies()) is None:
             self.waiting_for = Wait(shards.awaited)

@@ -14,6 +14,7 @@ from apex_zmq.algorithms.learner_group import ALONE, LearnerGroup
 from apex_zmq.config.schema import Config
 from apex_zmq.experience.layout import Layout
 from apex_zmq.experience.sample import Sample
+from apex_zmq.flows import FLOWS
 from apex_zmq.replay.base_shard import ReplayShard
 from apex_zmq.replay.rate_limit import RateLimit
 from apex_zmq.seeds import Stream, generator
@@ -77,11 +78,14 @@ class _ByPriority(ShardSampler):
         self._copied = copied
         self._learners = group.size
         self._rng = generator(config.seed, Stream.REPLAY, 1)
+        flow = FLOWS[layout.flow]
+        self._batch_size -= flow.demonstrations(config) if flow.has_actors else 0
         self._batch_steps = group.size * self._batch_size * layout.window.trained
         # The first learner sets the pace. Limits of their own would drift apart, and deadlock.
         ratio = config.replay.samples_per_step if group.rank == 0 else None
         # Enough for the learner to go on while a waiting actor wakes and fills a chunk.
         self._chunk_samples = (ratio or 0) * config.actors.envs * config.actors.chunk_length
+        ratio = ratio and ratio * (1 - config.replay.hindsight)  # the shards count copies as steps
         self._limit = RateLimit(ratio, config.warmup_steps, self._chunk_samples + self._batch_steps)
 
     def _record(self, counts: ReplayCounts) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from apex_zmq.algorithms import Noise
 from tests.algorithms.losses.layers import normal_draws, relu, softmax
-from tests.algorithms.losses.test_continuous_losses import MIDDLE, PARTS, squashed_sample
+from tests.algorithms.losses.test_continuous_losses import MIDDLE, PARTS, imitation, squashed_sample
 from tests.algorithms.losses.updates import Run, expect_close, expect_gradients, weights_of
 
 ATOMS = np.linspace(-5, 5, 64)
@@ -42,9 +42,21 @@ def projected(values, probabilities):
     ("steps", "own"), [(2, {}), (4, {"critics": 3}), (3, {"clip_rewards": True, "gamma": 0.99})]
 )
 def test_adaptive_sac_loss(steps, own):
+    expect_the_update("adaptive_sac", steps, own)
+
+
+def test_adaptive_sac_loss_with_demonstrations():
+    expect_the_update("adaptive_sac", 2, {"imitation_cost": 3})
+
+
+def test_sac_bc_loss():
+    expect_the_update("sac_bc", 3, {"imitation_cost": 3})
+
+
+def expect_the_update(name, steps, own):
     settings = {"n_step": 4, "normalize_observations": False, "target_entropy": -0.7, **own}
     settings |= {"target_every_updates": 1, "target_update_rate": 0.25}
-    run = Run("adaptive_sac", "box", settings, Noise)
+    run = Run(name, "box", settings, Noise)
     for name, value in {"return_steps": steps, "reward_unit": UNIT, "terminations": 0.1}.items():
         getattr(run.trainer.network.scales, name).fill_(value)
     online, rows, count = run.online, run.rows, len(run.items)
@@ -85,7 +97,16 @@ def test_adaptive_sac_loss(steps, own):
     expect_close(update.statistics["policy_loss"], policy_loss(online))
     expect_close(update.priorities, [error(online, t) for t in run.items])
     expect_gradients(update, value_loss, "critics")
-    expect_gradients(update, policy_loss, "policy")
+
+    def actions(w):
+        return {t: sample(w, *pair)[0] for t, pair in zip(halved, pairs, strict=True)}
+
+    values = [
+        min(distributions(stepped, rows.stack(t), a) @ ATOMS) for t, a in actions(online).items()
+    ]
+    expect_gradients(
+        update, lambda w: policy_loss(w) + imitation(run, actions(w), values), "policy"
+    )
     expect_gradients(update, lambda w: -w["log_alpha"] * (log_density - 0.7 * PARTS), "log_alpha")
     after = weights_of(run.trainer.network)
     for name, moved in weights_of(run.trainer.context.target).items():

@@ -19,6 +19,7 @@ VARIANTS = {
     "plain": {"n_step": 3},
     "scaled": {"n_step": 2, "reward_scale": 3, "normalize_observations": True, "critics": 3},
     "layer_norm": {"n_step": 1, "critic_layer_norm": True, "clip_rewards": True},
+    "shown": {"n_step": 2, "imitation_cost": 3},
 }
 
 
@@ -86,6 +87,13 @@ def soft_value(run, policy, judges, t, noise):
     return min(critics(judges, x, action, run.settings)) - alpha * log_density
 
 
+def imitation(run, actions, values):
+    """Returns TD3+BC's term for the actions that are demonstrated, given by their rows."""
+    errors = [(actions[t] - run.rows.action[t]) ** 2 for t in run.shown if t in actions]
+    weight = run.settings.imitation_cost
+    return weight * np.mean(np.abs(values)) / 2.5 * np.mean(errors) if errors else 0
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_dpg_loss(variant):
     run = Run("dpg", "box", VARIANTS[variant])
@@ -101,12 +109,21 @@ def test_dpg_loss(variant):
             terms.append(-float(run.rows.weight[t]) * q[0])
         return np.mean(terms)
 
+    def actions(w):
+        return {t: squash(policy_outputs(w, seen(w, run.rows, t))) for t in run.items}
+
+    chosen = actions(run.online).items()
+    values = [
+        critics(run.online, seen(run.online, run.rows, t), a, run.settings)[0] for t, a in chosen
+    ]
     (update,) = run.train(run.rows.batch(run.algorithm))
     expect_close(update.statistics["value_loss"], value_loss(run.online))
     expect_close(update.statistics["policy_loss"], policy_loss(run.online))
     expect_close(update.priorities, priorities)
     expect_gradients(update, value_loss, "critics")
-    expect_gradients(update, policy_loss, "policy")
+    expect_gradients(
+        update, lambda w: policy_loss(w) + imitation(run, actions(w), values), "policy"
+    )
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -130,7 +147,15 @@ def test_sac_loss(variant):
     expect_close(update.statistics["policy_loss"], policy_loss(online))
     expect_close(update.priorities, priorities)
     expect_gradients(update, value_loss, "critics")
-    expect_gradients(update, policy_loss, "policy")
+
+    def actions(w):
+        return {t: sample(w, seen(online, run.rows, t), z)[0] for t, z in pairs}
+
+    chosen = actions(online).items()
+    values = [min(critics(stepped, seen(online, run.rows, t), a, run.settings)) for t, a in chosen]
+    expect_gradients(
+        update, lambda w: policy_loss(w) + imitation(run, actions(w), values), "policy"
+    )
     expect_gradients(update, lambda w: -w["log_alpha"] * (log_density - 0.7 * PARTS), "log_alpha")
     for name, moved in weights_of(run.trainer.context.target).items():
         if name.startswith("critics"):

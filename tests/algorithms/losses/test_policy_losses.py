@@ -49,9 +49,12 @@ class Policy(NamedTuple):
 
 
 class PolicyRun(Run):
-    def __init__(self, name, variant, settings):
+    def __init__(self, name, variant, settings, unset=()):
+        settings = {
+            k: v for k, v in (SHARED | VARIANTS[variant] | settings).items() if k not in unset
+        }
         # Between unrelated policies, no ratio would be anywhere near the clip.
-        super().__init__(name, variant, SHARED | VARIANTS[variant] | settings, target_likeness=0.6)
+        super().__init__(name, variant, settings, target_likeness=0.6)
         self.counts = COUNTS[variant]
         self.steps = [(i, t) for i in self.items for t in range(i, i + LENGTH) if is_step(t)]
 
@@ -199,3 +202,13 @@ def test_appo_loss(variant):
     first, second = run.train(run.rows.batch(run.algorithm))
     run.expect(first, estimates, objective)
     run.expect(second, estimates, objective)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_bc_loss(variant):
+    settings = {"normalize_returns": variant == "box"}
+    run = PolicyRun("bc", variant, settings, unset=["normalize_advantages"])
+    run.rows.state[:] = 0
+    run.act_otherwise_than(run.online)  # which must make no difference
+    (update,) = run.train(run.rows.batch(run.algorithm))
+    run.expect(update, run.estimates(run.online), lambda _, __, density, ___: math.log(density))

@@ -93,12 +93,21 @@ def work_out(run, rule, settings, target):
     return loss, priorities
 
 
-def expect_the_update(name, rule, settings):
+def expect_the_update(name, rule, settings, imitation=None):
     run = Run(name, "masked", settings)
     burn_in = run.settings.burn_in * run.algorithm.recurrent
     if run.algorithm.recurrent:  # a state ends with the previous action
         run.rows.state[1:, -CHOICES:] = np.eye(CHOICES)[run.rows.action[:-1]]
-    loss, priorities = work_out(run, rule, run.settings, run.target)
+    td_loss, priorities = work_out(run, rule, run.settings, run.target)
+
+    def loss(w):
+        terms, length = [], run.window.trained
+        for start in run.shown:
+            for t, features in unroll(run, w, run.online, start, length).items():
+                q = np.where(run.rows.allowed[t], outputs(w, features)[:, 0], -np.inf)
+                terms += [imitation(q, run.rows.action[t])] * (is_step(t) and t >= start)
+        return td_loss(w) + (run.settings.imitation_cost * np.mean(terms) if terms else 0)
+
     (update,) = run.train(run.rows.batch(run.algorithm, burn_in))
     expect_close(update.statistics["loss"], loss(run.online))
     expect_close(update.priorities, priorities)
@@ -282,3 +291,19 @@ def test_iqn_ranks_actions_by_the_mean_of_the_unscaled_quantiles():
     returns = np.array([[0.0, 100.0], [40.0, 40.0]])  # the first is worth more, and looks less
     scaled = np.sqrt(returns + 1) - 1 + 0.001 * returns
     assert iqn.q_values(torch.tensor(scaled)).tolist() == pytest.approx([50, 40])
+
+
+@pytest.mark.parametrize("variant", ["plain", "recurrent"])
+def test_apex_loss_with_demonstrations(variant):
+    def margin(q, shown):
+        return max(q + 0.1 * (np.arange(CHOICES) != shown)) - q[shown]
+
+    expect_the_update("apex", dqn, VARIANTS[variant] | {"imitation_cost": 0.7}, margin)
+
+
+@pytest.mark.parametrize("variant", ["scaled", "recurrent"])
+def test_cql_loss(variant):
+    def conservative(q, taken):
+        return math.log(sum(np.exp(q))) - q[taken]
+
+    expect_the_update("cql", dqn, VARIANTS[variant] | {"imitation_cost": 0.7}, conservative)

@@ -39,16 +39,22 @@ class Run:
 
     def __init__(self, name, actions, settings, noise=SameNoise, *, target_likeness=0):
         settings = {"name": name, **SHARED, **settings}
+        is_shown = "imitation_cost" in settings or name in algorithms.OFFLINE
         layers = {"hidden": [6], "head_hidden": [5], "recurrent": settings.pop("recurrent", False)}
         layers |= {"lstm_size": 3} if layers["recurrent"] else {}
         env = {"id": "tests.algorithms.losses.episodes:Blank", "kwargs": {"actions": actions}}
         config = {"env": {**env, "frame_stack": 2}, "algorithm": settings, "network": layers}
+        config["data"] = {"datasets": ["unread"] * is_shown}
         self.algorithm = algorithms.build(*resolve_config(config))
         self.algorithm.rng = noise(np.random.default_rng(0))
         self.trainer = Trainer(self.algorithm, torch.device("cpu"))
         self.settings, self.window = self.algorithm.settings, self.algorithm.window
         self.rows = Rows(actions, self.algorithm.state_size)
         self.items = self.rows.items(self.window)
+        if is_shown:  # the batch is all the items
+            share = 1 if self.algorithm.is_offline() else 3
+            self.algorithm.demonstrations = len(self.items) // share
+        self.shown = self.items[len(self.items) - self.algorithm.demonstrations :]
         _randomize(network := self.trainer.network, seed=2)
         self.online = weights_of(network)
         if (target := self.trainer.context.target) is not None:
