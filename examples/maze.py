@@ -10,10 +10,11 @@ SPEED, DOOR = 0.3, 1.0
 class Maze(gym.Env):
     """Lanes of 5 by 1, joined by doors at alternate ends. Every step costs 1, until the last lane.
 
-    The observation is the position. A move into a wall slides along it.
+    It observes its position, its height within the lane, and where that lane's door is. A move into
+    a wall slides along it.
     """
 
-    observation_space = gym.spaces.Box(0, np.inf, (2,))
+    observation_space = gym.spaces.Box(0, np.inf, (4,))
 
     def __init__(self, lanes=10, discrete=False):
         self.lanes, self.discrete = lanes, discrete
@@ -22,7 +23,7 @@ class Maze(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.position, self.time = self.np_random.uniform(0.1, 0.9, 2).astype(np.float32), 0
-        return self.position, {}
+        return self._observe(), {}
 
     def step(self, action):
         move = MOVES[action] if self.discrete else np.clip(action, -1, 1)
@@ -32,7 +33,11 @@ class Maze(gym.Env):
         self.position = np.float32([x, y if y > 0 and is_open else self.position[1]])
         self.time += 1
         is_out = self.position[1] >= self.lanes
-        return self.position, -1.0, is_out, self.time == 50 * self.lanes, {"is_success": is_out}
+        return self._observe(), -1.0, is_out, self.time == 50 * self.lanes, {"is_success": is_out}
+
+    def _observe(self):
+        x, y = self.position
+        return np.float32([x, y, y % 1, _door(int(y))])
 
 
 def _door(lane):
@@ -40,9 +45,8 @@ def _door(lane):
 
 
 def _heading(observation):
-    x, y = observation
-    ahead = _door(int(y)) - x
-    return np.array([ahead, 1.0] if abs(ahead) < DOOR / 3 else [ahead, int(y) + 0.5 - y])
+    x, _, height, door = observation
+    return np.array([door - x, 1.0 if abs(door - x) < DOOR / 3 else 0.5 - height])
 
 
 def demonstrate(observation):

@@ -47,7 +47,7 @@ _Q_LEARNING: Keys = {
         "target_every_updates": 50,
         "repeat_random_actions": True,
     },
-    "replay": {"samples_per_step": 8},
+    "replay": {"samples_per_step": 8, "recent_steps": 60_000},
 }
 _SAC_AND_DPG: Keys = {
     "algorithm": {
