@@ -35,5 +35,5 @@ tools: install
 	touch $@
 
 .venv/installed: .venv/minimal
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]' -e clients/python
 	touch $@

@@ -13,7 +13,7 @@ import torch
 from apex_zmq import algorithms
 from apex_zmq.algorithms.base import Algorithm
 from apex_zmq.algorithms.policy_gradient import PolicyGradient
-from apex_zmq.config.environment import DATASET
+from apex_zmq.config.environment import DATASET, EnvSettings
 from apex_zmq.config.load import dump_config, shipped_names
 from apex_zmq.config.schema import AlgorithmSection, Config
 from apex_zmq.config.validate import nearest, parse_config
@@ -35,6 +35,14 @@ from apex_zmq.system.resources import expect_memory
 log = logging.getLogger(__name__)
 
 MOST_COMBINATIONS = 256
+MOST_CLIENTS, _CLIENT_EPISODES = 256, 5  # by default; a real device's episodes are dear
+_BUILT_ONLY = (
+    "env.kwargs",
+    "env.wrappers",
+    "evaluation.env",
+    "curriculum.stages",
+    "actors.parallel",
+)
 _SWITCHES = ("checkpoint.replay", "replay.hindsight")
 _ACTION_KINDS = {"Mixed": "of both discrete and continuous parts"}
 
@@ -94,7 +102,7 @@ def resolve(config: Config) -> ResolvedConfig:
         raise ConfigError(f"network.recurrent: {name} has no recurrent form; use false")
     if (keys := sorted(config.self_play.model_fields_set)) and "enabled" not in keys:
         raise ConfigError(f"self_play.{keys[0]}: has no effect unless self_play.enabled is true")
-    config = _fit_data(config, algorithm)
+    config = _fit_clients(_fit_data(config, algorithm), algorithm)
     if not config.evaluation.episodes and config.stop.target_key:
         _without_evaluation(config)
     given, config = config, algorithm.apply_defaults(config)
@@ -159,6 +167,30 @@ def _fit_data(config: Config, algorithm: type[Algorithm[Any]]) -> Config:
         raise ConfigError(
             "evaluation.episodes: there is no environment to play; name one as env.id"
         )
+    return config
+
+
+def _fit_clients(config: Config, algorithm: type[Algorithm[Any]]) -> Config:
+    """Refuses the keys that only an external environment has, or that it cannot have."""
+    own = config.env.observation_space, config.env.action_space
+    if not config.has_clients:
+        if any(own):
+            raise ConfigError("env.observation_space, env.action_space: only for env.id: external")
+        return config
+    if FLOWS[algorithm.flow].holds_weights:
+        raise ConfigError(
+            f"algorithm.name: {config.algorithm.name} steps all its environments together, and "
+            "clients come when they please; use appo or impala"
+        )
+    values, plain = config.dotted(), Config(env=EnvSettings(id=config.env.id)).dotted()
+    for key in (key for key in _BUILT_ONLY if values[key] != plain[key]):
+        raise ConfigError(f"{key}: the clients build their own environments; remove it")
+    episodes = 0 if algorithm.is_offline() else _CLIENT_EPISODES
+    config = config.with_section_defaults(
+        actors={"envs": MOST_CLIENTS}, evaluation={"episodes": episodes}
+    )
+    if algorithm.is_offline() and config.evaluation.episodes:
+        raise ConfigError("evaluation.episodes: an offline run has no actor to take clients")
     return config
 
 
@@ -243,9 +275,10 @@ def _refuse_early_stop(algorithm: Algorithm[Any]) -> None:
     config, window, flow = algorithm.config, algorithm.window, FLOWS[algorithm.flow]
     actors, limit = config.actors, config.stop.env_steps
     rows = window.rows_for(-(-actors.chunk_length // window.stride)) - window.before
+    envs = 1 if config.has_clients else actors.envs
     needs = [
         flow.first_update(config, window),
-        (actors.envs * (rows - 1), "an actor's first chunk", "actors.envs or actors.chunk_length"),
+        (envs * (rows - 1), "an actor's first chunk", "actors.envs or actors.chunk_length"),
     ]
     for steps, what, keys in needs:
         if limit is not None and limit < steps:

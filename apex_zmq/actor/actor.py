@@ -12,6 +12,7 @@ from apex_zmq.acting.agent import Agent
 from apex_zmq.actor.hindsight_copies import HindsightCopies
 from apex_zmq.envs.stepping.environments import Environments
 from apex_zmq.envs.stepping.episodes import (
+    Episodes,
     EpisodeTracker,
     FirstEpisodes,
     RecentAgentReturns,
@@ -62,6 +63,7 @@ class Actor:
             looks_ahead=self._flow.sends_last_row_early,
         )
         self._rng = generator(seed, Stream.EXPLORATION, assignment.index)
+        self._ranks = np.zeros(envs.slots)
         self._hindsight = None
         if resolved.config.replay.hindsight:
             self._hindsight = HindsightCopies(resolved.config, envs, self._layout, assignment.index)
@@ -81,6 +83,15 @@ class Actor:
     @property
     def chunk_is_full(self) -> bool:
         return self._chunker.is_full or bool(self._hindsight and self._hindsight.ready)
+
+    @property
+    def is_awaited(self) -> bool:
+        """Returns whether a client is waiting for its action, so that all else should wait."""
+        return self.envs.is_external and len(self._step.envs) > 0
+
+    def expect_clients(self, count: int) -> None:
+        """Sizes the chunks for so many clients, in place of the most that may come."""
+        self._chunker.segments_in_a_block = max(count, 1)
 
     def load(self, parameters: Parameters) -> None:
         """Loads new weights, except in mid-chunk if the algorithm needs one policy per chunk."""
@@ -141,6 +152,10 @@ class Actor:
     def _explore(self, agent: Agent, step: Step) -> Columns:
         places = self.assignment.first_env + step.envs // self.envs.seats
         rank = places / max(1, self.assignment.total_envs - 1)
+        if self.envs.is_external:  # there may be one client or hundreds, so each episode draws one
+            if len(begun := step.envs[step.flags & FIRST != 0]):
+                self._ranks[begun] = self._rng.random(len(begun))
+            rank = self._ranks[step.envs]
         return agent.act(step, self._rng, rank, max(self.run_env_steps, self.env_steps))
 
     def _observe(self, step: Step) -> None:
@@ -151,9 +166,14 @@ class Actor:
             self._chunker.truncate(failed)
             self._tracker.end(failed)
             self._first.forget(failed)
+        if not (len(step.envs) or self.envs.lineups):
+            return
         self._chunker.observe(step)
         self._unchanged.add(step)
         if episodes := self._tracker.add(step):
+            if (is_partial := self.envs.is_partial) is not None:
+                self._first.forget(episodes.envs[is_partial[episodes.envs]])
+                episodes = Episodes(*(x[~is_partial[episodes.envs]] for x in episodes))
             self._recent.add(episodes)
             self._first.add(episodes)
         if self.envs.lineups:

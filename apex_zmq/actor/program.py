@@ -4,10 +4,11 @@ import logging
 import os
 import time
 from collections.abc import Callable, Collection
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 
 from apex_zmq.actor.actor import Actor
+from apex_zmq.actor.hosting import Hosting
 from apex_zmq.actor.parameter_client import ParameterClient
 from apex_zmq.actor.replay_writer import ReplayWriter
 from apex_zmq.actor.step_callbacks import StepCallbacks
@@ -79,32 +80,42 @@ def _join(
         each_second=pool.refresh,
         variables=variables_in(resolved.config.model_dump(mode="json")),
     )
-    with closing(client):
+    with closing(client), ExitStack() as stack:
         while not (client.assignment and client.parameters):
             if not watcher.following:
                 return
             client.thread.check()
             watcher.pause("the learner's parameters", 0.01)
         seed_global_generators(resolved.config.seed, 2 + client.assignment.index)
+        hosting = None
+        if resolved.config.has_clients:
+            hosting = stack.enter_context(closing(Hosting(resolved, watcher)))
         envs = resolved.environments(
             settings.envs,
             render=bool(step_callbacks.viewer),
             synchronous=flow.holds_weights,
             kwargs=client.env_kwargs,
             threads=settings.threads,
+            stepper=hosting.server.training if hosting else None,
         )
         writer = ReplayWriter(finder, run.run_id, client.assignment.index, flow.chunks_in_flight)
         with closing(envs), closing(writer):
             actor = Actor(resolved, envs, client.assignment, pool)
             actor.callbacks = step_callbacks.callbacks(envs)
             seconds = _CHUNK_SECONDS * max(1, settings.chunk_length / _USUAL_CHUNK_LENGTH)
-            _Program(actor, writer, client, watcher).run(seconds)
+            _Program(actor, writer, client, watcher, hosting).run(seconds)
 
 
 class _Program:
     def __init__(
-        self, actor: Actor, writer: ReplayWriter, client: ParameterClient, watcher: RunWatcher
+        self,
+        actor: Actor,
+        writer: ReplayWriter,
+        client: ParameterClient,
+        watcher: RunWatcher,
+        hosting: Hosting | None,
     ) -> None:
+        self._hosting = hosting
         self._actor = actor
         self._writer = writer
         self._client = client
@@ -130,12 +141,20 @@ class _Program:
         self._report()
 
     def _fill_chunk(self, deadline: float) -> Chunk | None:
-        while not self._actor.chunk_is_full and self._watcher.following:
-            self._refresh()
-            self._actor.step()
-            if time.monotonic() > deadline:
-                break
-        return self._actor.cut()
+        actor, hosting, is_late = self._actor, self._hosting, False
+        while (
+            actor.is_awaited or not (actor.chunk_is_full or is_late)
+        ) and self._watcher.following:
+            if not actor.is_awaited:
+                self._refresh()
+            actor.step()
+            if hosting:
+                hosting.take_turn(
+                    self._client.parameters, actor.env_steps, is_awaited=actor.is_awaited
+                )
+                actor.expect_clients(hosting.server.clients)
+            is_late = time.monotonic() > deadline
+        return actor.cut()
 
     def _obstacle(self) -> str:
         """Returns what the actor must wait for before its next chunk, or an empty string."""
@@ -161,7 +180,8 @@ class _Program:
 
     def _report(self) -> None:
         progress = self._actor.progress(self._writer.steps_dropped)
-        self._watcher.details = {**self._watcher.details, "progress": progress}
+        clients = self._hosting.status if self._hosting else {}
+        self._watcher.details = {**self._watcher.details, **clients, "progress": progress}
 
     def _wait_out(self, obstacle: Callable[[], str]) -> bool:
         """Polls until `obstacle()` gives no reason to wait. Returns False if the run ends first."""

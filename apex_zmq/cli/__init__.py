@@ -20,7 +20,7 @@ from apex_zmq.processes import fork_server
 from apex_zmq.system import orphans, watchdog
 from apex_zmq.system.memory import collector_paused, keep_freed_memory
 
-_BUILD_NO_ENVIRONMENT = {"replay", "keygen", "status", "stop", "plot", "report"}
+_BUILD_NO_ENVIRONMENT = {"replay", "keygen", "status", "stop", "plot", "report", "serve"}
 
 
 class _Commands(click.Group):

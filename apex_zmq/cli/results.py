@@ -1,4 +1,4 @@
-"""The commands that use what a run has saved: `evaluate`, `plot` and `export`."""
+"""The commands that use what a run has saved: `evaluate`, `plot`, `export` and `serve`."""
 
 import json
 import statistics
@@ -12,6 +12,7 @@ import click
 from apex_zmq.cli import options
 from apex_zmq.errors import ConfigError
 from apex_zmq.imports import import_own, require
+from apex_zmq.system.signals import Interrupt
 
 _allow_import = options.allow_import(
     "A module that a checkpoint file names, and that may be imported for it."
@@ -145,10 +146,44 @@ def export(run_dir: str, output: Path, checkpoint: str, allow_import: tuple[str,
         from apex_zmq.tools import export as tool
 
         _import(allow_import)
-        inputs = tool.export(load_to_act(Path(run_dir).expanduser(), checkpoint), output)
+        path = Path(run_dir).expanduser().absolute()
+        inputs = tool.export(load_to_act(path, checkpoint), output, run=path.name)
     click.echo(f"wrote {output}, whose inputs are:", err=True)
     for name, form in inputs.items():
         click.echo(f"  {name}: {form}", err=True)
+
+
+@click.command()
+@click.argument("run_dir", metavar="RUN_DIR|FILE")
+@click.option("--port", type=click.IntRange(1, 65535), default=5600, show_default=True)
+@click.option("--bind", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--key-file", type=Path, help="From `keygen`. Clients need its --for-clients file.")
+@click.option("--clients", type=click.IntRange(1), default=256, show_default=True, help="At most.")
+@click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
+@options.checkpoint
+@_allow_import
+def serve(
+    run_dir: str,
+    port: int,
+    bind: str,
+    key_file: Path | None,
+    clients: int,
+    device: str,
+    checkpoint: str,
+    allow_import: tuple[str, ...],
+) -> None:
+    """Answer clients with a run's greedy policy, until Ctrl-C."""
+    with Interrupt(exit_when_stuck=True) as interrupt:
+        from apex_zmq.external.gate import Door
+
+        door = Door(bind, port, key_file, ("--bind", "--port", "--key-file"))
+        door.checked()
+        from apex_zmq.acting.policy import load_to_act
+        from apex_zmq.tools import serve as tool
+
+        _import(allow_import)
+        saved = load_to_act(Path(run_dir).expanduser(), checkpoint)
+        tool.serve(saved, door, clients, device, interrupt)
 
 
 def _import(modules: tuple[str, ...]) -> None:

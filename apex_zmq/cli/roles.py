@@ -128,11 +128,24 @@ def evaluator(
 
 @click.command()
 @click.argument("file", type=Path)
-def keygen(file: Path) -> None:
+@click.option(
+    "--for-clients",
+    type=Path,
+    metavar="CLIENT_FILE",
+    help="Also write the key for an actor's clients. FILE may then exist already.",
+)
+def keygen(file: Path, for_clients: Path | None) -> None:
     """Write a new key to FILE. Copy it to every machine, and name it with --key-file."""
     from apex_zmq.transport.keys import Key
 
-    click.echo(f"wrote the key {Key.create(file.expanduser()).fingerprint} to {file}", err=True)
+    if for_clients and file.expanduser().exists():
+        key = Key.read(file.expanduser(), "FILE")
+    else:
+        key = Key.create(file.expanduser())
+        click.echo(f"wrote the key {key.fingerprint} to {file}", err=True)
+    if for_clients:
+        key.write_for_clients(for_clients.expanduser())
+        click.echo(f"wrote the clients' key for {key.fingerprint} to {for_clients}", err=True)
 
 
 def _own_config(config: str | None) -> "ResolvedConfig | None":

@@ -1,6 +1,7 @@
 """The keys that say what the environment is, and how it changes during a run."""
 
 import itertools
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
@@ -8,11 +9,14 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from apex_zmq.config.section import Count, Section, Whole
+from apex_zmq.nests import map_leaves
 
 UNWRAPPED_RETURN = "unwrapped_return"  # an info metric of every environment that has wrappers
 RANDOM = "random"  # a player
 DATASET = "dataset"  # the `env.id` of a run that has no environment, and only its data's spaces
+EXTERNAL = "external"  # the `env.id` of environments that connect to an actor as its clients
 AgentName = Annotated[str, Field(coerce_numbers_to_str=True)]
+_INFINITE = (math.inf, -math.inf, "inf", "-inf")  # which JSON cannot hold
 Axes = Literal["vector", "HW", "HWC", "CHW", "THWC", "TCHW"]
 
 
@@ -36,7 +40,12 @@ class EnvSettings(Section):
     """A Gymnasium id. `my_module:MyEnv-v0` imports `my_module` first, and `my_module:MyEnv` is a
     class of that module, or a function that it defines. Either may also give a `VectorEnv` or a
     PettingZoo environment. `envpool:Pong-v5` and `pettingzoo:classic/go-v6` are those libraries'
-    ids. Left out beside `data.datasets`, it is `dataset`: there is no environment."""
+    ids. Left out beside `data.datasets`, it is `dataset`: there is no environment. With
+    `external`, other programs connect to the actors."""
+    observation_space: dict[str, JsonValue] | None = None
+    """For `external`: a Gymnasium space's `type` and arguments, as in `{type: Box, shape: [3]}`."""
+    action_space: dict[str, JsonValue] | None = None
+    """For `external`, in the same form."""
     kwargs: dict[str, JsonValue] = {}
     """Keyword arguments for the environment."""
     wrappers: tuple[WrapperSettings, ...] = ()
@@ -88,6 +97,11 @@ class EnvSettings(Section):
     observe_state: bool = False
     """PettingZoo: each observation gets the part `state`, from `state()`. By default it does where
     `network.critic_only` needs that."""
+
+    @field_validator("observation_space", "action_space", mode="before")
+    @classmethod
+    def _has_null_for_no_bound(cls, space: Any) -> Any:
+        return map_leaves(lambda x: None if x in _INFINITE else x, space, (float, str))
 
     @field_validator("other_agents")
     @classmethod

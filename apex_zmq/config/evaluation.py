@@ -35,9 +35,9 @@ class EvaluationSettings(Section):
     every_steps: Count = 2_000
     """Training steps between evaluations, at least."""
     cpu_share: Annotated[float, Field(gt=0, le=1)] = 0.1
-    """The evaluator rests so that it uses no more than this share of one core. With `--serial` it
-    takes no more than this many steps for each training step. Left out, `train` raises it on a
-    machine with cores to spare."""
+    """The evaluator rests so that it uses no more than this share of one core. With `--serial` or
+    clients it takes no more than this many steps for each training step. Left out, `train` raises
+    it on a machine with cores to spare."""
     final_seconds: Annotated[float, Field(ge=0)] | None = None
     """The longest that the evaluation at a run's limit may take; 0 leaves it out. With null, a
     fifth of the run's time, but from 10 s to 5 minutes."""

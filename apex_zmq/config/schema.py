@@ -8,7 +8,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from apex_zmq.config.environment import DATASET, CurriculumSettings, EnvSettings, is_scripted
+from apex_zmq.config.environment import (
+    DATASET,
+    EXTERNAL,
+    CurriculumSettings,
+    EnvSettings,
+    is_scripted,
+)
 from apex_zmq.config.evaluation import (
     EvaluationEnvSettings,
     EvaluationSettings,
@@ -74,7 +80,8 @@ class ActorSettings(Section):
     count: Count = 1
     """Actor processes that `train` starts. Left out, it is fitted to the machine."""
     envs: Count = 16
-    """Environments in each actor. Left out, it is fitted to the machine."""
+    """Environments in each actor. Left out, it is fitted to the machine. For `external` it is the
+    most clients, by default 256."""
     device: str = "cpu"
     """Where actors run the network: `cpu`, `cuda` or `cuda:N`. The evaluator follows them if it
     can. Left out, it is fitted to the machine."""
@@ -86,6 +93,13 @@ class ActorSettings(Section):
     a step takes over 2 ms, a reset over 0.25 s, or building one over 1 s."""
     chunk_length: Count = 32
     """New rows of each environment in one message: by default one unroll, or 8 sequence strides."""
+    port: Annotated[int, Field(ge=1, le=65535)] = 5600
+    """For `external`: where an actor takes clients. Several on a host take the ports from here
+    up."""
+    bind: str = "127.0.0.1"
+    """The address of that port. Beyond loopback it needs `actors.key_file`."""
+    key_file: str | None = None
+    """A key from `keygen`, on the actor's host. Clients then need its `--for-clients` file."""
 
 
 class ReplaySettings(Section):
@@ -174,6 +188,11 @@ class Config(Section):
     @property
     def title(self) -> str:
         return f"{self.algorithm.name} on {self.env.id}"
+
+    @property
+    def has_clients(self) -> bool:
+        """Returns whether the environments are other programs, which connect to the actors."""
+        return self.env.id == EXTERNAL
 
     @property
     def env_names(self) -> tuple[str, ...]:

@@ -25,6 +25,8 @@ def bottleneck(status: dict[str, Any]) -> str | None:
             return f"no {name} is running: start `apex-zmq {name}`"
     learner, replay, actors = (statistics.fmean(r["work_share"] for r in roles[n]) for n in _ROLES)
     waiting_for, cause = roles["learner"][0]["waiting_for"], roles["learner"][0].get("wait_cause")
+    if "clients" in status and max(learner, actors) < _BUSY:
+        return "the clients: connect more of them"
     is_queue = "steps_trained" in status
     if cause == "warm_up":
         return "the warm-up: add actors, or lower replay.warmup_steps"

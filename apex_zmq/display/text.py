@@ -20,6 +20,8 @@ _TOTALS = [
     "eval_return",
     "best_eval_return",
     "random_return",
+    "clients",
+    "client_refusals",
     "env_faults",
     "latest_fault",
     "wall_seconds",

@@ -13,6 +13,7 @@ from apex_zmq.acting.agent import Agent
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.stepping.environments import Environments
 from apex_zmq.envs.stepping.episodes import Episodes, EpisodeTracker
+from apex_zmq.envs.stepping.steppers import Stepper
 from apex_zmq.evaluator.confirmation import episodes_to_confirm
 from apex_zmq.experience.rows import FIRST, Step
 from apex_zmq.networks.weights import Weights
@@ -42,6 +43,7 @@ class Evaluator:
         render: bool = False,
         synchronous: bool = False,
         device: str = "cpu",
+        stepper: Stepper | None = None,
     ) -> None:
         """Builds the agent. With `render`, episodes are played one at a time, not side by side."""
         self.callback: Callable[[Step], None] | None = None  # called after each decision
@@ -54,8 +56,10 @@ class Evaluator:
         self._config = resolved.config.for_evaluation()
         self._resolved = replace(resolved, config=self._config)
         self._options: dict[str, Any] = {"render": render, "synchronous": synchronous}
+        self._options["stepper"] = stepper
         episodes = resolved.config.evaluation.episodes
         most_envs = resolved.measured.fixed_envs or max(resolved.config.actors.envs, 5)
+        most_envs = stepper.count if stepper else most_envs
         rounds = math.ceil(episodes / most_envs)
         self._count = 1 if render else math.ceil(episodes / rounds)  # episodes in one round
         self.agent = Agent(resolved, self._count, pick_device(device))

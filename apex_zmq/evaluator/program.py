@@ -39,6 +39,9 @@ def run_evaluator(
             if not resolved.config.evaluation.episodes:
                 log.info("evaluation.episodes is 0, so there is nothing to evaluate")
                 return
+            if resolved.config.has_clients:
+                log.info("the actors evaluate on their own clients, so no evaluator is needed")
+                return
             seed_global_generators(resolved.config.seed, 1)
             on_cpu = fit_actors(resolved, Hardware.here()).config.actors.device == "cpu"
             pool = follow_pool(resolved.config, store, run.run_id)

@@ -28,10 +28,11 @@ class Chunker:
         self._buffers: Columns = {}  # each [envs * length, ...]
         self._segments: list[Columns] = []
         self._segment_count = 0
+        self.segments_in_a_block = envs
 
     @property
     def is_full(self) -> bool:
-        return self._segment_count >= len(self._starts)
+        return self._segment_count >= self.segments_in_a_block
 
     def observe(self, step: Step) -> None:
         """Begins a row in each of the step's environments."""
@@ -44,7 +45,7 @@ class Chunker:
     def record(self, envs: np.ndarray, acted: Columns) -> None:
         """Completes the rows that `observe` began, with the actions and the policy's outputs."""
         self._write(envs, acted)
-        if self._is_new is not None:
+        if self._is_new is not None and self._is_new[envs].any():
             self._repeat_first_rows(envs[self._is_new[envs]])
             self._is_new[envs] = False
             self._is_new = self._is_new if self._is_new.any() else None

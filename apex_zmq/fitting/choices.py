@@ -59,7 +59,9 @@ def fit_actors(resolved: ResolvedConfig, hardware: Hardware) -> ResolvedConfig:
     is_slow = resolved.measured.is_slow and actors.parallel is not False
     is_central = not has_threads(config.env) and (is_slow or resolved.spaces.is_batched)
     most = min(hardware.memory_bytes / 2 / _ACTOR_BYTES, costs.most_envs / actors.envs)
-    if is_central or actors.envs == 1:  # the latter may be a device of which there is only one
+    if (
+        is_central or config.has_clients or actors.envs == 1
+    ):  # the latter may be a device of which there is only one
         count = 1
     elif on_gpu:
         count = min(math.ceil(cores / _CORES_PER_GPU_ACTOR), _MOST_GPU_ACTORS)
@@ -72,7 +74,7 @@ def fit_actors(resolved: ResolvedConfig, hardware: Hardware) -> ResolvedConfig:
         total *= 1 if is_shared else actors.count
     resolved = _with(resolved, {"actors.count": count})
     count, threads = resolved.config.actors.count, 1
-    if on_gpu and not is_central:
+    if on_gpu and not (is_central or config.has_clients):
         threads = hardware.actor_cores  # one actor fills the cores while another packs a chunk
     if not costs.flow.batch_has_every_env:
         wanted = cores if is_central else cores * _ENVS_PER_CORE if threads > 1 else 0

@@ -1,6 +1,7 @@
 """Refuses, before anything starts, a run that needs too much memory or too large messages."""
 
 from apex_zmq.errors import ConfigError
+from apex_zmq.external.gate import Door
 from apex_zmq.replay.shard import expect_room
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.self_play.runs import expect_opponents
@@ -10,6 +11,7 @@ from apex_zmq.transport.sockets import MOST_MESSAGE_BYTES
 _MOST_WEIGHT_BYTES = 512 << 20  # of a value in Redis
 _PROCESS_BYTES = 20e6  # the memory that a forked role soon stops sharing with its parent
 _ENV_BYTES = 200
+_USUAL_CLIENTS = 16  # a chunk has rows only of those that have come
 
 
 def expect_feasible(resolved: ResolvedConfig, *, all_roles: bool, serial: bool) -> None:
@@ -23,12 +25,17 @@ def expect_feasible(resolved: ResolvedConfig, *, all_roles: bool, serial: bool) 
     items = -(-actors.chunk_length // window.stride)
     expect_opponents(resolved)
     slots = actors.envs * (len(resolved.spaces.agents.learners) if resolved.spaces.agents else 1)
+    slots = min(slots, _USUAL_CLIENTS) if config.has_clients else slots
     rows = slots * window.rows_for(items)
     batch_bytes = config.learner.batch_size * window.size * layout.expanded_row_bytes
     expect_memory(4 * batch_bytes, "learner.batch_size: the batches", "lower it")
     head_bytes = 4 * algorithm.head_floats * config.learner.batch_size * window.trained
     user = "algorithm: the quantiles or atoms of one update"
     expect_memory(head_bytes, user, "use fewer, or lower learner.batch_size")
+    if all_roles and config.has_clients and not resolved.is_offline:
+        if serial:
+            raise ConfigError("--serial: clients come when they please, so no seed could repeat")
+        Door(actors.bind, actors.port, actors.key_file).checked()
     if all_roles:
         expect_room(config, layout, 1 if serial else config.replay.count)
         each = 2 * rows * resolved.spaces.observation.stored.bytes + actors.envs * _ENV_BYTES

@@ -90,7 +90,7 @@ class Machine:
         self._learner = self._child("learner", ["learner", here, *for_learner])
         names = [f"actor-process-{i}" for i in range(config.actors.count * is_online)]
         self._others = [*self._replays, *(self._child(name, ["actor", *imports]) for name in names)]
-        if config.evaluation.episodes:
+        if config.evaluation.episodes and not config.has_clients:
             self._others.append(self._child("evaluator", ["evaluator", *imports]))
 
     def _child(self, name: str, arguments: list[str]) -> SupervisedProcess:

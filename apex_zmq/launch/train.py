@@ -41,6 +41,9 @@ def train(
             stack.enter_context(interrupt)
             run_dir = stack.enter_context(request.directory(resolved))
         log.info("training %s in %s", resolved.config.env.id, run_dir.path)
+        if resolved.config.has_clients and not resolved.is_offline:
+            actors = resolved.config.actors
+            log.info("clients connect to tcp://%s:%d", actors.bind, actors.port)
         started -= run_dir.earlier_seconds()
         updates = (run_dir.latest_report() or {}).get("updates")
         reports = MetricsCallback(callback, run_dir, resolved)

@@ -26,6 +26,7 @@ _LOSSES = (
     "gradients_dropped",
     "priorities_refused",
     "messages_refused",
+    "client_refusals",
 )
 
 
@@ -37,6 +38,7 @@ class RunStats:
         self.score = Score()  # of the latest evaluation
         self._statuses: list[Status] = []
         self._records_refused: dict[str, int] = {}  # in the store, by each role that has lived
+        self._client_refusals: dict[str, int] = {}  # by each actor that has taken clients
         self._liveness = Liveness()
         self._started = started
         self._earlier: Counter[str] = Counter()  # from before the run was resumed
@@ -95,6 +97,8 @@ class RunStats:
     def record_statuses(self, statuses: list[Status]) -> None:
         self._statuses = statuses
         self._records_refused |= {status.id: status.records_refused for status in statuses}
+        hosts = [status for status in statuses if status.clients is not None]
+        self._client_refusals |= {status.id: status.client_refusals for status in hosts}
         self._liveness.record(statuses)
         self.actors.living = {status.progress.index for status in statuses if status.progress}
         for status in statuses:
@@ -119,6 +123,7 @@ class RunStats:
             **self._statistics,
             **{rate: (counters[key] - before[key]) / seconds for rate, key in _RATES.items()},
             **self.actors.fields(),
+            **self._client_fields(),
             "roles": roles,
             "dead": self._liveness.dead(),
         }
@@ -137,6 +142,13 @@ class RunStats:
             "priorities_refused": self._sum("priorities_refused"),
             "messages_refused": self._sum("messages_refused") + sum(self._records_refused.values()),
         }
+
+    def _client_fields(self) -> dict[str, int]:
+        if not self._client_refusals:
+            return {}
+        refusals = self._earlier["client_refusals"] + sum(self._client_refusals.values())
+        clients = sum(status.clients or 0 for status in self._statuses if not status.left)
+        return {"clients": clients, "client_refusals": refusals}
 
     def _sum(self, name: str, field: str = "") -> int:
         """Sums a counter over the shards, and adds its value from before the run was resumed."""

@@ -12,12 +12,16 @@ from apex_zmq.config.evaluation import is_game_metric
 from apex_zmq.data.loading import read_episodes
 from apex_zmq.display.text import number
 from apex_zmq.envs.building import atari
+from apex_zmq.envs.building.declared import StandIn
 from apex_zmq.envs.building.make import find_spec
+from apex_zmq.envs.stepping.steppers import PlainStepper, Task
 from apex_zmq.envs.stepping.vector import AUTORESET_MODES
 from apex_zmq.errors import RunError
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.layout import Layout
 from apex_zmq.experience.sample import Sample
+from apex_zmq.external.gate import Door
+from apex_zmq.external.protocol import Protocol
 from apex_zmq.fitting.choices import describe_choices, fit_run
 from apex_zmq.fitting.hardware import Hardware
 from apex_zmq.learner.feed.batches import BatchPipeline
@@ -64,6 +68,9 @@ def check(resolved: ResolvedConfig) -> Iterator[Line]:
         with torch_threads(1):
             yield _update(trainer, pipeline, sample)
         return
+    if config.has_clients:
+        yield from _with_a_stand_in(resolved, trainer, pipeline)
+        return
     count = config.actors.envs
     with (
         torch_threads(1),
@@ -101,6 +108,31 @@ def check(resolved: ResolvedConfig) -> Iterator[Line]:
         if config.learner.capture and config.has_own_policy:
             yield "capture", compare_capture(resolved, sample)
     yield _memory(resolved, trainer, whole)
+
+
+def _with_a_stand_in(
+    resolved: ResolvedConfig, trainer: Trainer, pipeline: BatchPipeline
+) -> Iterator[Line]:
+    """Makes the update from random observations, since a client may be a real device."""
+    config, actors = resolved.config, resolved.config.actors
+    host, key = Door(actors.bind, actors.port, actors.key_file).checked()
+    most_bytes, how = Protocol(config.env, resolved.spaces).most_bytes, "a key" if key else "no key"
+    yield (
+        "clients",
+        (
+            f"up to {actors.envs} at tcp://{host}:{actors.port}, with {how}, and messages of "
+            f"{most_bytes:,} bytes"
+        ),
+    )
+    task = Task(config.env, resolved.spaces, config.restart.hung_seconds)
+    stepper = PlainStepper(task, 1, lambda _: StandIn(config.env))
+    with torch_threads(1), closing(resolved.environments(1, stepper=stepper)) as envs:
+        actor = Actor(resolved, envs, ActorAssignment(index=0, first_env=0, total_envs=1))
+        actor.version = 0
+        while not actor.chunk_is_full:
+            actor.step()
+        chunks = [chunk for chunk in [actor.cut()] if chunk]
+        yield _update(trainer, pipeline, _sample(resolved, pipeline.layout, actor, chunks))
 
 
 def _shapes(resolved: ResolvedConfig) -> Iterator[Line]:

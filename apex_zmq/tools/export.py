@@ -1,5 +1,6 @@
 """`export` writes a policy as one ONNX graph, from an environment's observation to its action."""
 
+import json
 import logging
 import math
 import warnings
@@ -20,6 +21,8 @@ from apex_zmq.spaces.observations import Composite, Leaf, indices_without, parts
 from apex_zmq.spaces.spaces import Spaces
 from apex_zmq.storage.checkpoint import Checkpoint
 from apex_zmq.system.files import write_atomically
+
+_METADATA_VERSION = 1
 
 
 class _Whole(nn.Module):
@@ -81,7 +84,7 @@ class _Whole(nn.Module):
         return *_decode(action, self._actions), *values, *([torch.cat(kept, dim=1)] if kept else [])
 
 
-def export(checkpoint: Checkpoint, path: Path) -> dict[str, str]:
+def export(checkpoint: Checkpoint, path: Path, run: str = "") -> dict[str, str]:
     """Writes the ONNX file. Returns the type and shape of each of its inputs, by name."""
     whole = _Whole(checkpoint).eval()
     examples, batch = whole.examples, torch.export.Dim.DYNAMIC
@@ -104,6 +107,7 @@ def export(checkpoint: Checkpoint, path: Path) -> dict[str, str]:
         value.shape = type(value.shape)(["batch", *value.shape[1:]])
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
+    program.model.metadata_props["apex_zmq"] = json.dumps(_metadata(checkpoint, run))
     try:
         write_atomically(path, program.model_proto.SerializeToString())
     except OSError as error:
@@ -111,6 +115,26 @@ def export(checkpoint: Checkpoint, path: Path) -> dict[str, str]:
     shapes = (", ".join(["batch", *map(str, x.shape[1:])]) for x in examples.values())
     types = (str(x.dtype).removeprefix("torch.") for x in examples.values())
     return {n: f"{t} [{s}]" for n, t, s in zip(names, types, shapes, strict=True)}
+
+
+def _metadata(checkpoint: Checkpoint, run: str) -> dict[str, Any]:
+    """Says what the policy takes and where it is from, with no path and none of `env.kwargs`."""
+    config, spaces = checkpoint.config, checkpoint.spaces
+    seen = indices_without(spaces.observation, config.network.critic_only)
+    parts = [parts_of(spaces.observation)[index] for index in seen]
+    counters = {k: checkpoint.counters.get(k) for k in ("updates", "env_steps", "eval_score")}
+    names = {"env": config.env.id, "algorithm": config.algorithm.name, "seed": config.seed}
+    return {
+        "version": _METADATA_VERSION,
+        "observation_space": {
+            part.name or "observation": part.leaf.model_dump(
+                mode="json", include={"kind", "shape", "start", "ranges"}
+            )
+            for part in parts
+        },
+        "action_space": spaces.action.model_dump(mode="json", exclude_none=True),
+        "run": {"name": run, "checkpoint": checkpoint.name, **names, **counters},
+    }
 
 
 def _example(leaf: Leaf) -> Tensor:

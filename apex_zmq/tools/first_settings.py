@@ -167,6 +167,8 @@ def _random_rewards(plain: ResolvedConfig) -> np.ndarray:
     """Returns some rewards: those of any datasets, which show the rare ones, or of random play."""
     if plain.config.data.datasets:
         return np.concatenate([rows["reward"] for rows in read_episodes(*plain)])
+    if plain.config.has_clients:  # which may be a real device
+        return np.ones(1)
     with closing(plain.environments(1, synchronous=True)) as envs:
         return random_play(envs).reward
 

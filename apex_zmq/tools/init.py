@@ -28,6 +28,17 @@ _SHOWN = {
     "evaluation": ("episodes",),
     "stop": ("env_steps", "eval_return"),
 }
+_SHOWN_FOR_CLIENTS = {
+    "env": (
+        "id",
+        "observation_space",
+        "action_space",
+        "action_mask",
+        "info_metrics",
+        "frame_stack",
+    ),
+    "actors": ("port", "bind", "key_file", "envs"),
+}
 
 
 def write_config(
@@ -70,7 +81,8 @@ def _text(given: Config) -> str:
         kind = type(getattr(resolved.config, heading))
         if heading == "algorithm":
             kind = algorithms.find(given.algorithm.name).settings_class
-        keys = dict.fromkeys([*_SHOWN.get(heading, ()), *asked.get(heading, ())])
+        shown = (_SHOWN | _SHOWN_FOR_CLIENTS if given.has_clients else _SHOWN).get(heading, ())
+        keys = dict.fromkeys([*shown, *asked.get(heading, ())])
         lines += ["", f"{heading}:"] if keys else []
         for key in keys:
             if key in values[heading] and f"{heading}.{key}" not in resolved.unused_keys:

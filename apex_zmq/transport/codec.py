@@ -69,7 +69,7 @@ def unpack(data: bytes | memoryview) -> Any:
     limits = {"max_array_len": 1 << 16, "max_map_len": 1 << 16, "max_str_len": 1 << 20}
     try:
         return msgpack.unpackb(
-            data, ext_hook=_unpack_array, list_hook=count, object_hook=count, **limits
+            data, ext_hook=unpack_array, list_hook=count, object_hook=count, **limits
         )
     except (ValueError, TypeError, OverflowError, struct.error, msgpack.UnpackException) as error:
         raise MessageError(f"bad msgpack: {str(error) or type(error).__name__}") from None
@@ -81,7 +81,7 @@ def _pack_array(array: Any) -> msgpack.ExtType:
     return msgpack.ExtType(_ARRAY, b"".join((head, shape, np.ascontiguousarray(array).data)))
 
 
-def _unpack_array(code: int, data: bytes) -> np.ndarray:
+def unpack_array(code: int, data: bytes) -> np.ndarray:
     dtype, axes = _ARRAY_HEAD.unpack_from(data)
     if code != _ARRAY or dtype not in _DTYPES:
         raise ValueError("it holds an array of an unknown type")

@@ -170,6 +170,8 @@ class Status(Record):
     left: bool = False  # the role has ended, and this is its last status
     records_refused: int = 0  # how many it found in the store without the run's signature
     envs: int = 0  # an actor's number of environments, once it wants an assignment
+    clients: int | None = None  # that an actor has now, if it takes any
+    client_refusals: int = 0
     progress: Progress | None = None  # an actor's
     counts: ReplayCounts | None = None  # the replay's
 

@@ -8,7 +8,7 @@ import zmq
 
 from apex_zmq.errors import ConfigError
 from apex_zmq.transport.codec import MessageError
-from apex_zmq.transport.keys import Key
+from apex_zmq.transport.keys import Key, Pair
 
 MOST_MESSAGE_BYTES = 256 << 20  # that the replay takes
 _QUEUED_MESSAGES = 8  # for each peer; receipts keep actors well under this
@@ -17,7 +17,7 @@ _REPLY_SECONDS = 10.0
 Parts = list[zmq.Frame]
 
 
-def _open(context: zmq.Context[Any], kind: int) -> zmq.Socket[bytes]:
+def open_socket(context: zmq.Context[Any], kind: int) -> zmq.Socket[bytes]:
     socket: zmq.Socket[bytes] = context.socket(kind)
     socket.linger = 0
     socket.hwm = _QUEUED_MESSAGES
@@ -30,13 +30,13 @@ def _open(context: zmq.Context[Any], kind: int) -> zmq.Socket[bytes]:
     return socket
 
 
-class _Doorkeeper:
-    """Admits only clients with the run's key. ZeroMQ's CURVE encryption alone checks no client."""
+class Doorkeeper:
+    """Admits only clients with this key. ZeroMQ's CURVE encryption alone checks no client."""
 
-    def __init__(self, context: zmq.Context[Any], key: Key) -> None:
+    def __init__(self, context: zmq.Context[Any], client: Pair) -> None:
         from zmq.auth.thread import ThreadAuthenticator  # imports asyncio
 
-        self._client = key.client.public
+        self._client = client.public
         quiet = logging.Logger("zap", logging.CRITICAL)
         self.thread = ThreadAuthenticator(context, log=quiet)
         self.thread.start()
@@ -54,8 +54,11 @@ class ReplaySockets:
     ) -> None:
         """Binds both sockets. For port 0, the system picks a free port."""
         self._context = zmq.Context()  # its own, since a context has one authenticator
-        self._doorkeeper = _Doorkeeper(self._context, key) if key else None
-        self._pull, self._rep = _open(self._context, zmq.PULL), _open(self._context, zmq.REP)
+        self._doorkeeper = Doorkeeper(self._context, key.client) if key else None
+        self._pull, self._rep = (
+            open_socket(self._context, zmq.PULL),
+            open_socket(self._context, zmq.REP),
+        )
         self._poller = zmq.Poller()
         for socket in (self._pull, self._rep):
             # `body_of` checks sizes first, since ZeroMQ silently drops the whole connection.
@@ -123,7 +126,7 @@ def _bind(socket: zmq.Socket[bytes], host: str, port: int, flag: str) -> int:
 
 class _Client:
     def __init__(self, kind: int, address: str, key: Key | None) -> None:
-        self._socket = socket = _open(zmq.Context.instance(), kind)
+        self._socket = socket = open_socket(zmq.Context.instance(), kind)
         if kind == zmq.REQ:  # it may send again without a reply, and then ignores the late one
             socket.req_relaxed = socket.req_correlate = 1
         if key:

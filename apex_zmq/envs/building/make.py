@@ -15,7 +15,7 @@ from gymnasium.envs.registration import (
 )
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from apex_zmq.config.environment import DATASET, UNWRAPPED_RETURN, EnvSettings
+from apex_zmq.config.environment import DATASET, EXTERNAL, UNWRAPPED_RETURN, EnvSettings
 from apex_zmq.config.validate import nearest
 from apex_zmq.config.variables import expand
 from apex_zmq.envs.building import atari, envpool_tasks, masks, minigrid, sources
@@ -34,7 +34,7 @@ _EXTRAS = {
 
 
 def is_built_here(env_id: str) -> bool:
-    return env_id != DATASET
+    return env_id not in (DATASET, EXTERNAL)
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -138,7 +138,7 @@ def make_single(settings: EnvSettings, *, render: bool = False, **more: Any) -> 
     if not is_built_here(settings.id):
         raise ConfigError(
             f"env.id is {settings.id}, so there is no environment to play; name one with --set "
-            "env.id=ID"
+            "env.id=ID, or let `serve` answer clients"
         )
     spec = find_spec(settings.id)
     drawing = _drawing_kwargs(spec) if render else {}

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from apex_zmq.errors import MalformedError
-from apex_zmq.spaces.actions import describe_actions
+from apex_zmq.spaces.actions import ActionSpace, describe_actions
 from apex_zmq.spaces.masks import KEY, choices_of
 
 _METHOD = "action_masks"
@@ -65,12 +65,22 @@ def beside_mask(observations: gym.Space[Any], choices: int) -> gym.spaces.Dict:
 class MaskReader:
     """Flattens an environment's action mask, which may be nested as the action space is."""
 
-    def __init__(self, name: str, actions: gym.Space[Any]) -> None:
-        self._name, self.actions = name, describe_actions(name, actions)
+    def __init__(self, name: str, actions: gym.Space[Any] | ActionSpace) -> None:
+        self._name = name
+        self.actions = (
+            describe_actions(name, actions) if isinstance(actions, gym.Space) else actions
+        )
         self.size = choices_of(self.actions)
 
     def flatten(self, mask: Any) -> np.ndarray:
         """Returns a 0 or 1 for each choice of each discrete sub-action. None gives all ones."""
+        try:
+            return self.read(mask)
+        except ValueError as error:
+            raise MalformedError(f"{self._name} returned {error}") from None
+
+    def read(self, mask: Any) -> np.ndarray:
+        """Is `flatten`, but raises ValueError."""
         try:
             if mask is None:
                 flat = np.ones(self.size)
@@ -79,13 +89,9 @@ class MaskReader:
             else:
                 flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
         except (LookupError, TypeError, ValueError):
-            raise MalformedError(
-                f"{self._name} returned an action mask that is not nested as its action space is"
-            ) from None
+            raise ValueError("an action mask that is not nested as its action space is") from None
         if len(flat) != self.size:
-            raise MalformedError(
-                f"{self._name} returned an action mask of {len(flat)} entries; expected {self.size}"
-            )
+            raise ValueError(f"an action mask of {len(flat)} entries; expected {self.size}")
         return (flat != 0).astype(np.int8)
 
 

@@ -54,11 +54,13 @@ class Environments:
         synchronous: bool = False,
         kwargs: Mapping[str, Any] | None = None,
         threads: int = 1,
+        stepper: Stepper | None = None,
     ) -> None:
         """Sets up `count` environments, on up to `threads` cores. `kwargs` override `env.kwargs`.
 
         With `render`, the first environment can be rendered. With `synchronous`, each step waits
-        for every environment, so that the same seed gives the same run.
+        for every environment, so that the same seed gives the same run. A `stepper` stands in for
+        the one that the config asks for.
         """
         self.spaces = spaces
         self.count = count
@@ -86,7 +88,8 @@ class Environments:
         self._restart_at: dict[int, float] = {}
         self._options = (count, measured or Measurements(), render, synchronous, threads)
         self._is_replaced = False  # the stepper is new, so every episode has been cut
-        self._stepper = _make_stepper(self._config, task, *self._options)
+        self._stepper = stepper or _make_stepper(self._config, task, *self._options)
+        self.is_external, self.is_partial = self._stepper.is_external, self._stepper.is_partial
         self.is_parallel = isinstance(self._stepper, WorkerStepper)
 
     def reset(self, seed: int, count: int | None = None) -> Step:
@@ -142,6 +145,7 @@ class Environments:
         That shows that an episode can finish, so the others may fail twice `restart.tries` times.
         """
         self._is_wanted[envs] = False
+        self._stepper.release(envs)
         self._has_retired |= len(envs) > 0
 
     @property
@@ -186,16 +190,20 @@ class Environments:
         envs, now = np.array([fault.env for fault in faults]), time.monotonic()
         self.failed = (envs[:, None] * self.seats + np.arange(self.seats)).ravel()
         self.faults += len(faults)
-        self._failures[envs] += 1
-        self._rows_since[envs], self._has_failures = 0, True
-        for env, cause, details in faults:
+        for _, cause, details in faults:
             self.latest_fault = f"{self._name} {cause}"[:1000]
-            pause = min(0.125 * 2.0 ** min(self._failures[env], 10), _LONGEST_PAUSE_SECONDS)
-            self._restart_at[env] = now + (pause if self._failures[env] > 1 else 0)
             kind = "".join(letter for letter in cause if not letter.isdigit())
             if kind not in self._logged and len(self._logged) < _MOST_LOGGED:
                 self._logged.add(kind)
                 log.warning("%s", f"an episode is lost: {self.latest_fault}\n{details}".rstrip())
+        if self.is_external:  # no client can end the run
+            self._stepper.start(dict.fromkeys(envs.tolist(), 0))
+            return
+        self._failures[envs] += 1
+        self._rows_since[envs], self._has_failures = 0, True
+        for env in envs.tolist():
+            pause = min(0.125 * 2.0 ** min(self._failures[env], 10), _LONGEST_PAUSE_SECONDS)
+            self._restart_at[env] = now + (pause if self._failures[env] > 1 else 0)
         tries = self._tries * (2 if self._has_retired else 1)
         if self._failures[self._is_wanted].min(initial=tries) >= tries:
             raise RunError(

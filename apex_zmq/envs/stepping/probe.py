@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from apex_zmq.config.environment import EnvSettings
 from apex_zmq.config.schema import Config
 from apex_zmq.envs.building import atari, masks, sources
+from apex_zmq.envs.building.declared import declared_spaces
 from apex_zmq.envs.building.make import find_spec, import_code, make_single, with_mask_observed
 from apex_zmq.envs.games import game_tasks
 from apex_zmq.envs.stepping.autoreset import find_autoreset
@@ -43,6 +44,7 @@ from apex_zmq.spaces.spaces import Spaces, describe_spaces, random_actions
 from apex_zmq.system.resources import private_bytes
 
 _TRIES = 3  # a simulator may glitch now and then
+_CLIENT_SECONDS = 0.001  # taken for a step that cannot be timed
 _STEPS, _SECONDS = 15, 0.1  # the probe plays until it reaches either limit
 
 
@@ -71,6 +73,8 @@ class Probe(NamedTuple):
 def probe(config: Config) -> Probe:
     """Builds and measures the environment. Raises ConfigError if it fails or misbehaves."""
     settings = config.env
+    if config.has_clients:
+        return _declared(config)
     if atari.is_atari(spec := find_spec(settings.id)) and "standard_atari" not in settings.allow:
         settings = atari.as_registered(spec, settings)
     import_code(settings)
@@ -88,6 +92,23 @@ def probe(config: Config) -> Probe:
             failure = error
             message = f"env: {settings.id} could not be made and reset: {describe_error(error)}"
     raise ConfigError(message) from failure
+
+
+def _declared(config: Config) -> Probe:
+    """Describes an external environment from the config alone. It may be a real device."""
+    game_tasks.refuse_game_keys(config)
+    settings = config.env
+    settings = settings.model_copy(update={"origin": settings.origin or ()})
+    observations, actions = declared_spaces(settings)
+    if settings.action_mask == "auto":
+        source = masks.find_source(settings.id, observations, actions, {}, has_method=False)
+        settings = settings.model_copy(update={"action_mask": source})
+    settings = axes.with_guesses(settings, observations, config.network)
+    spaces = describe_spaces(settings, observations, actions)
+    frame_bytes = spaces.observation.stored.bytes if images_of(spaces.observation) else 0
+    return Probe(
+        settings, spaces, Measurements(step_seconds=_CLIENT_SECONDS, frame_bytes=frame_bytes / 8)
+    )
 
 
 def _try(config: Config, settings: EnvSettings) -> Probe:

@@ -74,6 +74,9 @@ class Task(NamedTuple):
 
 
 class Stepper(ABC):
+    is_external = False  # its environments are clients, which come, go and begin episodes unasked
+    is_partial: np.ndarray | None = None  # for each slot: whether its episode's start was missed
+
     def __init__(self, task: Task, count: int) -> None:
         self.task = task
         self.count = count
@@ -96,6 +99,9 @@ class Stepper(ABC):
     def abandon(self) -> None:
         """Forgets the starts and steps that have not given their rows yet."""
         self._seeds.clear()
+
+    def release(self, envs: np.ndarray) -> None:  # noqa: B027
+        """Notes that these environments get no more actions until their next start."""
 
     def change(self, task: Task) -> bool:
         """Has each environment use `task` from its next episode on. Returns False if it cannot."""

@@ -107,7 +107,7 @@ class Coordinator:
         if statuses := [status for status in store.statuses() if status.run_id == self._run_id]:
             self.statuses = statuses
             self._post_assignments(self._assigner.assign(statuses))
-        for topic in (status.id for status in statuses if status.role == "evaluator"):
+        for topic in (s.id for s in statuses if s.role == "evaluator" or s.clients is not None):
             if evaluation := store.read(Evaluation, topic, run_id=self._run_id):
                 self.evaluations.append(evaluation)
                 store.remove(Evaluation, topic)

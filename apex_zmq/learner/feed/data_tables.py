@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from apex_zmq.algorithms.base import Algorithm
-from apex_zmq.config.environment import DATASET
 from apex_zmq.data.loading import as_chunks, read_episodes
+from apex_zmq.envs.building.make import is_built_here
 from apex_zmq.experience.chunks import Chunk
 from apex_zmq.experience.rows import Columns
 from apex_zmq.replay.prioritized import PrioritizedTable
@@ -28,7 +28,11 @@ def load_tables(algorithm: Algorithm[Any], rank: int = 0) -> DataTables:
     held_out: list[Columns] = []
 
     def trained() -> Iterator[Columns]:
-        room = _MOST_HELD_OUT_STEPS if config.env.id == DATASET else 0
+        room = (
+            _MOST_HELD_OUT_STEPS
+            if algorithm.is_offline() and not is_built_here(config.env.id)
+            else 0
+        )
         for number, rows in enumerate(read_episodes(config, spaces)):
             if room > 0 and number % _HELD_OUT_EVERY == 1:
                 held_out.append(rows)

@@ -1,0 +1,1 @@
+"""Environments that are clients: other programs, which send observations and get actions."""

@@ -1,0 +1,39 @@
+"""NumPy arrays in msgpack, as the protocol's extension type 1."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import msgpack
+import numpy as np
+
+_ARRAY = 1
+
+
+def pack(fields: dict[str, Any]) -> bytes:
+    return msgpack.packb(fields, default=_pack_other)
+
+
+def unpack(data: bytes) -> dict[str, Any]:
+    """Gives tuples for msgpack's own arrays, since those are the parts of a Tuple space."""
+    return msgpack.unpackb(data, ext_hook=_unpack_array, use_list=False, strict_map_key=False)
+
+
+def _pack_other(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return dict(value)
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        return None  # such as an object in an info, which the actor has no use for
+    array = array.astype(array.dtype.newbyteorder("<"), copy=False)
+    head = struct.pack(f"<3sB{array.ndim}I", array.dtype.str.encode(), array.ndim, *array.shape)
+    return msgpack.ExtType(_ARRAY, head + array.tobytes())
+
+
+def _unpack_array(_: int, data: bytes) -> np.ndarray:
+    shape = struct.unpack_from(f"<{data[3]}I", data, 4)
+    return np.frombuffer(data, data[:3].decode(), offset=4 + 4 * data[3]).reshape(shape).copy()
