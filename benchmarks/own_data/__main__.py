@@ -13,6 +13,7 @@ import click
 
 from benchmarks import emulator
 from benchmarks.commands import ROOT, command, sets
+from benchmarks.peers.systems import ISOLATED, python_of
 from benchmarks.suite import USUAL_CORE
 
 FETCH = "env.compute_reward=examples.goals:within_5_cm"
@@ -97,16 +98,13 @@ def hopper(bench, name):
 
 def d3rlpy(bench, name):
     """Needs the dataset of `hopper`, in the same --keep folder."""
-    python = ROOT / ".venv/peers/d3rlpy/bin/python"
-    if not python.exists():
-        subprocess.run([ROOT / ".venv/bin/python", "-m", "venv", python.parents[1]], check=True)
-        needs = ["torch==2.13.0", "d3rlpy==2.8.1", "minari[hdf5]", "pillow", "gymnasium[mujoco]"]
-        subprocess.run([python, "-m", "pip", "install", "-q", *needs], check=True)
+    python = python_of("d3rlpy", ROOT / "build/peers")
     for seed in bench.seeds:
         for algorithm in ("iql", "td3_bc"):
             arguments = [bench.folder / "hopper-v0", algorithm, str(60 * bench.scale), str(seed)]
             subprocess.run(
-                [python, Path(__file__).with_name("with_d3rlpy.py"), *arguments], check=True
+                [*ISOLATED, python, Path(__file__).with_name("with_d3rlpy.py"), *arguments],
+                check=True,
             )
 
 

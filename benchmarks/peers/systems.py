@@ -36,6 +36,7 @@ PACKAGES = {
     "stable_baselines3": [TORCH, ["stable-baselines3==2.9.*", "ale-py", "opencv-python-headless"]],
     "sbx": [TORCH, ["sbx-rl==0.28.*", "stable-baselines3==2.9.*", "gymnasium[mujoco]"]],
     "zoo": [TORCH, ["rl-zoo3==2.9.*", "sbx-rl==0.28.*", "gymnasium[mujoco,box2d]"]],
+    "d3rlpy": [TORCH, ["d3rlpy==2.8.1", "minari[hdf5]", "pillow", "gymnasium[mujoco]"]],
     "reverb": [["dm-reverb[tensorflow]==0.14.0", "numpy<2", "psutil"]],
 }
 # A peer gets loopback and no other network: some listen on every interface, or report home.

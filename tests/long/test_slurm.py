@@ -41,6 +41,9 @@ def slurm(shell, tmp_path):
     inside = ["ip", "netns", "exec", name]
     conf.write_text(SETTINGS.format(host=socket.gethostname().partition(".")[0], folder=tmp_path))
     env = {"SLURM_CONF": str(conf), "PATH": f"{ROOT / 'bin'}:{os.environ['PATH']}"}
+    # No setting here uses cgroups, and this plugin alone starts without them.
+    (tmp_path / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    (tmp_path / "spool").mkdir()
     (tmp_path / "munge.key").write_bytes(os.urandom(128))
     files = (f"--{kind}-file={tmp_path}/munge.{kind}" for kind in ("key", "pid", "seed"))
     subprocess.run(["ip", "netns", "add", name], check=True)
@@ -64,7 +67,7 @@ def slurm(shell, tmp_path):
 
 def test_a_requeued_job_resumes_with_its_replay_and_ends_well(slurm, shell, tmp_path):
     run_dir, script = tmp_path / "run", ROOT / "scripts/slurm.sbatch"
-    wait_for(lambda: slurm("sinfo", "--noheader", "--format=%T") == "idle")
+    wait_for(lambda: slurm("sinfo", "--noheader", "--format=%T") == "idle", 30)
     job = slurm(
         "sbatch",
         "--parsable",
