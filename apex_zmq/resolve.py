@@ -26,7 +26,6 @@ from apex_zmq.envs.stepping.environments import Environments
 from apex_zmq.envs.stepping.probe import Measurements, probe
 from apex_zmq.envs.stepping.survey import random_play
 from apex_zmq.errors import ConfigError
-from apex_zmq.experience.rows import FIRST
 from apex_zmq.flows import FLOWS
 from apex_zmq.networks.torso_options import fit_torso
 from apex_zmq.spaces.spaces import Spaces
@@ -109,7 +108,7 @@ def resolve(config: Config) -> ResolvedConfig:
     _refuse_unused(given, _unused_keys(config))
     env, evaluation = config.env, config.evaluation
     if atari.is_atari(find_spec(env.id)):
-        env = env.with_defaults(frame_stack=4)
+        env = env.with_defaults(frame_stack=atari.FRAME_STACK)
         settings = settings.for_atari()
         evaluation = evaluation.with_defaults(episodes=5, every_steps=20_000)
     elif env.sticky_actions:
@@ -144,8 +143,8 @@ def expect_goals(resolved: ResolvedConfig) -> None:
     if is_built_here(resolved.config.env.id):
         with closing(resolved.environments(1, synchronous=True)) as envs:
             rows = random_play(envs, most_rows=200, keeps_images=True)
-        rows = rows.select(rows.flags & FIRST == 0)
-        task.expect_true_rewards(rows.observation, rows.reward)
+        task.watch(rows._asdict())
+        task.terminates(rows.observation, rows.reward)
 
 
 def _fit_data(config: Config, algorithm: type[Algorithm[Any]]) -> Config:

@@ -1,11 +1,14 @@
 """Evaluation on an actor's own clients, since one device may be all that there is."""
 
+import logging
 from collections.abc import Iterator
 
 from apex_zmq.evaluator.evaluator import Evaluator
 from apex_zmq.external.lanes import Lane
 from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.transport.records import Evaluation, Parameters
+
+log = logging.getLogger(__name__)
 
 
 class ClientEvaluation:
@@ -18,7 +21,8 @@ class ClientEvaluation:
         self._settings, self._lane = resolved.config.evaluation, lane
         self._evaluator = Evaluator(resolved, stepper=lane)
         self._under_way: tuple[Iterator[None], Parameters] | None = None
-        self._due_steps, self._version = 0, 0
+        self._due_steps = self._version = self._most_faults = 0
+        self.envs = self._evaluator.envs
 
     def offer(self, parameters: Parameters, own_steps: int) -> None:
         """Begins to evaluate these weights, if that is due after so many steps of this actor."""
@@ -28,6 +32,7 @@ class ClientEvaluation:
             self._due_steps = own_steps + self._settings.every_steps
             self._under_way = (self._evaluator.play(parameters.weights), parameters)
             self._version = parameters.version
+            self._most_faults = self.envs.faults + self._settings.episodes
             next(self._under_way[0])
 
     def take_turn(self) -> Evaluation | None:
@@ -40,4 +45,8 @@ class ClientEvaluation:
                 self._under_way, scores = None, self._evaluator.scores()
                 assert scores
                 return Evaluation(run_id=parameters.run_id, scores=scores, parameters=parameters)
+        if self.envs.faults > self._most_faults:  # or it would keep every episode from training
+            log.warning("an evaluation is given up, since its episodes keep being cut")
+            self._under_way = None
+            self._lane.abandon()
         return None

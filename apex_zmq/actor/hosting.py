@@ -3,6 +3,7 @@
 import logging
 import sys
 
+from apex_zmq.actor.actor import Actor
 from apex_zmq.actor.client_evaluation import ClientEvaluation
 from apex_zmq.cluster.run_watcher import RunWatcher
 from apex_zmq.envs.stepping.steppers import Task
@@ -34,19 +35,24 @@ class Hosting:
     def status(self) -> dict[str, int]:
         return {"clients": self.server.clients, "client_refusals": self.server.refusals}
 
-    def take_turn(self, parameters: Parameters | None, own_steps: int, *, is_awaited: bool) -> None:
+    def take_turn(self, actor: Actor, parameters: Parameters | None) -> None:
         """Lets evaluation act. Call it after each of the actor's steps."""
         watcher = self._watcher
-        watcher.activity.wait("" if is_awaited else self._awaited)
+        watcher.activity.wait("" if actor.is_awaited else self._awaited)
+        actor.expect_clients(self.server.clients)
         if not self._evaluation:
             return
+        faults = self._evaluation.envs.faults
         if evaluation := self._evaluation.take_turn():
             log.info(
                 "after %d updates: %.2f", evaluation.parameters.version, evaluation.scores.mean
             )
             Background(lambda: watcher.store.post(evaluation, watcher.activity.id))  # type: ignore[arg-type]
-        if parameters and not is_awaited:
-            self._evaluation.offer(parameters, own_steps)
+        if new := self._evaluation.envs.faults - faults:
+            actor.envs.faults += new
+            actor.envs.latest_fault = self._evaluation.envs.latest_fault
+        if parameters and not actor.is_awaited:
+            self._evaluation.offer(parameters, actor.env_steps)
 
     def close(self) -> None:
         if self._watcher.stop:

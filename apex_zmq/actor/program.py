@@ -149,10 +149,7 @@ class _Program:
                 self._refresh()
             actor.step()
             if hosting:
-                hosting.take_turn(
-                    self._client.parameters, actor.env_steps, is_awaited=actor.is_awaited
-                )
-                actor.expect_clients(hosting.server.clients)
+                hosting.take_turn(actor, self._client.parameters)
             is_late = time.monotonic() > deadline
         return actor.cut()
 

@@ -25,6 +25,14 @@ from apex_zmq.spaces.masks import KEY, allows_the_actions, choices_of
 from apex_zmq.spaces.observations import Composite, parts_of
 from apex_zmq.spaces.spaces import Spaces, describe_spaces
 
+# `record` notes these keys of `env` in the metadata, for a run that has no environment.
+HINTS, HINTED_KEYS = "apex_zmq", ("frame_stack", "action_mask")
+_MASK_ADVICE = "if the task does not enforce its masks, set env.action_mask=none"
+
+
+class _MisfitError(ValueError):
+    """The episode is sound, but not for this run."""
+
 
 def find_folder(name: str) -> Path:
     """Returns the absolute folder of a dataset that is given by its folder or by its local id."""
@@ -57,13 +65,16 @@ class Dataset:
                 raise ValueError("it lacks its spaces, and Minari would run its code to find them")
             if (version := metadata["minari_version"]) not in minari.supported_dataset_versions:
                 raise ValueError(f"it is of Minari {version}, and this is {minari.__version__}")
+            hints = metadata.get(HINTS, {})
+            self._hints = EnvSettings(id=name, **{k: hints[k] for k in HINTED_KEYS if k in hints})
             self._storage = MinariStorage.read(self.folder / "data")
         if not (self.episodes > 0 and self.steps > 0):
             raise ConfigError(f"data.datasets: {name} has no steps")
 
     def probe(self, config: Config) -> Probe:
         """Does for a run without an environment what `probe` does with one."""
-        settings, storage = config.env, self._storage
+        hints = self._hints.model_dump(include={*HINTED_KEYS}, exclude_unset=True)
+        settings, storage = config.env.with_defaults(**hints), self._storage
         with self._refusing("is damaged"):
             first = next(iter(storage.get_episodes([0])))
         if settings.action_mask == "auto":
@@ -123,7 +134,7 @@ class Dataset:
         steps = len(reward) - 1
         if self._has_mask_in_info(settings):
             if KEY not in infos:
-                raise ValueError(f"it has no {KEY}, in its observations or in its infos")
+                raise _MisfitError(f"it has no {KEY} in its observations or infos; {_MASK_ADVICE}")
             observations = {"observation": observations, KEY: infos[KEY] != 0}
         actions = episode["actions"]
         if EXECUTED in infos:  # with or without an entry for the reset
@@ -148,7 +159,7 @@ class Dataset:
         if isinstance(space, Composite) and space.mask is not None:
             is_allowed = allows_the_actions(space, spaces.action, observation[:-1], action)
             for row in np.flatnonzero(~is_allowed).tolist():
-                raise ValueError(f"step {row} takes an action that its mask forbids")
+                raise _MisfitError(f"step {row} takes a masked action; {_MASK_ADVICE}")
         action = np.concatenate([action, action[-1:]])
         return {"observation": observation, "reward": reward, "flags": flags, "action": action}
 
@@ -157,6 +168,8 @@ class Dataset:
         try:
             yield
         except Exception as error:  # Minari and HDF5 raise nearly every kind for a bad file
+            if isinstance(error, _MisfitError):
+                verdict = verdict.replace("is damaged", "does not fit the run")
             cause = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
             raise ConfigError(f"data.datasets: {self.name} {verdict}: {cause}") from None
 

@@ -54,6 +54,16 @@ def read_episodes(config: Config, spaces: Spaces) -> Iterator[Columns]:
             yield rows
 
 
+def expect_sound(config: Config, spaces: Spaces) -> None:
+    """Reads every episode, so that a bad one is refused before anything starts."""
+    goals = (
+        GoalTask(config.env, spaces) if config.replay.hindsight and config.data.datasets else None
+    )
+    for rows in read_episodes(config, spaces):
+        if goals:
+            goals.watch(rows)
+
+
 def as_chunks(
     episodes: Iterable[Columns], config: Config, spaces: Spaces, layout: Layout
 ) -> Iterator[Chunk]:

@@ -14,7 +14,10 @@ from gymnasium.envs.registration import EnvSpec
 from apex_zmq.config.environment import EnvSettings
 from apex_zmq.config.secrets import hide_secrets
 from apex_zmq.config.variables import variables_in
+from apex_zmq.data.dataset import HINTED_KEYS, HINTS
 from apex_zmq.errors import ConfigError
+from apex_zmq.nests import walk
+from apex_zmq.spaces.axes import inner_spaces
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Writer:
 
         self.episodes = self.steps = 0
         self._folder, self._spaces = folder, (env.observation_space, env.action_space)
+        _expect_plain_keys(self._spaces)
         name = re.sub(r"[^\w-]", "_", folder.absolute().name)
         name = name if re.search(r".-v\d+$", name) else f"{name}-v0"
         try:
@@ -57,19 +61,21 @@ class Writer:
         self._storage.update_metadata(
             {"dataset_id": name, "minari_version": minari.__version__, "algorithm_name": by}
         )
+        hints = settings.model_dump(include={*HINTED_KEYS})
+        self._storage.update_metadata({HINTS: {"version": 1, **hints}})
 
     def add(self, episode: Episode) -> None:
         from minari.data_collector import EpisodeBuffer
 
         is_last = np.arange(len(episode.rewards)) == len(episode.rewards) - 1
-        shared = [key for key in episode.infos[0] if all(key in info for info in episode.infos)]
+        keys = dict.fromkeys(key for info in episode.infos for key in info)
         buffer: dict[str, Any] = {
             "observations": _stack(self._spaces[0], episode.observations),
             "actions": _stack(self._spaces[1], episode.actions),
             "rewards": np.array(episode.rewards, float),
             "terminations": is_last & episode.is_terminated,
             "truncations": is_last & (not episode.is_terminated),
-            "infos": {key: np.array([info[key] for info in episode.infos]) for key in shared},
+            "infos": {k: np.array([info.get(k, np.nan) for info in episode.infos]) for k in keys},
         }
         self._storage.update_episodes([EpisodeBuffer(**buffer)])
         self.episodes, self.steps = self.episodes + 1, self.steps + len(episode.rewards)
@@ -77,6 +83,17 @@ class Writer:
     def close(self) -> None:
         if not self.episodes:
             shutil.rmtree(self._folder / "data")
+
+
+def _expect_plain_keys(spaces: Sequence[gym.Space[Any]]) -> None:
+    for space in spaces:
+        for _, node in walk(space, inner_spaces):
+            for key in node.spaces if isinstance(node, gym.spaces.Dict) else ():
+                if not isinstance(key, str) or "/" in key or key in ("", "."):
+                    raise ConfigError(
+                        f"Minari cannot store the part {key!r}, since it makes a folder of each "
+                        "name; rename it with a wrapper, to text without a slash"
+                    )
 
 
 def _stack(space: gym.Space[Any], values: Sequence[Any]) -> Any:

@@ -9,15 +9,15 @@ import numpy as np
 from apex_zmq.config.environment import EnvSettings
 from apex_zmq.envs.building.make import is_built_here, make_single
 from apex_zmq.envs.stepping.vector import FirstOfBatch, to_numpy
-from apex_zmq.errors import ConfigError, MalformedError, describe_error
-from apex_zmq.experience.rows import FIRST, TERMINATED, Columns
+from apex_zmq.errors import ConfigError, describe_error
+from apex_zmq.experience.rows import FIRST, TERMINATED, TRUNCATED, Columns
 from apex_zmq.imports import find_function
 from apex_zmq.spaces.observations import Composite, ObservationSpace, parts_of
 from apex_zmq.spaces.spaces import Spaces
 
 _GOALS = ("achieved_goal", "desired_goal")
-_METHODS = ("compute_reward", "compute_terminated")
-_LEAST_AGREEMENT = 0.98  # rounding to float32 can move a goal across a threshold
+_REWARD, _TERMINATED = "compute_reward", "compute_terminated"
+_FREE_MISMATCHES, _MISMATCH_SHARE = 1, 1e-4  # rounding to float32 can move a goal over a threshold
 
 
 def goal_parts(space: ObservationSpace) -> tuple[int, int] | None:
@@ -33,11 +33,11 @@ def goal_parts(space: ObservationSpace) -> tuple[int, int] | None:
 class GoalTask:
     """Computes rewards and terminations for [N, D] stored observations, whatever their goals.
 
-    An environment without `compute_terminated` is taken to terminate where it pays as much as at
-    the goal itself, until a real episode goes on from there.
+    Without `compute_terminated`, real episodes show whether reaching the goal ends one. Until they
+    have, it does only where the goal pays 0, since staying there is then worth the same.
     """
 
-    def __init__(self, settings: EnvSettings, spaces: Spaces) -> None:
+    def __init__(self, settings: EnvSettings, spaces: Spaces, env: Any = None) -> None:
         space, parts = spaces.observation, goal_parts(spaces.observation)
         if not (parts and isinstance(space, Composite)) or spaces.agents:
             raise ConfigError(
@@ -45,15 +45,30 @@ class GoalTask:
                 "achieved_goal and desired_goal, which are arrays of one shape"
             )
         self._space, (self._achieved, self._desired) = space, parts
-        reward, terminated = _functions(settings)
-        if reward is None:
+        self._ends_at_goal: bool | None = None
+        self._watched = self._mismatches = 0  # real steps
+        self._dtype: Any = None  # of a goal, where an environment tells it
+        self.use(settings, env)
+
+    def use(self, settings: EnvSettings, env: Any = None) -> None:
+        """Takes the methods of `env`. Without one, it builds, resets and closes one of its own."""
+        if env is None and is_built_here(settings.id):
+            with closing(make_single(settings, disable_env_checker=True)) as own:
+                own.reset(seed=0)
+                return self.use(settings, own)
+        methods = _methods_of(env)
+        if settings.compute_reward:
+            methods[_REWARD] = find_function(settings.compute_reward, "env.compute_reward")
+        if _REWARD not in methods:
             raise ConfigError(
                 f"replay.hindsight: {settings.id} has no method compute_reward; name a function "
                 "of the achieved goal, the desired goal and an info as env.compute_reward"
             )
-        self._reward = _Batched(reward, "compute_reward")
-        self._terminated = terminated and _Batched(terminated, "compute_terminated")
-        self._goes_on_at_goal = False
+        batched = {name: _Batched(method, name) for name, method in methods.items()}
+        self._reward, self._terminated = batched[_REWARD], batched.get(_TERMINATED)
+        if env is not None:
+            self._dtype = self._space.parts[self._desired].of(env.observation_space).dtype
+        return None
 
     def replace(self, observation: np.ndarray, achiever: np.ndarray) -> None:
         achieved = self._space.decode_part(achiever, self._achieved)
@@ -62,77 +77,79 @@ class GoalTask:
     def rewards(self, observation: np.ndarray) -> np.ndarray:
         return self._reward(*self._goals(observation))
 
+    def is_at_goal(self, observation: np.ndarray, reward: np.ndarray) -> np.ndarray:
+        desired = self._goals(observation)[1]
+        return reward.astype(np.float32) >= self._reward(desired, desired).astype(np.float32)
+
     def terminates(self, observation: np.ndarray, reward: np.ndarray) -> np.ndarray:
         if self._terminated:
             return self._terminated(*self._goals(observation)) != 0
-        if self._goes_on_at_goal:
+        if self._ends_at_goal is False:
             return np.zeros(len(reward), bool)
-        desired = self._space.decode_part(observation, self._desired)
-        return reward.astype(np.float32) >= self._reward(desired, desired).astype(np.float32)
+        return self.is_at_goal(observation, reward) & ((reward == 0) | bool(self._ends_at_goal))
 
     def watch(self, rows: Columns) -> None:
-        goes_on = rows["flags"] & (FIRST | TERMINATED) == 0
-        if not (self._terminated or self._goes_on_at_goal) and goes_on.any():
-            at_goal = self.terminates(rows["observation"][goes_on], rows["reward"][goes_on])
-            self._goes_on_at_goal = bool(at_goal.any())
-
-    def expect_true_rewards(self, observation: np.ndarray, reward: np.ndarray) -> None:
-        """Raises ConfigError unless `compute_reward` gives the rewards that real steps brought."""
-        try:
-            computed = self.rewards(observation)
-            self.terminates(observation, computed)
-        except MalformedError as error:
-            raise ConfigError(f"replay.hindsight: {error}") from None
-        agrees = np.isclose(computed, reward, rtol=1e-3, atol=1e-4)
-        if agrees.mean() < _LEAST_AGREEMENT:
+        """Raises ConfigError if `compute_reward` does not give what these real steps paid."""
+        if not (has_stepped := rows["flags"] & FIRST == 0).any():
+            return
+        observation, paid = rows["observation"][has_stepped], rows["reward"][has_stepped]
+        reward = self.rewards(observation)
+        differs = ~np.isclose(reward, paid, rtol=1e-3, atol=1e-4)
+        self._watched, self._mismatches = (
+            self._watched + len(paid),
+            self._mismatches + differs.sum(),
+        )
+        if self._mismatches > _FREE_MISMATCHES + _MISMATCH_SHARE * self._watched:
             raise ConfigError(
-                f"replay.hindsight: compute_reward gives {computed[~agrees][0]:g} for a step that "
-                f"paid {reward[~agrees][0]:g}. The reward must follow from the two goals alone, "
+                f"replay.hindsight: compute_reward gives {reward[differs][0]:g} for a step that "
+                f"paid {paid[differs][0]:g}. The reward must follow from the two goals alone, "
                 "also under env.wrappers"
             )
+        if not self._terminated and self._ends_at_goal is not False:
+            flags = rows["flags"][has_stepped][self.is_at_goal(observation, reward)]
+            if len(flags := flags[flags != TRUNCATED]):
+                self._ends_at_goal = bool((flags & TERMINATED).all())
 
     def _goals(self, observation: np.ndarray) -> list[np.ndarray]:
-        return [self._space.decode_part(observation, at) for at in (self._achieved, self._desired)]
+        goals = [self._space.decode_part(observation, at) for at in (self._achieved, self._desired)]
+        return [each.astype(self._dtype) for each in goals] if self._dtype else goals
 
 
 class _Batched:
-    """Calls a user's function with a batch of goals, or one by one if it cannot take a batch."""
+    """Calls a user's function in the quickest of these ways that gives a number for each goal.
+
+    Gymnasium-Robotics passes a batch and one info, Stable-Baselines3 a batch and an info for each,
+    and an environment's own `step` a single pair of goals.
+    """
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function, self._name, self._takes_batches = function, name, True
+        self._name = name
+        self._ways: list[Callable[[np.ndarray, np.ndarray], Any]] = [
+            lambda achieved, desired: function(achieved, desired, {}),
+            lambda achieved, desired: function(achieved, desired, np.full(len(achieved), {})),
+            lambda *goals: [function(*pair, {}) for pair in zip(*goals, strict=True)],
+        ]
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        if self._takes_batches:
+        while True:
             try:
-                results = np.asarray(to_numpy(self._function(achieved, desired, {})), float)
-                if results.shape == (len(achieved),):
-                    return results
-            except Exception:  # if that is not for the batch, the calls below raise it again
-                pass
-            self._takes_batches = False
-        try:
-            pairs = zip(achieved, desired, strict=True)
-            results = np.array([self._function(*goals, {}) for goals in pairs], float)
-            return results.reshape(len(achieved))
-        except Exception as error:
-            raise MalformedError(
-                f"{self._name} must give one number for two goals and an empty info, and gave "
-                f"{describe_error(error)}"
-            ) from error
+                results = np.asarray(to_numpy(self._ways[0](achieved, desired)), float)
+                return results.reshape(len(achieved))
+            except Exception as error:
+                if len(self._ways) == 1:
+                    raise ConfigError(
+                        f"replay.hindsight: {self._name} must give one number for two goals and an "
+                        f"empty info, and gave {describe_error(error)}"
+                    ) from error
+                del self._ways[0]
 
 
-def _functions(settings: EnvSettings) -> tuple[Any, Any]:
-    """Returns `compute_reward` and `compute_terminated`, or None for one that there is not."""
-    if settings.compute_reward:
-        return find_function(settings.compute_reward, "env.compute_reward"), None
-    if not is_built_here(settings.id):
-        return None, None
-    with closing(make_single(settings, disable_env_checker=True)) as env:
-        layer: Any = env.simulator.env if isinstance(env, FirstOfBatch) else env
-        found: dict[str, Any] = {}
-        while layer is not None:  # from the outermost wrapper inwards
-            found = {
-                name: getattr(layer, name) for name in _METHODS if hasattr(layer, name)
-            } | found
-            layer = vars(layer).get("env") or next(iter(vars(layer).get("envs", ())), None)
-    return found.get(_METHODS[0]), found.get(_METHODS[1])
+def _methods_of(env: Any) -> dict[str, Any]:
+    """Returns those of `compute_reward` and `compute_terminated` that any of its layers has."""
+    layer = env.simulator if isinstance(env, FirstOfBatch) else env
+    found: dict[str, Any] = {}
+    while layer is not None:  # from the outermost wrapper inwards
+        for name in (name for name in (_REWARD, _TERMINATED) if hasattr(layer, name)):
+            found.setdefault(name, getattr(layer, name))
+        layer = vars(layer).get("env") or next(iter(vars(layer).get("envs", ())), None)
+    return found

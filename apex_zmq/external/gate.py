@@ -18,7 +18,7 @@ from apex_zmq.transport.sockets import Doorkeeper, open_socket
 log = logging.getLogger(__name__)
 
 _QUEUED_MESSAGES = 4  # for each connection, each way
-_LEAST_READ_BYTES = 1 << 20  # a message up to this size is read, so that its sender is told why
+_LEAST_READ_BYTES = 8 << 20  # a message up to this size is read, so that its sender is told why
 _FAILURES = (
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -54,7 +54,7 @@ class Door(NamedTuple):
 class Arrival(NamedTuple):
     peer: bytes  # names one connection
     descriptor: int  # of that connection, by which its end is announced
-    data: bytes | None  # None for a message of several frames
+    data: memoryview | None  # None for a message of several frames
 
 
 class Gate:
@@ -98,7 +98,7 @@ class Gate:
             while len(arrivals) < most:
                 peer = router.recv(zmq.NOBLOCK, copy=False)
                 frame = router.recv(copy=False)
-                data = None if frame.more else frame.bytes
+                data = None if frame.more else frame.buffer
                 while frame.more:
                     frame = router.recv(copy=False)
                 arrivals.append(Arrival(peer.bytes, int(frame.get(zmq.SRCFD)), data))

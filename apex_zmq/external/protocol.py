@@ -51,7 +51,7 @@ class Protocol:
         numbers = sum(math.prod(part.leaf.shape) for part in parts_of(spaces.observation))
         self.most_bytes = _SPARE_BYTES + _BYTES_PER_NUMBER * numbers
 
-    def unpack(self, data: bytes) -> dict[str, Any]:
+    def unpack(self, data: memoryview) -> dict[str, Any]:
         """Returns a message's fields, of which only `id` is checked."""
         if len(data) > self.most_bytes:
             raise ValueError(f"a message of {len(data):,} bytes; the limit is {self.most_bytes:,}")
@@ -64,18 +64,17 @@ class Protocol:
         return fields
 
     def read(self, fields: dict[str, Any]) -> Request:
+        _expect_shallow(fields)
         if type(version := fields.get("protocol")) is not int or version != VERSION:
             raise ValueError(f"the protocol version {version!r:.20}; this is {VERSION}")
-        _expect_shallow(fields)
-        kind, info = fields.get("type"), fields.get("info")
-        info = {} if info is None else info
+        kind, info = fields.get("type"), _or(fields.get("info"), {})
         if not (isinstance(kind, str) and kind in ("reset", "step") and isinstance(info, dict)):
             raise ValueError("a message whose type is not reset or step, or whose info is no map")
         reward, flags, executed = 0.0, FIRST, None
         if kind == "step":
             reward, flags = float(as_number(fields.get("reward"), "reward")), 0
             for name, flag in (("terminated", TERMINATED), ("truncated", TRUNCATED)):
-                flags |= flag if as_number(fields.get(name, False), f"{name} flag") else 0
+                flags |= flag if as_number(_or(fields.get(name), False), f"{name} flag") else 0
             if info.get(EXECUTED) is not None:
                 executed = encode_executed(self._spaces, info[EXECUTED])
         observation = self._with_mask(fields.get("observation"), info, has_ended=flags > FIRST)
@@ -84,7 +83,7 @@ class Protocol:
             reward,
             flags,
             info_numbers(info, self._metrics) if self._metrics else (),
-            as_number(info.get("lives", 0), "lives"),
+            as_number(_or(info.get("lives"), 0), "lives"),
             fields.get("ticket") if type(fields.get("ticket")) is int else None,
             executed,
             fields.get("arrays") is True,
@@ -106,6 +105,10 @@ def answer(number: int, ticket: int, action: Any, notice: str, *, as_arrays: boo
 
 def refusal(number: int | None, cause: str) -> bytes:
     return pack({"id": number, "error": cause})
+
+
+def _or(value: Any, default: Any) -> Any:
+    return default if value is None else value
 
 
 def _plain(action: Any, as_arrays: bool) -> Any:

@@ -44,6 +44,7 @@ class _Client:
     notice: str = ""  # for the next answer
     lives: float = 0
     heard_at: float = 0.0
+    has_queued: bool = False  # for a seat
     strikes: int = 0  # in this second
 
 
@@ -114,7 +115,7 @@ class ClientServer:
         if self._second_due():
             self._drop_silent(now)
 
-    def _read(self, client: _Client, data: bytes | None) -> Request | None:
+    def _read(self, client: _Client, data: memoryview | None) -> Request | None:
         """Returns a client's new request. It answers a repeated or a bad one itself."""
         number = None
         try:
@@ -127,9 +128,9 @@ class ClientServer:
                 return None
             client.number = number
             return self._protocol.read(fields)
-        except (ValueError, TypeError, OverflowError) as error:
+        except Exception as error:  # whatever it is, it must cost only this client
             client.number = number
-            self._refuse(client, str(error))
+            self._refuse(client, f"{error}"[:500])
             return None
 
     def _admit(self, requests: dict[_Client, Request]) -> None:
@@ -139,7 +140,10 @@ class ClientServer:
         columns: Any = map(np.array, (observation, reward, flags, range(len(requests)), ()))
         glitches = find_glitches(self._task.spaces, Step(*columns))
         for row, (client, request) in enumerate(requests.items()):
-            if client.seat is None and not self._free:
+            if client.seat is None and not (self._free or client.has_queued):
+                # Its own earlier connection may be about to end. It will ask again.
+                client.number, client.has_queued = None, True
+            elif client.seat is None and not self._free:
                 self._refuse(
                     client, f"a call when all {self.training.count} places for clients are taken"
                 )

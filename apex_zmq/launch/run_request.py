@@ -62,7 +62,7 @@ class RunRequest:
         if config.wandb.project:
             require("wandb", "wandb.project", "wandb")
         with collector_paused():
-            from apex_zmq.data.loading import read_episodes, with_absolute_folders
+            from apex_zmq.data.loading import expect_sound, with_absolute_folders
             from apex_zmq.fitting.choices import fit_learner, fit_run
             from apex_zmq.fitting.hardware import Hardware
             from apex_zmq.launch.feasibility import expect_feasible
@@ -87,8 +87,7 @@ class RunRequest:
         expect_feasible(resolved, all_roles=all_roles, serial=serial)
         if start:
             expect_to_fit(resolved, start)
-        for _ in read_episodes(resolved.config, resolved.spaces):
-            pass  # so that a damaged dataset is refused before anything starts
+        expect_sound(*resolved)
         for warning in find_pitfalls(resolved):
             log.warning("%s", warning)
         return resolved

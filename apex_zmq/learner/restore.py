@@ -1,6 +1,7 @@
 """Finds what a learner starts from: its own run's last checkpoint, or another run's weights."""
 
 import json
+import logging
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from apex_zmq.resolve import ResolvedConfig
 from apex_zmq.spaces.observations import Composite
 from apex_zmq.storage.checkpoint import Checkpoint
 from apex_zmq.storage.run_dir import RunDirectory
+
+log = logging.getLogger(__name__)
 
 # A checkpoint means nothing under another value of these.
 _FIXED_KEYS = ("env.id", "env.frame_stack", "algorithm.name")
@@ -97,7 +100,9 @@ def inherit(config: Config, saved: Config, given: Collection[str]) -> Config:
         kwargs = options_of(saved.network).model_dump() | network.torso_kwargs
         network = network.model_copy(update={"torso_kwargs": kwargs})
     kind = algorithms.find(config.algorithm.name)
-    if saved.algorithm.name in algorithms.OFFLINE and kind.is_off_policy():
+    is_open = kind.is_off_policy() and "datasets" not in config.data.model_fields_set
+    if saved.algorithm.name in algorithms.OFFLINE and is_open:
+        log.info("the offline run's datasets stay in the batches, unless --set data.datasets=[]")
         config = config.with_section_defaults(data={"datasets": saved.data.datasets})
     decays = kind.settings_class.exploration_decays
     ended = {key: 0 for key in decays if f"algorithm.{key}" not in given}

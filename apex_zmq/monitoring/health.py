@@ -104,9 +104,11 @@ class Health:
         length = (report["env_steps"] - past.steps_at_episode) // self._slots(report)
         usual = past.steps_at_episode / past.episodes if past.episodes else 0
         if length > max(_LONG_EPISODE_STEPS, 20 * usual) and not self._time_limit:
+            how = "for a plain Gymnasium one add the wrapper TimeLimit to env.wrappers"
+            how = "have its client send `truncated`" if self._config.has_clients else how
             yield (
                 f"no episode has ended in {length:,} steps of each environment: give it a time "
-                "limit, or for a plain Gymnasium one add the wrapper TimeLimit to env.wrappers"
+                f"limit, or {how}"
             )
 
     def _collapse(self, report: Mapping[str, Any]) -> Iterator[str]:
@@ -163,6 +165,8 @@ class Health:
             )
 
     def _slots(self, report: Mapping[str, Any]) -> int:
+        if self._config.has_clients:
+            return max(1, report.get("clients", 1))
         return self._seats * self._config.actors.envs * max(1, len(report["actors"]))
 
     def _has_reached_target(self, report: Mapping[str, Any]) -> bool:

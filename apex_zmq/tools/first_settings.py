@@ -21,7 +21,7 @@ from apex_zmq.self_play.commands import needs_self_play
 from apex_zmq.spaces.observations import Part, images_of, parts_of
 from apex_zmq.spaces.spaces import Spaces
 from apex_zmq.system.resources import memory_bytes
-from apex_zmq.tools.goal_settings import for_goals
+from apex_zmq.tools.goal_settings import GOAL_LAYERS, for_goals
 
 Keys = dict[str, Any]
 
@@ -127,7 +127,9 @@ def choose_settings(plain: ResolvedConfig) -> Keys:
         chosen["algorithm.reward_scale"] = _reward_scale(rewards, kind)
         # Correlated noise finds a distant reward, but where rewards are near it slows learning.
         chosen["algorithm.pink_noise"] = not (rewards > 0).any()
-    if goal_parts(space) and kind.is_off_policy() and not kind.is_offline():
+    if goal_parts(space) and not (images_of(space) or plain.config.network.is_own):
+        chosen["network.hidden"] = GOAL_LAYERS
+    if goal_parts(space):
         chosen |= for_goals(plain)
     if needs_self_play(plain):
         chosen["self_play.enabled"] = True

@@ -14,7 +14,8 @@ from apex_zmq.acting.policy import Policy, load_to_act
 from apex_zmq.config.environment import RANDOM
 from apex_zmq.config.schema import Config
 from apex_zmq.data.writer import Episode, Writer
-from apex_zmq.envs.building.make import make_single
+from apex_zmq.envs.building import atari
+from apex_zmq.envs.building.make import find_spec, make_single
 from apex_zmq.envs.building.variants import expect_to_fit
 from apex_zmq.envs.stepping.checks import as_number, expect_result
 from apex_zmq.envs.stepping.probe import probe
@@ -22,6 +23,8 @@ from apex_zmq.envs.stepping.steppers import EXECUTED
 from apex_zmq.errors import ConfigError, RunError, describe_error
 from apex_zmq.imports import find_function
 from apex_zmq.seeds import Stream, env_seed, seed_global_generators
+from apex_zmq.spaces.masks import allows_the_actions
+from apex_zmq.spaces.observations import Composite
 from apex_zmq.spaces.spaces import Spaces, random_actions
 from apex_zmq.system import watchdog
 from apex_zmq.system.signals import Interrupt
@@ -57,6 +60,8 @@ def scripted_player(name: str, config: Config, seed: int) -> Player:
         raise ConfigError(f"--policy: should be random or my_module:function, not {name!r}")
     function = None if name == RANDOM else find_function(name, "--policy")
     settings, spaces, _ = probe(config)
+    if atari.is_atari(find_spec(settings.id)):
+        settings = settings.with_defaults(frame_stack=atari.FRAME_STACK)
     rng = np.random.default_rng(seed)
 
     def act(observation: Any, _: float) -> Any:
@@ -109,12 +114,13 @@ def record(player: Player, folder: Path, episodes: float, steps: float, seed: in
 
 def _play(player: Player, env: gym.Env[Any, Any], seed: int | None) -> Episode:
     name, space, episode = player.config.env.id, player.spaces.action, Episode()
+    seen = player.spaces.observation
     kept = ("lives", *player.config.env.info_metrics)
     observation, info = expect_result(name, "reset", env.reset(seed=seed))
     reward, is_over = 0.0, False
     player.reset()
     while True:
-        player.spaces.observation.copy_one(observation)  # which checks it
+        row = seen.encode_copies([seen.copy_one(observation)])
         episode.observations.append(copy.deepcopy(observation))
         episode.infos.append({key: as_number(info[key], key) for key in kept if key in info})
         if is_over or len(episode.actions) == player.config.evaluation.max_steps:
@@ -124,7 +130,10 @@ def _play(player: Player, env: gym.Env[Any, Any], seed: int | None) -> Episode:
         chosen, result = copy.deepcopy(action), expect_result(name, "step", env.step(action))
         observation, reward, terminated, truncated, info = result
         executed = chosen if info.get(EXECUTED) is None else copy.deepcopy(info[EXECUTED])
-        space.encode_one(executed)
+        stored = space.encode_one(executed)[None]
+        is_masked = isinstance(seen, Composite) and seen.mask is not None
+        if is_masked and not allows_the_actions(seen, space, row, stored).all():  # type: ignore[arg-type]
+            raise ValueError(f"the action {executed!r:.80} is one that its mask forbids")
         episode.actions.append(executed)
         episode.rewards.append(reward := as_number(reward, "reward"))
         episode.is_terminated, is_over = bool(terminated), terminated or truncated

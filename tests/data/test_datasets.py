@@ -234,3 +234,40 @@ def test_record_plays_a_run_or_its_checkpoint_and_replaces_nothing(shell, tmp_pa
     assert episode.actions.tolist() == [*map(policy.act, episode.observations[:-1])]
     assert "a exists, so it stays" in shell("record", "run", "--output=a").expect(2).stderr
     assert "give --policy" in shell("record", "ppo/cartpole", "--output=c").expect(2).stderr
+
+
+def first_action(observation):
+    return -1
+
+
+def test_what_could_not_be_read_back_is_not_recorded(tmp_path):
+    with pytest.raises(apex_zmq.RunError, match="that its mask forbids"):
+        recorded(tmp_path / "a", {"id": f"{__name__}:Lenient"}, f"{__name__}:first_action")
+    with pytest.raises(apex_zmq.ConfigError, match="cannot store the part 'arm/angle'"):
+        recorded(tmp_path / "b", {"id": f"{__name__}:Lenient", "kwargs": {"part": "arm/angle"}})
+    assert not [*tmp_path.glob("*/data")]
+
+
+class Lenient(gym.Env):
+    action_space = SPACES.Discrete(2, start=-1)
+
+    def __init__(self, part="angle"):
+        self.observation_space, self.shown = SPACES.Dict({part: SPACES.Discrete(2)}), {part: 0}
+
+    def action_masks(self):
+        return [False, True]
+
+    def reset(self, *, seed=None, options=None):
+        return self.shown, {}
+
+    def step(self, action):
+        return self.shown, 1.0, True, False, {"grip": 3}
+
+
+def test_a_run_with_no_environment_knows_the_recordings_stack_and_mask(shell, tmp_path):
+    env = {"id": f"{__name__}:Lenient", "frame_stack": 3, "info_metrics": ["grip"]}
+    config = {"data": {"datasets": recorded(tmp_path / "d", env)}, "algorithm": {"name": "bc"}}
+    assert minari.MinariDataset(tmp_path / "d/data")[0].infos["grip"][-1] == 3
+    assert resolve_config(config).config.env.frame_stack == 3
+    apex_zmq.train(config, tmp_path / "run", {"stop.updates": 1}, serial=True)
+    assert shell("evaluate", "run", "--json", f"--set=env.id={env['id']}").json()["mean"] == 1

@@ -7,6 +7,7 @@ import pytest
 import apex_zmq
 from apex_zmq.algorithms import ALGORITHMS
 from apex_zmq.config.load import load_config
+from apex_zmq.experience.rows import TERMINATED
 from apex_zmq.tools.init import write_config
 from tests.pipeline import every_item, is_discrete, make_actor, play, resolve_config
 
@@ -111,3 +112,56 @@ def test_init_turns_it_on_and_bits_are_learnt_only_with_it(tmp_path):
 def test_it_is_refused_where_it_would_be_wrong(config, said):
     with pytest.raises(apex_zmq.ConfigError, match=f"replay.hindsight: .*{said}"):
         resolve_config(config, {"replay.hindsight": 0.8})
+
+
+class Dense(Line):
+    """It never terminates, and pays more the nearer it is."""
+
+    def step(self, action):
+        observation, _, _, truncated, info = super().step(action)
+        observation["desired_goal"] += 0.5
+        goals = observation["achieved_goal"], observation["desired_goal"]
+        return observation, self.compute_reward(*goals, info), False, truncated, info
+
+    def compute_reward(self, achieved, desired, info):
+        return np.exp(-abs(achieved - desired).sum(-1))
+
+
+def test_a_dense_reward_gets_no_termination_that_the_task_lacks():
+    resolved = resolve_config(line("Dense"), {"replay.hindsight": 0.8})
+    flags = every_item(resolved, play(make_actor(resolved, envs=4), 100)).flags
+    assert len(flags) > 1_000
+    assert not (flags & TERMINATED).any()
+
+
+class LikeStableBaselines3(Line):
+    """Its goals are integers, and its reward needs a reset, a batch, and an info for each goal."""
+
+    def __init__(self, bonus=0):
+        super().__init__()
+        self.bonus, box = bonus, gym.spaces.Box(-9, 9, (1,), int)
+        self.observation_space = gym.spaces.Dict(dict.fromkeys(self.observation_space, box))
+
+    def reset(self, **arguments):
+        self.rewards, self.episodes = np.array([-1, 0]), getattr(self, "episodes", 0) + 1
+        return super().reset(**arguments)
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + self.bonus * (reward == 0 and self.episodes > 80), *rest
+
+    def compute_reward(self, achieved, desired, infos):
+        triples = zip(achieved[:, 0], desired[:, 0], infos, strict=True)
+        return np.array([[self.rewards[int(a ^ b == 0)]] for a, b, _ in triples])
+
+
+def test_a_reward_that_only_later_steps_contradict_ends_the_run():
+    def copies(bonus):
+        resolved = resolve_config(
+            line("LikeStableBaselines3", bonus=bonus), {"replay.hindsight": 0.5}
+        )
+        return sum(chunk.steps for chunk in play(make_actor(resolved), 1_000))
+
+    assert copies(bonus=0) > 1_300
+    with pytest.raises(apex_zmq.ConfigError, match="gives 0 for a step that paid 100"):
+        copies(bonus=100)

@@ -59,6 +59,8 @@ def test_nested_spaces_pictures_masks_and_metrics_pass_both_ways():
                     "action_mask": np.eye(3)[(t + 1) % 3],
                     "grip": {"force": np.float32(t)},
                     "other": object(),
+                    "frame": np.zeros(10**6),
+                    (1, 2): 3,
                 }
                 action = client.step(observation, np.float32(0.5), t == 8, False, info)
         host.step()

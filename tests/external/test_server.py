@@ -79,6 +79,7 @@ def test_no_mishap_stores_a_false_transition_or_scores_a_broken_episode(host, se
         ({"info": {"executed_action": 3}}, "outside its space"),
         ({"info": {"deep": nested(20)}}, "nests more than 16 deep"),
         ({"info": {"wide": bytes(70_000)}}, "the limit is 65,556"),
+        ({"protocol": nested(400)}, "nests more than 16 deep"),
         ({"id": "first"}, "no map with an integer id"),
     ],
 )
@@ -107,7 +108,7 @@ def test_a_flood_and_a_huge_message_are_cut_off_while_another_client_is_served(h
     good, flooder, giant = (host.connect() for _ in range(3))
     good.call("reset", [0, 0])
     giant.call("reset", [0, 0])
-    giant.socket.send(bytes(2 << 20))
+    giant.socket.send(bytes(9 << 20))
     began = time.monotonic()
     for _ in range(900):
         flooder.socket.send(b"\xc1")
@@ -138,3 +139,15 @@ def test_evaluation_takes_whole_greedy_episodes_of_one_client_and_trains_on_none
         )
         assert (found[0].parameters.version, len(actions)) == (7, 1)
         assert [seen[0] for seen, *_ in host.transitions()] == [4, 5]
+
+
+def test_an_evaluation_whose_episodes_never_end_gives_the_client_back_to_training():
+    with closing(Host({"evaluation.episodes": 2})) as host:
+        evaluation = ClientEvaluation(host.resolved, host.server.evaluation)
+        host.on_step = evaluation.take_turn
+        evaluation.offer(parameters_of(host.resolved.algorithm(), version=1), 0)
+        client = host.connect()
+        for _ in range(10):
+            client.call("reset", [0, 0])
+            client.call("step", [1, 0], terminated=None)
+        assert (evaluation.envs.faults, host.actor.env_steps) == (3, 6)

@@ -26,6 +26,7 @@ _FIXED: dict[str, tuple[Any, str]] = {
     "batch_size": (0, "an actor steps all its environments together"),
 }
 ENVPOOL_GAME = "EnvPoolAtari"  # the name in the spec of any of EnvPool's games
+FRAME_STACK = 4  # by default
 MOST_STEPS = 27_000  # the time limit of one game
 _STICKY = 0.25
 # Registered values that the standard preprocessing already stands for. An id with a frameskip of 1

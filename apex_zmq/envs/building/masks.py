@@ -90,6 +90,8 @@ class MaskReader:
                 flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
         except (LookupError, TypeError, ValueError):
             raise ValueError("an action mask that is not nested as its action space is") from None
+        if flat.dtype.kind in "SU":
+            raise ValueError("an action mask of text; expected numbers")
         if len(flat) != self.size:
             raise ValueError(f"an action mask of {len(flat)} entries; expected {self.size}")
         return (flat != 0).astype(np.int8)

@@ -21,8 +21,9 @@ from apex_zmq_client import Client, Refused, RunEnded
 
 log = logging.getLogger("apex_zmq_client")
 
-_ENDED, _REFUSED = 3, 2  # exit statuses of a process
+_ENDED, _REFUSED, _STOPPED = 3, 2, 143  # exit statuses of a process
 _TRIES, _SOUND_SECONDS = 5, 30.0  # a process that lasts this long has not failed at its start
+_CLOSE_SECONDS = 10.0
 _PR_SET_PDEATHSIG = 1
 
 
@@ -33,6 +34,8 @@ def maker_of(name: str) -> Any:
         return found
     import gymnasium
 
+    if module and attribute not in gymnasium.registry:
+        raise ValueError(f"{module} neither defines nor registers {attribute}")
     gymnasium.spec(attribute)
     return lambda **kwargs: gymnasium.make(attribute, disable_env_checker=True, **kwargs)
 
@@ -56,6 +59,7 @@ def play(address: str, make: Any, options: argparse.Namespace) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_STOPPED))  # which closes the environment
     seed: int | None = int.from_bytes(os.urandom(3), "little")
     sys.modules["numpy"].random.seed(seed)  # a fork shares its parent's
     with (
@@ -109,6 +113,10 @@ def supervise(make: Any, options: argparse.Namespace) -> int:
     finally:
         for process, *_ in running.values():
             process.terminate()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for process, *_ in running.values():
+            process.join(max(deadline - time.monotonic(), 0))
+            process.kill()
 
 
 def main() -> None:

@@ -21,6 +21,15 @@ def unpack(data: bytes) -> dict[str, Any]:
     return msgpack.unpackb(data, ext_hook=_unpack_array, use_list=False, strict_map_key=False)
 
 
+def is_number(value: Any) -> bool:
+    is_array = isinstance(value, (np.ndarray, np.generic))
+    return (
+        value.size == 1 and value.dtype.kind in "biuf"
+        if is_array
+        else isinstance(value, (int, float))
+    )
+
+
 def _pack_other(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
@@ -28,7 +37,7 @@ def _pack_other(value: Any) -> Any:
         return dict(value)
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
-        return None  # such as an object in an info, which the actor has no use for
+        raise ValueError(f"{value!r:.80} is no number, array, tuple or dict")
     array = array.astype(array.dtype.newbyteorder("<"), copy=False)
     head = struct.pack(f"<3sB{array.ndim}I", array.dtype.str.encode(), array.ndim, *array.shape)
     return msgpack.ExtType(_ARRAY, head + array.tobytes())

@@ -20,6 +20,8 @@ log = logging.getLogger("apex_zmq_client")
 
 _PROTOCOL = 1
 _KEY_FORMAT = "apex-zmq-client-key-1"
+_ARRAY_KEYS = ("action_mask", "executed_action")
+_SURELY_READ_BYTES = 8 << 20
 _RESEND_SECONDS = 1.0  # a restarted actor has lost the request
 _KEY_EVENTS = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 _MOST_HANDSHAKES = 3  # that are broken off in a row; one may be an actor that died just then
@@ -68,7 +70,7 @@ class Client:
     def reset(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """Begins an episode, and returns its first action."""
         self._is_playing = True
-        return self._call({"type": "reset", "observation": observation, "info": info})
+        return self._call({"type": "reset", "observation": observation, "info": _useful(info)})
 
     def step(
         self,
@@ -82,7 +84,12 @@ class Client:
         if not (self._is_playing or self._has_ended):
             raise Refused("no episode is under way; call reset first")
         self._is_playing = not (terminated or truncated)
-        fields = {"type": "step", "observation": observation, "reward": reward, "info": info}
+        fields = {
+            "type": "step",
+            "observation": observation,
+            "reward": reward,
+            "info": _useful(info),
+        }
         ends = {"terminated": bool(terminated), "truncated": bool(truncated)}
         return self._call({**fields, **ends, "ticket": self._ticket})
 
@@ -114,7 +121,10 @@ class Client:
             self._expect_the_key_to_fit()
         if self._has_ended:
             raise RunEnded(f"the run at {self._address} has ended")
-        raise TimeoutError(f"no answer from {self._address} in {self._timeout_seconds:g} s")
+        silence = f"no answer from {self._address} in {self._timeout_seconds:g} s"
+        if len(request) > _SURELY_READ_BYTES:
+            silence += f"; do the {len(request):,} bytes of the observation fit its space?"
+        raise TimeoutError(silence)
 
     def _await_answer(self, deadline: float) -> dict[str, Any] | None:
         """Returns the answer to the latest request, and drops those to earlier ones."""
@@ -140,6 +150,17 @@ class Client:
         if self._broken_handshakes >= _MOST_HANDSHAKES:
             fault = "has another key, or none" if self._keys else "needs a key"
             raise Refused(f"{self._address} {fault}")
+
+
+def _useful(info: Mapping[Any, Any] | None) -> dict[str, Any]:
+    """Leaves out what no actor reads, such as a picture, which could make the message too large."""
+    kept = {}
+    for key, value in (info or {}).items():
+        if key in _ARRAY_KEYS or (isinstance(key, str) and arrays.is_number(value)):
+            kept[key] = value
+        elif isinstance(key, str) and isinstance(value, Mapping):
+            kept[key] = _useful(value)
+    return kept
 
 
 def _read_keys(path: Path) -> list[bytes]:
