@@ -17,6 +17,7 @@ from apex_zmq.transport.sockets import Doorkeeper, open_socket
 
 log = logging.getLogger(__name__)
 
+_NOBLOCK, _MORE, _SOURCE = int(zmq.NOBLOCK), int(zmq.SNDMORE), int(zmq.SRCFD)  # enums are slow
 _QUEUED_MESSAGES = 4  # for each connection, each way
 _LEAST_READ_BYTES = 8 << 20  # a message up to this size is read, so that its sender is told why
 _FAILURES = (
@@ -96,17 +97,17 @@ class Gate:
         arrivals, router = list[Arrival](), self._socket
         with suppress(zmq.Again):
             while len(arrivals) < most:
-                peer = router.recv(zmq.NOBLOCK, copy=False)
+                peer = router.recv(_NOBLOCK, copy=False)
                 frame = router.recv(copy=False)
                 data = None if frame.more else frame.buffer
                 while frame.more:
                     frame = router.recv(copy=False)
-                arrivals.append(Arrival(peer.bytes, int(frame.get(zmq.SRCFD)), data))
+                arrivals.append(Arrival(peer.bytes, int(frame.get(_SOURCE)), data))
         return arrivals, self._ended()
 
     def send(self, peer: bytes, data: bytes) -> None:
         """Never waits: ZeroMQ drops what a connection that is gone or full cannot take."""
-        self._socket.send(peer, zmq.SNDMORE)
+        self._socket.send(peer, _MORE)
         self._socket.send(data)
 
     def close(self) -> None:

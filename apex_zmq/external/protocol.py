@@ -16,13 +16,14 @@ from apex_zmq.spaces.masks import KEY
 from apex_zmq.spaces.observations import parts_of
 from apex_zmq.spaces.policy_encoder import PolicyEncoder
 from apex_zmq.spaces.spaces import Spaces
-from apex_zmq.transport.codec import pack, unpack_array
+from apex_zmq.transport.codec import pack_array, unpack_array
 
 VERSION = 1
 MOST_DEPTH = 16  # of maps and arrays within each other
 _SPARE_BYTES, _BYTES_PER_NUMBER = 1 << 16, 10  # msgpack's longest number, and a list's header
 
-ENDED = pack({"ended": True})
+_pack = msgpack.Packer(default=pack_array).pack  # making one costs more than packing an answer
+ENDED = _pack({"ended": True})
 
 
 class Request(NamedTuple):
@@ -100,11 +101,11 @@ class Protocol:
 def answer(number: int, ticket: int, action: Any, notice: str, *, as_arrays: bool) -> bytes:
     """Returns the answer to the request with the id `number`. The action is None at an end."""
     fields = {"id": number, "ticket": ticket, "action": _plain(action, as_arrays)}
-    return pack(fields | {"notice": notice} if notice else fields)
+    return _pack(fields | {"notice": notice} if notice else fields)
 
 
 def refusal(number: int | None, cause: str) -> bytes:
-    return pack({"id": number, "error": cause})
+    return _pack({"id": number, "error": cause})
 
 
 def _or(value: Any, default: Any) -> Any:

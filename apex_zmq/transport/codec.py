@@ -54,7 +54,7 @@ def decode(kind: type[M], data: bytes | memoryview) -> M:
 
 def pack(value: Any) -> bytes:
     """Encodes a value as msgpack. Replay snapshots use this too, so it must never change."""
-    return bytes(msgpack.packb(value, default=_pack_array))
+    return bytes(msgpack.packb(value, default=pack_array))
 
 
 def unpack(data: bytes | memoryview) -> Any:
@@ -75,7 +75,7 @@ def unpack(data: bytes | memoryview) -> Any:
         raise MessageError(f"bad msgpack: {str(error) or type(error).__name__}") from None
 
 
-def _pack_array(array: Any) -> msgpack.ExtType:
+def pack_array(array: Any) -> msgpack.ExtType:
     head = _ARRAY_HEAD.pack(array.dtype.str.encode(), array.ndim)
     shape = struct.pack(f"<{array.ndim}I", *array.shape)
     return msgpack.ExtType(_ARRAY, b"".join((head, shape, np.ascontiguousarray(array).data)))

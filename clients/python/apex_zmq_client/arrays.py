@@ -10,10 +10,12 @@ import msgpack
 import numpy as np
 
 _ARRAY = 1
+_FEW_NUMBERS = 32  # which are quicker as a list
 
 
-def pack(fields: dict[str, Any]) -> bytes:
-    return msgpack.packb(fields, default=_pack_other)
+def packer() -> msgpack.Packer:
+    """Returns a packer to keep, since making one costs more than packing a small message."""
+    return msgpack.Packer(default=_pack_other)
 
 
 def unpack(data: bytes) -> dict[str, Any]:
@@ -31,6 +33,8 @@ def is_number(value: Any) -> bool:
 
 
 def _pack_other(value: Any) -> Any:
+    if type(value) is np.ndarray and 0 < value.size <= _FEW_NUMBERS:
+        return value.tolist()
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Mapping):

@@ -7,7 +7,6 @@ import math
 import os
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from apex_zmq_client import arrays
 log = logging.getLogger("apex_zmq_client")
 
 _PROTOCOL = 1
+_NOBLOCK = int(zmq.NOBLOCK)
 _KEY_FORMAT = "apex-zmq-client-key-1"
 _ARRAY_KEYS = ("action_mask", "executed_action")
 _SURELY_READ_BYTES = 8 << 20
@@ -50,7 +50,8 @@ class Client:
         self._address, self._timeout_seconds = address, timeout_seconds
         self._keys = _read_keys(Path(key_file).expanduser()) if key_file else None
         self._context = zmq.Context()  # its own, since a shared one does not survive a fork
-        self._number = self._broken_handshakes = 0
+        self._packer = arrays.packer()
+        self._number = self._broken_handshakes = self._wait_milliseconds = 0
         self._ticket: int | None = None  # of the answer whose action is being carried out
         self._is_playing = self._has_ended = False
         self._socket = socket = self._context.socket(zmq.DEALER)
@@ -70,7 +71,7 @@ class Client:
     def reset(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """Begins an episode, and returns its first action."""
         self._is_playing = True
-        return self._call({"type": "reset", "observation": observation, "info": _useful(info)})
+        return self._call({"type": "reset", "observation": observation}, info)
 
     def step(
         self,
@@ -84,14 +85,10 @@ class Client:
         if not (self._is_playing or self._has_ended):
             raise Refused("no episode is under way; call reset first")
         self._is_playing = not (terminated or truncated)
-        fields = {
-            "type": "step",
-            "observation": observation,
-            "reward": reward,
-            "info": _useful(info),
-        }
-        ends = {"terminated": bool(terminated), "truncated": bool(truncated)}
-        return self._call({**fields, **ends, "ticket": self._ticket})
+        fields = {"type": "step", "observation": observation, "reward": reward}
+        if not self._is_playing:
+            fields.update(terminated=bool(terminated), truncated=bool(truncated))
+        return self._call(fields, info)
 
     def close(self) -> None:
         if not self._socket.closed:
@@ -104,13 +101,19 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, fields: dict[str, Any]) -> Any:
-        self._number, self._ticket = self._number + 1, None
-        request = arrays.pack({**fields, "protocol": _PROTOCOL, "id": self._number, "arrays": True})
+    def _call(self, fields: dict[str, Any], info: Mapping[str, Any] | None) -> Any:
+        self._number += 1
+        fields.update(protocol=_PROTOCOL, id=self._number, ticket=self._ticket, arrays=True)
+        if info:
+            fields["info"] = _useful(info)
+        self._ticket = None
+        request = self._packer.pack(fields)
         deadline = time.monotonic() + self._timeout_seconds
         while not self._has_ended and (now := time.monotonic()) < deadline:
-            with suppress(zmq.Again):  # nobody is reading
-                self._socket.send(request, zmq.NOBLOCK)
+            try:  # noqa: SIM105 (`suppress` is slow enough to show with a hundred clients)
+                self._socket.send(request, _NOBLOCK)
+            except zmq.Again:  # nobody is reading
+                pass
             if answer := self._await_answer(min(now + _RESEND_SECONDS, deadline)):
                 if "error" in answer:
                     raise Refused(f"{self._address} says: {answer['error']}")
@@ -129,7 +132,8 @@ class Client:
     def _await_answer(self, deadline: float) -> dict[str, Any] | None:
         """Returns the answer to the latest request, and drops those to earlier ones."""
         while (seconds := deadline - time.monotonic()) > 0:
-            self._socket.set(zmq.RCVTIMEO, math.ceil(1000 * seconds))
+            if (milliseconds := math.ceil(1000 * seconds)) != self._wait_milliseconds:
+                self._socket.rcvtimeo = self._wait_milliseconds = milliseconds
             try:
                 answer = arrays.unpack(self._socket.recv())
             except zmq.Again:
