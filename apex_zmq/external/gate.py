@@ -62,7 +62,6 @@ class Gate:
     def __init__(self, door: Door, most_bytes: int, ports: int = 1) -> None:
         """Listens on the first free one of so many `ports`, from the door's up."""
         host, key = door.checked()
-        self.refusals = 0  # connections that failed to show the key
         self._context = zmq.Context()  # its own, since a context has one authenticator
         self._doorkeeper = Doorkeeper(self._context, key.simulator) if key else None
         self._socket = router = open_socket(self._context, zmq.ROUTER)
@@ -125,8 +124,6 @@ class Gate:
             event = recv_monitor_message(self._events)
             if event["event"] == zmq.EVENT_DISCONNECTED:
                 descriptors.append(int(event["value"]))
-            else:
-                self.refusals += 1
-                if self._warning_due():
-                    log.warning("refused a connection whose key is missing, wrong or not asked for")
+            elif self._warning_due():
+                log.warning("refused a connection whose key is missing, wrong or not asked for")
         return descriptors

@@ -70,17 +70,12 @@ class ClientServer:
         self._free = set(range(most_clients))  # seats
         self._later: dict[bytes, Arrival] = {}  # a client's second message in one turn
         self._tickets = secrets.randbits(48)  # so that none of an earlier server's fits
-        self._refusals = 0
+        self.refusals = 0  # messages and connections that have been turned away
         self._second_due, self._warning_due = Every(1.0), Every(10.0)
 
     @property
     def clients(self) -> int:
         return self.training.count - len(self._free)
-
-    @property
-    def refusals(self) -> int:
-        """Returns how many messages and connections have been turned away."""
-        return self._refusals + self._gate.refusals
 
     def say_ended(self) -> None:
         """Tells every client that the run is over, also one whose first call has only just come."""
@@ -105,7 +100,7 @@ class ClientServer:
                 client = self._clients[arrival.peer] = _Client(arrival.peer, arrival.descriptor)
             client.heard_at = now
             if client.strikes >= MOST_STRIKES:
-                self._refusals += 1
+                self.refusals += 1
             elif client in heard or client.request:
                 client.strikes += arrival.peer in self._later
                 self._later[arrival.peer] = arrival
@@ -204,7 +199,7 @@ class ClientServer:
         self._gate.send(client.peer, client.answer)
 
     def _refuse(self, client: _Client, cause: str) -> None:
-        self._refusals += 1
+        self.refusals += 1
         client.strikes += 1
         self._cut(client, f"sent {cause}")
         if client.strikes >= MOST_STRIKES:
@@ -250,6 +245,11 @@ class ClientServer:
 
         A new connection may have one of those descriptors already. Its client will ask again.
         """
+        # ZeroMQ ends a connection unheard if it lacks the key, or begins with a huge message.
+        heard = {each.descriptor for each in self._clients.values()} | {
+            x.descriptor for x in arrivals
+        }
+        self.refusals += sum(descriptor not in heard for descriptor in descriptors)
         for client in [each for each in self._clients.values() if each.descriptor in descriptors]:
             self._unseat(client, "lost its connection")
             del self._clients[client.peer]

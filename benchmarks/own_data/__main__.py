@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 
+import apex_zmq
 from benchmarks import emulator
 from benchmarks.commands import ROOT, command, sets
 from benchmarks.peers.systems import ISOLATED, python_of
@@ -75,19 +76,31 @@ def mean_return(dataset):
     return statistics.fmean(each.rewards.sum() for each in minari.MinariDataset(dataset / "data"))
 
 
-def hopper(bench, name):
-    """The half-trained policy is the first whose actors' latest episodes return 900."""
-    import apex_zmq
+def half_trained_logs(folder, task, enough):
+    """Records 200,000 steps of the first kept policy whose sampled episodes return `enough`."""
+    config, run, logs = folder / f"{task}.yaml", folder / f"{task}-run", folder / f"{task}-logs"
+    command("init", task, f"--output={config}", *sets("evaluation.episodes=0", NO_TARGET))
+    kept = sets("stop.env_steps=160000", "checkpoint.keep_every_steps=5000")
+    command("train", config, f"--run-dir={run}", *kept)
+    env = apex_zmq.make_env(run)
+    for steps in range(30_000, 160_000, 5_000):
+        policy, total = apex_zmq.load_policy(run, steps), 0
+        for seed in range(5):
+            observation, is_over = env.reset(seed=seed)[0], False
+            while not is_over:
+                observation, reward, *ends, _ = env.step(policy.act(observation, sample=True))
+                total, is_over = total + reward, any(ends)
+        if total / 5 >= enough:
+            break
+    options = ["--steps=200000", "--sample", f"--checkpoint={steps}", f"--output={logs}"]
+    command("record", run, *options)
+    return logs
 
-    config, half, logs = (bench.folder / each for each in ("hopper.yaml", "half", "hopper-v0"))
-    command("init", "Hopper-v5", f"--output={config}", *sets("evaluation.episodes=0", NO_TARGET))
-    apex_zmq.train(
-        config,
-        half,
-        {"learner.metrics_seconds": 0.2},
-        callback=lambda x: (x["episode_return"] or 0) > 900,
-    )
-    command("record", half, "--steps=200000", "--sample", f"--output={logs}")
+
+def hopper(bench, name):
+    logs = bench.folder / "Hopper-v5-logs"
+    if not logs.exists():
+        half_trained_logs(bench.folder, "Hopper-v5", 1_300)
     print(f"The data's episodes return {mean_return(logs):.1f}.")
     for seed in bench.seeds:
         for algorithm in ("sac_bc", "bc"):
@@ -101,7 +114,12 @@ def d3rlpy(bench, name):
     python = python_of("d3rlpy", ROOT / "build/peers")
     for seed in bench.seeds:
         for algorithm in ("iql", "td3_bc"):
-            arguments = [bench.folder / "hopper-v0", algorithm, str(60 * bench.scale), str(seed)]
+            arguments = [
+                bench.folder / "Hopper-v5-logs",
+                algorithm,
+                str(60 * bench.scale),
+                str(seed),
+            ]
             subprocess.run(
                 [*ISOLATED, python, Path(__file__).with_name("with_d3rlpy.py"), *arguments],
                 check=True,

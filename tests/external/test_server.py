@@ -151,3 +151,9 @@ def test_an_evaluation_whose_episodes_never_end_gives_the_client_back_to_trainin
             client.call("reset", [0, 0])
             client.call("step", [1, 0], terminated=None)
         assert (evaluation.envs.faults, host.actor.env_steps) == (3, 6)
+
+
+def test_a_connection_that_is_dropped_for_its_first_message_is_counted(host):
+    host.connect().socket.send(bytes(9 << 20))
+    host.until(lambda: host.server.refusals)
+    assert (host.server.refusals, host.server.clients) == (1, 0)

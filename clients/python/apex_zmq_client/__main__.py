@@ -136,8 +136,9 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s client: %(message)s")
     try:
         make = maker_of(options.env)
-        for address in options.address.split(","):
-            Client(address, options.key_file).close()
+        Client("inproc://nowhere", options.key_file).close()  # which checks the key file
+        if not all("://" in address for address in options.address.split(",")):
+            raise ValueError(f"{options.address} is no address such as tcp://127.0.0.1:5600")
     except Exception as error:
         parser.error(f"{type(error).__name__}: {error}")
     with suppress(KeyboardInterrupt):
