@@ -62,7 +62,8 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # its multiples spread evenly over [0, 1
 
 class AdaptiveSacSettings(OffPolicySettings):
     gamma: Fraction = 0.999
-    """The highest discount. The one in use starts lower, and rises as the run goes on."""
+    """The highest discount. Without hindsight, the one in use starts lower, and rises with the
+    updates."""
     learning_rate: Schedule = 1e-3
     normalize_observations: bool = True
     n_step: Count = 6
@@ -159,6 +160,8 @@ class AdaptiveSac(Algorithm[AdaptiveSacSettings]):
         with torch.no_grad():
             self._follow_observations(batch.s_t[::4], context)
             gamma = scales.discount(self.settings.gamma)
+            if self.config.replay.hindsight:  # its short returns say nothing of the task's pace
+                gamma = torch.full_like(gamma, self.settings.gamma)
             returns = first_steps(batch, scales.return_steps, gamma)
             size = returns.reward.abs()
             largest = torch.stack([size, size / (1 - returns.discount)]).amax(1)

@@ -9,8 +9,6 @@ adaptive SAC's, so `adaptive_sac` can go on from it.
 
 Departures from the paper:
 - The policy is SAC's Gaussian, whose own noise smooths the target, and the critics are categorical.
-- By default imitation weighs a tenth of the paper's, as it can with normalized critics (Tarasov et
-  al., 2023). `imitation_cost: 1` is the paper's.
 - Returns have n steps, and the horizon grows as the run goes on.
 """
 
@@ -21,7 +19,7 @@ from apex_zmq.config.section import Fraction
 
 class SacBcSettings(AdaptiveSacSettings):
     gamma: Fraction = 0.99
-    imitation_cost: Schedule = 0.1
+    imitation_cost: Schedule = 1.0
 
 
 class SacBc(AdaptiveSac):

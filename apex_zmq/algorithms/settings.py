@@ -7,7 +7,6 @@ from pydantic import Field, field_validator
 from apex_zmq.algorithms.schedules import Schedule, is_always_zero
 from apex_zmq.config.section import Count, Fraction, Positive, Section
 
-IMITATION_STEPS = 200_000
 FIXED = "fixed"  # marks a key that says what the stored values mean, so a resume cannot change it
 
 
@@ -69,7 +68,7 @@ class OffPolicySettings(Settings):
     """How often the target network moves towards the online one."""
     target_update_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
     """How far it moves each time: 1 is a copy, and less is a soft update (Polyak, tau)."""
-    imitation_cost: Schedule = ((0, 1.0), (IMITATION_STEPS, 0.0))
+    imitation_cost: Schedule = ((0, 1.0), (200_000, 0.0))
     """A schedule: the weight of the loss that favours the actions of `data.datasets`. It falls, so
     that the policy can come to beat its demonstrations."""
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from apex_zmq import algorithms
 from apex_zmq.acting.policy import load_checkpoint
-from apex_zmq.algorithms.settings import IMITATION_STEPS
 from apex_zmq.config.schema import Config
 from apex_zmq.errors import ConfigError
 from apex_zmq.networks.torso_options import options_of
@@ -105,18 +104,7 @@ def inherit(config: Config, saved: Config, given: Collection[str]) -> Config:
     if saved.algorithm.name in algorithms.OFFLINE and is_open:
         log.info("the offline run's datasets stay in the batches, unless --set data.datasets=[]")
         config = config.with_section_defaults(data={"datasets": saved.data.datasets})
-        config = _imitating_as(saved, config)
     decays = kind.settings_class.exploration_decays
     ended = {key: 0 for key in decays if f"algorithm.{key}" not in given}
     algorithm = config.algorithm.model_copy(update=ended)
     return config.model_copy(update={"algorithm": algorithm, "network": network})
-
-
-def _imitating_as(saved: Config, config: Config) -> Config:
-    """Lets the default `imitation_cost` fall from where the offline run had it, and not jump."""
-    own = config.algorithm.model_dump()
-    last = saved.algorithm.model_dump().get("imitation_cost")
-    if "imitation_cost" in own or not isinstance(last, float):
-        return config
-    falling = {"imitation_cost": [[0, last], [IMITATION_STEPS, 0]]}
-    return config.model_copy(update={"algorithm": config.algorithm.model_copy(update=falling)})

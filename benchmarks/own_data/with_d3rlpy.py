@@ -11,11 +11,20 @@ import time
 from pathlib import Path
 
 import d3rlpy
+import minari
+import numpy as np
 
 folder, name, seconds, seed = Path(sys.argv[1]), sys.argv[2], float(sys.argv[3]), int(sys.argv[4])
 os.environ["MINARI_DATASETS_PATH"] = str(folder.parent)
 with contextlib.redirect_stdout(sys.stderr):
-    dataset, env = d3rlpy.datasets.get_minari(folder.name)
+    _, env = d3rlpy.datasets.get_minari(folder.name)
+    # That takes each episode's final observation for a step, which shifts all later actions. Its
+    # policies then fall at once. So the episodes are joined again here.
+    episodes = [*minari.load_dataset(folder.name)]
+    names = ("actions", "rewards", "terminations", "truncations")
+    columns = [np.concatenate([getattr(each, name) for each in episodes]) for name in names]
+    observations = np.concatenate([each.observations[:-1] for each in episodes], dtype=np.float32)
+    dataset = d3rlpy.dataset.MDPDataset(observations, *columns)
     d3rlpy.seed(seed)
     scalers = d3rlpy.preprocessing
     config = {

@@ -165,3 +165,10 @@ def test_a_reward_that_only_later_steps_contradict_ends_the_run():
     assert copies(bonus=0) > 1_300
     with pytest.raises(apex_zmq.ConfigError, match="gives 0 for a step that paid 100"):
         copies(bonus=100)
+
+
+def test_adaptive_sac_looks_as_far_ahead_as_asked_although_its_returns_are_short(tmp_path):
+    overrides = {"algorithm": {"name": "adaptive_sac", "n_step": 1, "gamma": 0.98}}
+    overrides |= {"replay": {"hindsight": 0.8, "warmup_steps": 1}, "stop.updates": 20}
+    summary = apex_zmq.train(line(continuous=True), tmp_path, overrides, serial=True)
+    assert summary["discount"] == pytest.approx(0.98)
