@@ -62,8 +62,8 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # its multiples spread evenly over [0, 1
 
 class AdaptiveSacSettings(OffPolicySettings):
     gamma: Fraction = 0.999
-    """The highest discount. Without hindsight, the one in use starts lower, and rises with the
-    updates."""
+    """The highest discount. Online and without hindsight, the one in use starts lower, and rises
+    with the updates."""
     learning_rate: Schedule = 1e-3
     normalize_observations: bool = True
     n_step: Count = 6
@@ -108,6 +108,8 @@ class AdaptiveSac(Algorithm[AdaptiveSacSettings]):
             target_every=s.target_every_updates, target_rate=s.target_update_rate
         )
         self.exploration_size = 1 + self._size
+        # A short horizon guides exploration. Hindsight and a dataset bring distant rewards unasked.
+        self._grows_horizon = not (config.replay.hindsight or self.is_offline())
 
     @classmethod
     def apply_defaults(cls, config: Config) -> Config:
@@ -159,9 +161,7 @@ class AdaptiveSac(Algorithm[AdaptiveSacSettings]):
         scales, stack = network.scales, self.config.env.frame_stack
         with torch.no_grad():
             self._follow_observations(batch.s_t[::4], context)
-            gamma = scales.discount(self.settings.gamma)
-            if self.config.replay.hindsight:  # its short returns say nothing of the task's pace
-                gamma = torch.full_like(gamma, self.settings.gamma)
+            gamma = scales.discount(self.settings.gamma, grows=self._grows_horizon)
             returns = first_steps(batch, scales.return_steps, gamma)
             size = returns.reward.abs()
             largest = torch.stack([size, size / (1 - returns.discount)]).amax(1)

@@ -33,7 +33,6 @@ class BcSettings(PolicyGradientSettings):
     learning_rate: Schedule = 1e-3
     unroll_length: Count = 4
     entropy_cost: Schedule = 0.0
-    normalize_returns: bool = True
 
 
 class Bc(PolicyGradient[BcSettings]):

@@ -44,7 +44,8 @@ class PolicyGradientSettings(Settings):
     """A schedule: the weight of the policy's entropy (ent_coef)."""
     normalize_returns: bool = False
     """The value is learnt, and advantages are measured, in running deviations of the return
-    (PopArt; van Hasselt et al., 2016). Use it when returns are far from 1 in size."""
+    (PopArt; van Hasselt et al., 2016). Use it when returns are far from 1 in size. It is on by
+    default with `data.datasets`, since a large value loss would drown the cloning."""
     normalize_advantages: bool = False
     """Advantages are scaled to mean 0 and deviation 1 in each batch."""
     separate_value_network: bool = False
@@ -97,6 +98,11 @@ class PolicyGradient(Algorithm[S]):
     @property
     def batch_unrolls(self) -> int:
         return self.config.learner.batch_size
+
+    @classmethod
+    def read_settings(cls, config: Config) -> S:
+        settings = super().read_settings(config)
+        return settings.with_defaults(normalize_returns=True) if config.data.datasets else settings
 
     @classmethod
     def apply_defaults(cls, config: Config) -> Config:

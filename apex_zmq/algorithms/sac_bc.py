@@ -9,16 +9,17 @@ adaptive SAC's, so `adaptive_sac` can go on from it.
 
 Departures from the paper:
 - The policy is SAC's Gaussian, whose own noise smooths the target, and the critics are categorical.
-- Returns have n steps, and the horizon grows as the run goes on.
+- Returns have up to three steps, and greedy actions come from an average of the weights.
 """
 
 from apex_zmq.algorithms.adaptive_sac import AdaptiveSac, AdaptiveSacSettings
 from apex_zmq.algorithms.schedules import Schedule
-from apex_zmq.config.section import Fraction
+from apex_zmq.config.section import Count, Fraction
 
 
 class SacBcSettings(AdaptiveSacSettings):
     gamma: Fraction = 0.99
+    n_step: Count = 3
     imitation_cost: Schedule = 1.0
 
 

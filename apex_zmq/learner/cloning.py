@@ -14,7 +14,7 @@ from apex_zmq.system import watchdog
 
 log = logging.getLogger(__name__)
 
-_PASSES, _LEAST_UPDATES, _MOST_UPDATES = 50, 500, 5_000
+_PASSES, _LEAST_UPDATES, _MOST_UPDATES = 100, 1_500, 5_000
 _SHARED_KEYS = {"gamma", "clip_rewards", "reward_scale", "separate_value_network"}
 _SHARED_KEYS |= {"normalize_observations", "normalize_returns"}
 

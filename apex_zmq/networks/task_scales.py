@@ -44,12 +44,14 @@ class TaskScales(nn.Module):
     def averaging_rate(self) -> Tensor:
         return (self.updates + 1).clamp(max=_AVERAGED_UPDATES).reciprocal()
 
-    def discount(self, most: float) -> Tensor:
+    def discount(self, most: float, *, grows: bool = True) -> Tensor:
         """Returns gamma, whose horizon grows with `return_steps` and with the updates.
 
         A short horizon is learnt sooner, and does not teach an agent that can fall to stand still.
         Where no episode terminates, it is at least 100 steps from the start.
         """
+        if not grows:
+            return torch.full_like(self.updates, most)
         growth = (self.updates / _GROWTH_UPDATES + 1).sqrt()
         grown = 1 - (_FIRST_HORIZON * self.return_steps**1.5 * growth).reciprocal()
         return grown.maximum(_SAFE_DISCOUNT - _HORIZONS_PER_LIFE * self.terminations).clamp(0, most)

@@ -183,9 +183,9 @@ def _for_control(plain: ResolvedConfig) -> Keys:
     wanted = size.samples_per_second * measured.step_seconds / cores
     reuse = 2 ** round(math.log2(min(max(wanted, _LEAST_REUSE), _MOST_CONTROL_REUSE)))
     batch_size = max(size.batch_size, 2 * reuse)
-    if plain.is_offline:  # its steps are the samples themselves
-        batch_size, reuse = size.batch_size, 1
     rates = {6_000: 2e-3, 60_000: 6e-4}  # by update; a step turns a wider layer's weights further
+    if plain.is_offline:  # its steps are the samples themselves, and none is ever new
+        batch_size, reuse, rates = size.batch_size, 1, {0: 1e-3, 15_000: 2e-4}
     widening = math.sqrt(size.width / _ON_A_CORE.width)
     chosen = _for_replay(plain) | {
         "algorithm.learning_rate": [

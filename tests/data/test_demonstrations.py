@@ -35,16 +35,25 @@ def test_each_batch_ends_in_its_share_whose_priorities_stay_with_the_learner(tmp
 @pytest.mark.parametrize("name", ["apex", "r2d2", "dpg", "sac", "adaptive_sac", "ppo", "impala"])
 def test_it_gets_through_a_maze_only_with_demonstrations(tmp_path, name):
     discrete = is_discrete(name)
-    config = {"env": maze(3, discrete), "algorithm": {"name": name, "normalize_observations": True}}
+    config = {
+        "env": maze(3, discrete),
+        "algorithm": {"name": name, "normalize_observations": True, "learning_rate": 2e-3},
+    }
     config |= {"evaluation": {"metric": "info.is_success", "episodes": 5, "confirm_episodes": 0}}
     config["evaluation"]["cpu_share"] = 0.5
     config["stop"] = {"eval_score": 1, "env_steps": 40_000}
+    if name == "sac":
+        config["algorithm"] |= {"initial_temperature": 0.1, "n_step": 3}
+    if name in ("ppo", "impala"):
+        del config["algorithm"]["learning_rate"]
+    if name == "r2d2":
+        config["network"] = {"hidden": [64], "lstm_size": 32}
     if name not in ("ppo", "impala"):
         config["replay"] = {"warmup_steps": 500}
     data = {"data.datasets": [demonstrated(tmp_path / "demos", 3, discrete)]}
     shown = apex_zmq.train(config, tmp_path / "shown", data, serial=True)
     assert shown["stop_reason"] == "eval_score"
-    steps = {"stop.env_steps": shown["env_steps"]}
+    steps = {"stop.env_steps": max(shown["env_steps"], 5_000)}
     assert apex_zmq.train(config, tmp_path / "alone", steps, serial=True)["best_eval_score"] == 0
 
 
