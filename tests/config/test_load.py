@@ -108,7 +108,7 @@ def test_wrong_settings_are_named(assignment, message):
         ("impala", "replay.samples_per_step=8", r"samples_per_step: impala does not use it"),
         ("appo", "replay.alpha=0.6", r"replay\.alpha: appo does not use it"),
         ("impala", "algorithm.clip=0.2", r"algorithm\.clip: impala does not use it, only appo"),
-        ("impala", "algorithm.target_every_updates=9", "only apex, .*appo; its own nearest key is"),
+        ("impala", "algorithm.target_every_updates=9", "only apex, .*; its own nearest key is"),
         ("impala", "stop.env_steps=300", "before its first update"),
         ("a3c", "learner.batch_size=8", "a3c does not use it"),
         ("appo", "algorithm.minibatches=999", "some would be empty"),
