@@ -14,6 +14,7 @@ import click
 import apex_zmq
 from benchmarks import emulator
 from benchmarks.commands import ROOT, command, sets
+from benchmarks.own_data.loading import loading
 from benchmarks.peers.systems import ISOLATED, python_of
 from benchmarks.suite import USUAL_CORE
 
@@ -162,6 +163,7 @@ PIECES = {
     "maze-shown": maze_shown,
     "hopper": hopper,
     "d3rlpy": d3rlpy,
+    "loading": loading,
     "sensors": privileged(
         "benchmarks.own_data.sensors:noisy_hopper", 150_000, "env.kwargs.state=false"
     ),
