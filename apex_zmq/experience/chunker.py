@@ -56,13 +56,13 @@ class Chunker:
 
     def latest(self, envs: np.ndarray) -> Columns:
         """Returns each environment's latest row that has an action."""
-        places = (self._starts + self._filled - 1)[envs]
+        places = self._latest_places(envs)
         return {name: buffer[places] for name, buffer in self._buffers.items()}
 
     def correct(self, envs: np.ndarray, columns: Columns) -> None:
         """Changes the `latest` rows. Call it before `observe`, while no item has been cut there."""
         for name, values in columns.items():
-            self._buffers[name][(self._starts + self._filled - 1)[envs]] = values
+            self._buffers[name][self._latest_places(envs)] = values
 
     def has_rows(self, envs: np.ndarray) -> np.ndarray:
         """Returns whether each environment has a `latest` row that is yet to be trained on."""
@@ -72,7 +72,7 @@ class Chunker:
         """Marks each environment's latest row as its episode's last, as a time limit would."""
         envs = envs[self.has_rows(envs)]
         if len(envs):
-            self._buffers["flags"][self._starts[envs] + self._filled[envs] - 1] |= TRUNCATED
+            self._buffers["flags"][self._latest_places(envs)] |= TRUNCATED
 
     def drop_unfinished(self) -> int:
         """Discards the unrolls that are under way, and returns how many steps they had.
@@ -111,6 +111,9 @@ class Chunker:
             rows += self._starts[envs, None]
             blocks.append({name: buffer[rows] for name, buffer in self._buffers.items()})
         return blocks
+
+    def _latest_places(self, envs: np.ndarray) -> np.ndarray:
+        return self._starts[envs] + self._filled[envs] - 1
 
     def _write(self, envs: np.ndarray, columns: Columns) -> None:
         places = (self._starts + self._filled)[envs]
